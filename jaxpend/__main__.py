@@ -1,0 +1,3 @@
+from jaxpend.cli import main
+
+main()

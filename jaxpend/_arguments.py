@@ -1,0 +1,111 @@
+"""Turn what users pass into arrays and numbers, or say why it cannot be done."""
+
+import math
+import operator
+import reprlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+
+from jaxpend._errors import InputError
+
+_ALWAYS_FITS = 2**27  # bytes; smaller outputs skip the call to the operating system
+
+
+def is_traced(tree: Any) -> bool:
+    """Tell whether any leaf belongs to a JAX transform, so that its value cannot be read."""
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def real_array(name: str, value: Any) -> Any:
+    """Return `value` as a finite NumPy float64 array, or as a JAX array if it is traced."""
+    try:
+        if isinstance(value, Tracer):
+            return jnp.asarray(value, dtype=float)
+        try:
+            array = np.asarray(value)
+        except jax.errors.TracerArrayConversionError:
+            return jnp.asarray(value, dtype=float)
+        if array.dtype.kind not in "biuf":
+            raise TypeError
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} must be real numbers in rows of equal length, not {reprlib.repr(value)}."
+        ) from None
+    array = np.array(array, dtype=np.float64)
+    if not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(array))[0].tolist()
+        bad = "NaN" if np.isnan(array[tuple(index)]) else "infinite"
+        raise InputError(f"{name}{index or ''} is {bad}. Give finite values.")
+    return array
+
+
+def real_number(name: str, value: Any) -> float:
+    """Return `value` as a finite float."""
+    array = real_array(name, value)
+    if isinstance(array, Tracer):
+        raise InputError(f"{name} is a setting and cannot be traced. Pass a plain number.")
+    if array.ndim:
+        raise InputError(f"{name} must be one number, not an array of shape {array.shape}.")
+    return float(array)
+
+
+def positive_number(name: str, value: Any) -> float:
+    number = real_number(name, value)
+    if number <= 0:
+        raise InputError(f"{name} must be positive, not {number:g}.")
+    return number
+
+
+def positive_integer(name: str, value: Any) -> int:
+    try:
+        whole = isinstance(value, float) and value.is_integer()
+        number = int(value) if whole else operator.index(value)
+    except TypeError:
+        number = 0
+    if number < 1:
+        raise InputError(f"{name} must be a whole number from 1 up, not {reprlib.repr(value)}.")
+    return number
+
+
+def increasing_times(name: str, value: Any, at_least: int) -> Any:
+    """Return `value` as a vector of strictly increasing times."""
+    times = real_array(name, value)
+    if times.ndim != 1 or len(times) < at_least:
+        raise InputError(
+            f"{name} must be a vector of at least {at_least} times, not of shape {times.shape}. "
+            "Use, for example, np.linspace(0, 10, 1001)."
+        )
+    if not is_traced(times) and not (times[1:] > times[:-1]).all():
+        k = int(np.argmax(times[1:] <= times[:-1])) + 1
+        raise InputError(
+            f"The times are not in order: {name}[{k}] = {times[k]:g} does not come after "
+            f"{name}[{k - 1}] = {times[k - 1]:g}. Sort them so that they increase, with no repeats."
+        )
+    return times
+
+
+def check_fits_in_memory(what: str, size: int, cure: str) -> None:
+    """Raise if an output of `size` bytes is larger than the memory that is free."""
+    if size < _ALWAYS_FITS:
+        return
+    import psutil
+
+    free = min(psutil.virtual_memory().available, _container_limit())
+    if size > free:
+        raise InputError(
+            f"{what} needs {size / 1e9:,.1f} GB, but only {free / 1e9:,.1f} GB of memory is "
+            f"free. {cure}"
+        )
+
+
+def _container_limit() -> float:
+    """Return the memory limit of the Linux control group, which psutil does not see."""
+    try:
+        with open("/sys/fs/cgroup/memory.max") as file:
+            return int(file.read())
+    except (OSError, ValueError):
+        return math.inf

@@ -1,0 +1,112 @@
+"""A problem's functions inside a kernel, with all that does not vary computed ahead."""
+
+from collections.abc import Mapping, Sequence
+
+from llvmlite import ir
+
+from jaxpend.kernel.frame import Frame
+from jaxpend.kernel.graph import Node, reachable
+from jaxpend.kernel.lanes import POINTER, Lanes, Value, Variable
+from jaxpend.kernel.lowering import Lowering
+from jaxpend.kernel.problem import Problem
+from jaxpend.kernel.simplify import cost
+
+
+class Functions:
+    """Evaluates the problem's nodes for the trajectories that the lanes now hold.
+
+    The nodes that do not vary, but feed ones that do, are the coefficients. They are computed
+    once a launch if they read only shared arguments, and once a trajectory otherwise.
+    """
+
+    def __init__(self, problem: Problem, frame: Frame, inline_cost: float) -> None:
+        self.problem, self.frame, self.lanes = problem, frame, frame.lanes
+        self._lowering = Lowering(problem.roots())
+        self._inline = cost(problem.rate) <= inline_cost
+
+        later = problem.along_the_way()
+        used = [*later, *(x for node in reachable(later) if node.varies for x in node.args)]
+        coefficients = [x for x in dict.fromkeys(used) if not x.varies and not x.is_constant()]
+        own = {*problem.per_column, *problem.per_row}
+        for node in reachable(coefficients):
+            if not own.isdisjoint(node.args):
+                own.add(node)
+        self._own = [node for node in coefficients if node in own]
+
+        self._held_nodes = [*problem.piece, *coefficients]
+        variables = self.lanes.variables(len(self._held_nodes) + 1)
+        self._base = variables[0].pointer
+        self._held = dict(zip(self._held_nodes, variables, strict=False))
+        self.piece = frame.keep(variables[: len(problem.piece)])
+        frame.keep([self._held[node] for node in self._own])
+        common = [node for node in coefficients if node not in own]
+        for node, value in zip(common, self._of_arguments(common, {}), strict=True):
+            self._held[node].set(value)
+        self._rate_function = self._define_rate()
+
+    def begin(self, row: Value, column: Value, mask: Value) -> tuple[list[Value], Value]:
+        """Load the coefficients of new trajectories, and return their starts and spans."""
+        known = {}
+        for name, nodes, index in [
+            ("columns", self.problem.per_column, column),
+            ("rows", self.problem.per_row, row),
+        ]:
+            first = index * len(nodes)
+            for k, node in enumerate(nodes):
+                known[node] = self.lanes.gather(self.frame.parameters[name], first + k, mask)
+        span, *values = self._of_arguments(
+            [self.problem.span, *self._own, *self.problem.start], known
+        )
+        for node, value in zip(self._own, values, strict=False):
+            self._held[node].set(value, mask)
+        return values[len(self._own) :], span
+
+    def rate(self, t: Value, y: Sequence[Value], hot: bool = False) -> list[Value]:
+        """Return dy/dt. Only small functions on the hot path are inlined, to keep compiling quick."""
+        if hot and self._inline:
+            return self.at(self.problem.rate, t, y)
+        slots = self.lanes.variables(len(y) + 1)
+        for slot, value in zip(slots, [*y, t], strict=True):
+            slot.set(value)
+        self.lanes.builder.call(self._rate_function, [slots[0].pointer, self._base])
+        return [slot.value for slot in slots[:-1]]
+
+    def at(
+        self,
+        nodes: Sequence[Node],
+        t: Value,
+        y: Sequence[Value],
+        more: Mapping[Node, Value] | None = None,
+    ) -> list[Value]:
+        """Return the values of `nodes` at the time t and the state y."""
+        state = dict(zip(self.problem.state, y, strict=True))
+        known = {**self._held, **state, self.problem.time: t, **(more or {})}
+        return self._lowering.emit(self.lanes, nodes, known)
+
+    def _of_arguments(self, nodes: list[Node], own: Mapping[Node, Value]) -> list[Value]:
+        needed, pointer = set(reachable(nodes)), self.frame.parameters["shared"]
+        shared = {
+            node: self.lanes.load_uniform(pointer, k)
+            for k, node in enumerate(self.problem.shared)
+            if node in needed
+        }
+        return self._lowering.emit(self.lanes, nodes, {**shared, **own})
+
+    def _define_rate(self) -> ir.Function:
+        """Define a function that replaces (y, t) in memory by dy/dt."""
+        signature = ir.FunctionType(ir.VoidType(), [POINTER, POINTER])
+        function = ir.Function(self.lanes.function.module, signature, "rate")
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        for argument in function.args:
+            argument.add_attribute("noalias")
+        lanes = Lanes(function, self.lanes.width, self.lanes.dtype)
+        slots = lanes.variables_at(function.args[0], len(self.problem.state) + 1)
+        held = lanes.variables_at(function.args[1], len(self._held_nodes))
+        nodes = [*self.problem.state, self.problem.time, *self._held_nodes]
+        known: dict[Node, Variable] = dict(zip(nodes, slots + held, strict=True))
+        rates = self._lowering.emit(lanes, self.problem.rate, known)
+        for slot, value in zip(slots, rates, strict=False):
+            slot.set(value)
+        lanes.builder.ret_void()
+        return function

@@ -1,0 +1,83 @@
+"""Turn graph nodes into code over lanes."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from jaxpend.kernel import elementary
+from jaxpend.kernel.graph import Node, reachable
+from jaxpend.kernel.lanes import Lanes, Value, Variable
+
+
+def _keeping_nan(choose: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    return lambda a, b: b.equals(b).where(choose(a, b), b)
+
+
+_OPERATIONS: dict[str, Callable[..., Value]] = elementary.FUNCTIONS | {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "abs": abs,
+    "min": _keeping_nan(Value.at_most),
+    "max": _keeping_nan(Value.at_least),
+    "floor": lambda x: x.lanes.intrinsic("floor", x),
+    "rint": lambda x: x.lanes.intrinsic("rint", x),
+    # LLVM turns these zeros and ones back into masks.
+    "lt": lambda a, b: (a < b).where(1.0, 0.0),
+    "le": lambda a, b: (a <= b).where(1.0, 0.0),
+    "eq": lambda a, b: a.equals(b).where(1.0, 0.0),
+    "select": lambda condition, a, b: condition.equals(0).where(b, a),
+}
+
+
+class Lowering:
+    """Emits parts of one graph.
+
+    A product with one use is fused into the sum that uses it. That choice is made here, once, and
+    not by LLVM, so that an expression is rounded the same way wherever it is emitted.
+    """
+
+    def __init__(self, roots: Iterable[Node]) -> None:
+        roots = list(roots)
+        uses = Counter([*roots, *(x for node in reachable(roots) for x in node.args)])
+        self._fusible = {node for node, count in uses.items() if node.op == "mul" and count == 1}
+
+    def emit(
+        self, lanes: Lanes, roots: Sequence[Node], known: Mapping[Node, Value | Variable]
+    ) -> list[Value]:
+        """Return the values of `roots`, given those of the nodes in `known`."""
+        values: dict[Node, Value] = {}
+        waves: dict[Node, tuple[Value, Value]] = {}
+
+        def value_of(node: Node) -> Value:
+            if node not in values:
+                held = known[node]
+                values[node] = held.value if isinstance(held, Variable) else held
+            return values[node]
+
+        for node in reachable(roots, known):
+            if node.op == "const":
+                values[node] = lanes.constant(node.value)
+            elif node.op in ("sin", "cos"):
+                (angle,) = node.args
+                if angle not in waves:
+                    waves[angle] = elementary.sincos(value_of(angle))
+                values[node] = waves[angle][node.op == "cos"]
+            elif (side := self._fused_side(node)) is not None:
+                a, b = map(value_of, node.args[side].args)
+                term = value_of(node.args[1 - side])
+                if node.op == "sub":
+                    a, term = (-a, term) if side else (a, -term)
+                values[node] = a.fma(b, term)
+            else:
+                values[node] = _OPERATIONS[node.op](*map(value_of, node.args))
+        return [value_of(root) for root in roots]
+
+    def _fused_side(self, node: Node) -> int | None:
+        """Return which argument of a varying sum is the product to fuse."""
+        if node.op not in ("add", "sub"):
+            return None
+        fused = (k for k in (1, 0) if node.args[k] in self._fusible and node.args[k].varies)
+        return next(fused, None)

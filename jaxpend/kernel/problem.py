@@ -1,0 +1,109 @@
+"""What a kernel integrates, and the data that one call gives it."""
+
+import hashlib
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from jaxpend.kernel.graph import Node, reachable
+
+
+class Crossing(NamedTuple):
+    """An event: the function `g` passes through zero."""
+
+    g: Node
+    g_rate: Node  # dg/dt, which may read `Problem.slope`
+    direction: int  # 1 upward only, −1 downward only, 0 both
+    terminal: bool
+
+
+class Total(NamedTuple):
+    """A figure that is gathered over all trajectories as they end."""
+
+    combine: Literal["sum", "max"]  # "max" is for figures from 0 up, and passes over NaN
+    node: Node
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A family of initial value problems dy/dt = rate(t, y) on 0 ≤ t ≤ span, as graph nodes.
+
+    The trajectories form a grid, row after row. Each reads the `shared` arguments, and those of
+    its own column and its own row.
+    """
+
+    # Input nodes.
+    shared: tuple[Node, ...]
+    per_column: tuple[Node, ...]
+    per_row: tuple[Node, ...]
+    time: Node
+    state: tuple[Node, ...]
+    slope: tuple[Node, ...]  # dy/dt, for the events
+    piece: tuple[Node, ...]  # values that change at the breaks, which no step straddles
+    outcome: tuple[Node, ...]  # status, steps, rejected steps, outputs saved, each event's count
+
+    # Functions of the arguments.
+    start: tuple[Node, ...]
+    span: Node  # 0 ends the trajectory at once
+
+    # Functions of the arguments, the time, the state and the piece.
+    rate: tuple[Node, ...]
+    crossings: tuple[Crossing, ...] = ()
+
+    # Functions of those at the trajectory's end, and of its outcome.
+    report: tuple[Node, ...] = ()
+    totals: tuple[Total, ...] = ()
+
+    controlled: int = 0  # the first so many components are held to the tolerance
+    saved: int = 0  # the first so many are written at each output time
+    records_events: bool = False
+
+    def along_the_way(self) -> list[Node]:
+        """Return the nodes that are evaluated after the start."""
+        events = [node for crossing in self.crossings for node in crossing[:2]]
+        return [*self.rate, *events, *self.report, *(total.node for total in self.totals)]
+
+    def roots(self) -> list[Node]:
+        return [*self.start, self.span, *self.along_the_way()]
+
+    def fingerprint(self) -> str:
+        """Return a digest that is equal for problems which compile to the same code."""
+        numbers = {node: k for k, node in enumerate(reachable(self.roots()))}
+
+        def plain(x: Any) -> Any:
+            if isinstance(x, Node):
+                return numbers.get(x)
+            return [plain(item) for item in x] if isinstance(x, tuple) else x
+
+        nodes = [(node.op, node.value, node.varies, plain(node.args)) for node in numbers]
+        parts = [plain(getattr(self, part.name)) for part in fields(self)]
+        return hashlib.sha256(repr((nodes, parts)).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The numbers for one call of a kernel."""
+
+    shared: np.ndarray  # (arguments,)
+    columns: np.ndarray  # (columns, arguments)
+    tol: float
+    rows: np.ndarray = field(default_factory=lambda: np.zeros((1, 0)))  # (rows, arguments)
+    times: np.ndarray = field(default_factory=lambda: np.zeros(0))  # increasing from 0
+    breaks: np.ndarray = field(default_factory=lambda: np.zeros(0))  # increasing, above 0
+    # (1 or columns, breaks + 1, values)
+    pieces: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 0)))
+    max_dt: float = np.inf
+    max_steps: int | None = None
+    max_events: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.rows) * len(self.columns)
+
+
+class Outputs(NamedTuple):
+    reports: np.ndarray  # (trajectories, reports)
+    saved: np.ndarray  # (trajectories, times, saved); unwritten past a trajectory's end
+    event_times: np.ndarray  # (trajectories, events, max_events), padded with NaN
+    totals: np.ndarray

@@ -1,0 +1,93 @@
+"""One step of DOP853 in every lane: its stages, its error and its dense output."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from jaxpend.kernel import dop853
+from jaxpend.kernel.functions import Functions
+from jaxpend.kernel.lanes import Value
+from jaxpend.kernel.status import FIRST_STEP_SHARE, LEAST_FACTOR, MOST_FACTOR, SAFETY
+
+Interpolant = Callable[[Value], list[Value]]  # from a fraction of the step to the state there
+
+
+class Step:
+    """A trial step from (t, y), where dy/dt is `slope`, to `t_new`."""
+
+    def __init__(
+        self, functions: Functions, t: Value, y: list[Value], slope: list[Value], t_new: Value
+    ) -> None:
+        self.functions, self.t, self.y, self.t_new = functions, t, y, t_new
+        self.dt = t_new - t
+        self._stages = [slope]
+        for _ in range(1, dop853.STAGES):
+            self._add_stage(hot=True)
+        self._mean_slope = self._combined(dop853.WEIGHTS[dop853.STAGES])
+        self.y_new = [self.dt.fma(k, y0) for k, y0 in zip(self._mean_slope, y, strict=True)]
+        self.slope_new = functions.rate(t_new, self.y_new, hot=True)
+        self._stages.append(self.slope_new)
+
+    def squared_error(self, tol: Value) -> Value:
+        """Return the square of the error estimate over the tolerance, or NaN past a blow-up."""
+        count = self.functions.problem.controlled
+        fifth, third = self._combined(dop853.ERROR_5), self._combined(dop853.ERROR_3)
+        sum5 = sum3 = tol.like(0.0)
+        for k in range(count):
+            size = abs(self.y_new[k]).at_least(abs(self.y[k]))
+            # Adding 0 · size makes an infinite state an undefined error, and not a small one.
+            weight = size.fma(0.0, self.dt) / size.fma(tol, tol)
+            e5, e3 = fifth[k] * weight, third[k] * weight
+            sum5, sum3 = e5.fma(e5, sum5), e3.fma(e3, sum3)
+        both = sum3.fma(dop853.THIRD_SHARE, sum5)
+        error = both.equals(0).where(0.0, sum5 / both) * sum5 * (1 / count)
+        return (both < math.inf).where(error, math.nan)
+
+    def interpolant(self) -> Interpolant:
+        """Take the three further stages, and return the dense output."""
+        while len(self._stages) < len(dop853.NODES):
+            self._add_stage(hot=False)
+        higher = [self._combined(row) for row in dop853.DENSE]
+        first, last = self._stages[0], self.slope_new
+        terms = [
+            dop853.dense_terms(
+                self.dt * self._mean_slope[k],
+                self.dt * first[k],
+                self.dt * last[k],
+                [self.dt * row[k] for row in higher],
+            )
+            for k in range(len(self.y))
+        ]
+        return lambda x: [dop853.interpolate(*pair, x) for pair in zip(self.y, terms, strict=True)]
+
+    def _add_stage(self, hot: bool) -> None:
+        stage = len(self._stages)
+        slopes = self._combined(dop853.WEIGHTS[stage])
+        y = [self.dt.fma(k, y0) for k, y0 in zip(slopes, self.y, strict=True)]
+        self._stages.append(self.functions.rate(self.dt.fma(dop853.NODES[stage], self.t), y, hot))
+
+    def _combined(self, weights: Mapping[int, float]) -> list[Value]:
+        (first, first_weight), *others = weights.items()
+        totals = [k * first_weight for k in self._stages[first]]
+        for stage, weight in others:
+            totals = [k.fma(weight, x) for k, x in zip(self._stages[stage], totals, strict=True)]
+        return totals
+
+
+def _sixteenth_root(x: Value) -> Value:
+    """Return x^(1/16) to a few percent: a float's bits are nearly its logarithm."""
+    one = x.like(1.0).bits()
+    return (((x.bits() - one) >> 4) + one).from_bits()
+
+
+def step_factor(squared_error: Value) -> Value:
+    """Return by how much the next step should grow."""
+    factor = (SAFETY / _sixteenth_root(squared_error)).at_most(MOST_FACTOR).at_least(LEAST_FACTOR)
+    return (squared_error >= 0).where(factor, LEAST_FACTOR)
+
+
+def first_step(y: Sequence[Value], slope: Sequence[Value], span: Value, tol: Value) -> Value:
+    """Guess a first step from how fast the state changes. Step control soon corrects it."""
+    pace = 1 / span
+    for value, rate in zip(y, slope, strict=True):
+        pace = pace.at_least(abs(rate) / (abs(value) + 1))
+    return FIRST_STEP_SHARE * _sixteenth_root(tol * tol) / pace

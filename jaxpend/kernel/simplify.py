@@ -1,0 +1,207 @@
+"""Shrink the part of a graph that varies along a trajectory.
+
+Sums and products are flattened into polynomials over the other nodes, the atoms. Like terms then
+cancel, the angle-sum identities merge the terms that Cartesian positions leave, and everything
+that does not vary gathers into one coefficient, which is computed once for each trajectory.
+
+A product of two sums is never multiplied out, since (x − 1000)² would lose its digits that way.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from jaxpend.kernel.graph import Graph, Node, reachable
+
+Monomial = tuple[int, ...]  # the sorted indices of its atoms, repeated for powers
+Polynomial = dict[Monomial, float]
+
+_HIGHEST_DEGREE = 16
+_MOST_TERMS = 2_000_000  # made in one pass; past this, sums are left whole
+_ROUNDING = 1e-15  # coefficients this close differ only by the order of their factors
+_COSTS = {"const": 0, "input": 0, "neg": 0, "add": 1, "sub": 1, "mul": 1, "div": 8, "sqrt": 8}
+_COST_OF_A_FUNCTION = 15
+
+
+def simplify(roots: Sequence[Node]) -> list[Node]:
+    """Return the cheapest of several forms of `roots`, all equal up to rounding."""
+    if not roots:
+        return []
+    forms = [_Rewriter(roots[0].graph, spread).rewrite(roots) for spread in (True, False)]
+    return min(map(_share_angles, [*forms, list(roots)]), key=cost)
+
+
+def cost(roots: Iterable[Node]) -> int:
+    """Estimate the work of one evaluation along a trajectory, in multiplications."""
+    return sum(_COSTS.get(node.op, _COST_OF_A_FUNCTION) for node in reachable(roots) if node.varies)
+
+
+def _sum_of_angles(op: str, a: Node, b: Node, sign: int) -> Node:
+    """Return sin or cos of a + sign·b, from the sines and cosines of a and b."""
+    sin_a, cos_a, sin_b, cos_b = (a.graph.apply(f, x) for x in (a, b) for f in ("sin", "cos"))
+    if op == "sin":
+        return sin_a * cos_b + sign * (cos_a * sin_b)
+    return cos_a * cos_b - sign * (sin_a * sin_b)
+
+
+def _share_angles(roots: list[Node]) -> list[Node]:
+    """Get sin(a ± b) and cos(a ± b) by products where a and b have their own sine or cosine."""
+    nodes = reachable(roots)
+    angles = {node.args[0] for node in nodes if node.op in ("sin", "cos") and node.varies}
+    new: dict[Node, Node] = {}
+    for node in nodes:
+        angle = node.args[0] if node.op in ("sin", "cos") else node
+        if angle is not node and angle.op in ("add", "sub") and angles.issuperset(angle.args):
+            a, b = (new[x] for x in angle.args)
+            new[node] = _sum_of_angles(node.op, a, b, 1 if angle.op == "add" else -1)
+        else:
+            args = (new[x] for x in node.args)
+            new[node] = node.graph.apply(node.op, *args) if node.args else node
+    return [new[root] for root in roots]
+
+
+class _Rewriter:
+    """One pass. With `spread`, a single term is multiplied into a sum."""
+
+    def __init__(self, graph: Graph, spread: bool) -> None:
+        self.graph, self.spread, self.terms_made = graph, spread, 0
+        self.polynomials: dict[Node, Polynomial] = {}
+        self.built: dict[Node, Node] = {}
+
+    def rewrite(self, roots: Sequence[Node]) -> list[Node]:
+        for node in reachable(roots):
+            self.polynomials[node] = self._flatten(node)
+            self.terms_made += len(self.polynomials[node])
+        return [self._built(root) for root in roots]
+
+    def _flatten(self, node: Node) -> Polynomial:
+        if not node.args:
+            return _atom(node)
+        if node.op == "neg":
+            return _times(self.polynomials[node.args[0]], (), -1)
+        if node.op in ("add", "sub") and node.varies:
+            a, b = map(self._terms, node.args)
+            total = dict(a)
+            for monomial, coefficient in b.items():
+                _add_term(total, monomial, coefficient if node.op == "add" else -coefficient)
+            return total
+        if node.op == "mul":
+            a, b = sorted(node.args, key=lambda x: len(self.polynomials[x]))
+            return self._product(self._single_term(a), b)
+        if node.op == "div":
+            return self._product(_atom(1 / self._built(node.args[1])), node.args[0])
+        return _atom(self.graph.apply(node.op, *map(self._built, node.args)))
+
+    def _terms(self, node: Node) -> Polynomial:
+        return self.polynomials[node] if self.terms_made < _MOST_TERMS else self._single_term(node)
+
+    def _single_term(self, node: Node) -> Polynomial:
+        polynomial = self.polynomials[node]
+        if len(polynomial) > 1 or any(len(monomial) > _HIGHEST_DEGREE for monomial in polynomial):
+            return _atom(self._built(node))
+        return polynomial
+
+    def _product(self, term: Polynomial, node: Node) -> Polynomial:
+        if not term:
+            return {}
+        ((monomial, coefficient),) = term.items()
+        other = self._terms(node)
+        # A plain sum such as v1 + v2 costs one addition, and often recurs as a whole.
+        plain = all(len(m) <= 1 and all(self._is_input(k) for k in m) for m in other)
+        too_high = any(len(m) > _HIGHEST_DEGREE for m in other)
+        if monomial and (plain or too_high or not self.spread):
+            other = self._single_term(node)
+        return _times(other, monomial, coefficient)
+
+    def _is_input(self, index: int) -> bool:
+        return self.graph.nodes[index].op == "input"
+
+    def _built(self, node: Node) -> Node:
+        """Return the rewritten node."""
+        if node not in self.built:
+            coefficients: dict[Monomial, Node] = {}
+            for monomial, number in sorted(self._merge_angles(self.polynomials[node]).items()):
+                varying = tuple(k for k in monomial if self.graph.nodes[k].varies)
+                term = self._multiply(number, [k for k in monomial if k not in varying])
+                coefficients[varying] = coefficients.get(varying, 0.0) + term
+            self.built[node] = self._factor(coefficients)
+        return self.built[node]
+
+    def _merge_angles(self, polynomial: Polynomial) -> Polynomial:
+        """Apply cos a cos b ± sin a sin b = cos(a ∓ b) and its like, wherever both terms stand."""
+        terms = dict(polynomial)
+        pending = list(terms)
+        while pending:
+            monomial = pending.pop()
+            waves = [k for k in monomial if self.graph.nodes[k].op in ("sin", "cos")]
+            for pair in itertools.combinations(waves, 2):
+                if monomial in terms and (merged := self._merge(terms, monomial, pair)):
+                    pending.append(merged)
+        return terms
+
+    def _merge(self, terms: Polynomial, monomial: Monomial, pair: Monomial) -> Monomial | None:
+        first, second = sorted((self.graph.nodes[k] for k in pair), key=lambda x: x.args[0].index)
+        a, b = first.args[0], second.args[0]
+        # Each pair of terms is met once, from the one that holds cos b.
+        if second.op != "cos" or (a is b and first.op != "cos"):
+            return None
+        rest = list(monomial)
+        for k in pair:
+            rest.remove(k)
+        other = self.graph.apply("sin" if first.op == "cos" else "cos", a)
+        partner = tuple(sorted([*rest, other.index, self.graph.apply("sin", b).index]))
+        ratio = terms.get(partner, 0.0) / terms[monomial]
+        if not math.isclose(abs(ratio), 1, rel_tol=_ROUNDING):
+            return None
+        sign = round(ratio) * (-1 if first.op == "cos" else 1)
+        whole = self.graph.constant(1) if a is b and sign < 0 else None
+        del terms[partner]
+        atom = _atom(whole or _sum_of_angles(first.op, a, b, sign))
+        ((merged, coefficient),) = _times(atom, tuple(rest), terms.pop(monomial)).items()
+        _add_term(terms, merged, coefficient)
+        return merged
+
+    def _factor(self, terms: dict[Monomial, Node]) -> Node:
+        """Sum the terms, taking out the commonest atom first, as in Horner's rule."""
+        total = self.graph.constant(0)
+        while True:
+            counts = Counter(k for monomial in terms for k in set(monomial))
+            common = max(sorted(counts), key=counts.__getitem__, default=None)
+            if common is None or counts[common] < 2:
+                break
+            inner = {_without(m, common): c for m, c in terms.items() if common in m}
+            terms = {m: c for m, c in terms.items() if common not in m}
+            total += self.graph.nodes[common] * self._factor(inner)
+        for monomial, coefficient in terms.items():
+            total += self._multiply(coefficient, monomial)
+        return total
+
+    def _multiply(self, coefficient: Node | float, atoms: Iterable[int]) -> Node:
+        """Multiply in an order that lets other terms share the powers and the first products."""
+        product = self.graph.constant(1) * coefficient
+        for index, power in sorted(Counter(atoms).items(), reverse=True):
+            atom = self.graph.nodes[index]
+            product *= math.prod([atom * atom] * (power // 2) + [atom] * (power % 2))
+        return product
+
+
+def _atom(node: Node) -> Polynomial:
+    if node.op == "const" and math.isfinite(node.value):
+        return {(): node.value} if node.value else {}
+    return {(node.args[0].index,): -1.0} if node.op == "neg" else {(node.index,): 1.0}
+
+
+def _times(polynomial: Polynomial, monomial: Monomial, number: float) -> Polynomial:
+    return {tuple(sorted(m + monomial)): c * number for m, c in polynomial.items() if c * number}
+
+
+def _add_term(polynomial: Polynomial, monomial: Monomial, coefficient: float) -> None:
+    polynomial[monomial] = polynomial.get(monomial, 0.0) + coefficient
+    if not polynomial[monomial]:
+        del polynomial[monomial]
+
+
+def _without(monomial: Monomial, atom: int) -> Monomial:
+    k = monomial.index(atom)
+    return monomial[:k] + monomial[k + 1 :]

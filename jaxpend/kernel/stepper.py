@@ -1,0 +1,236 @@
+"""The integration loop, described once for every target.
+
+Each lane holds one trajectory with its own time and step size. When that ends, the lane writes its
+report and takes the next trajectory off the queue. A CPU runs this with as many lanes as a vector
+holds; with one lane it is the program of one GPU thread.
+"""
+
+import math
+from collections.abc import Callable
+
+from jaxpend.kernel import status as rules
+from jaxpend.kernel.crossings import Crossings
+from jaxpend.kernel.frame import Frame
+from jaxpend.kernel.functions import Functions
+from jaxpend.kernel.lanes import DOUBLE, INDEX, Value, Variable
+from jaxpend.kernel.problem import Problem
+from jaxpend.kernel.runge_kutta import Step, first_step, step_factor
+from jaxpend.kernel.status import Status
+
+# A lane's phase. A zeroed workspace is all EMPTY, and a trajectory that ended is ENDED + Status.
+_DRAINED, _FRESH, _AT_BREAK, _RUNNING, _EMPTY, _ENDED = -4, -3, -2, -1, 0, 1
+
+
+class Stepper:
+    """Emits the body of a kernel. `inline_cost` is the largest rate function to inline."""
+
+    def __init__(self, problem: Problem, frame: Frame, inline_cost: float) -> None:
+        self.problem, self.frame, self.lanes = problem, frame, frame.lanes
+        # These three come first, in the slots that the caller reads.
+        self.busy, self.ended = frame.new(INDEX), frame.new(INDEX)
+        self.totals = frame.new_vector(len(problem.totals), DOUBLE)
+
+        self.phase, self.job, self.steps, self.rejected = (frame.new(INDEX) for _ in range(4))
+        self.t, self.dt, self.span, self.stop = (frame.new() for _ in range(4))
+        self.longest_dt, self.window_start = frame.new(), frame.new()
+        self.y, self.slope = (frame.new_vector(len(problem.state)) for _ in range(2))
+        if problem.saved:
+            self.n_saved, self.next_output = frame.new(INDEX), frame.new()
+        if problem.piece:
+            self.piece_index, self.first_piece = frame.new(INDEX), frame.new(INDEX)
+        self.functions = Functions(problem, frame, inline_cost)
+        self.crossings = Crossings(self.functions, frame)
+
+    def emit(self) -> None:
+        lanes = self.lanes
+        turns = lanes.variable(INDEX, 0)
+        with lanes.loop() as go_on_if_any:
+            with lanes.loop() as refill_if_any:
+                refill_if_any(self.phase.value >= _EMPTY, weights=(1, 20))
+                self._report(self.phase.value >= _ENDED)
+                self._refill(self.phase.value >= _EMPTY)
+            alive = self.phase.value > _DRAINED
+            go_on_if_any(alive & (turns.value < self.frame["budget"]), weights=(1000, 1))
+            turns.set(turns.value + 1)
+            restarting = alive & (self.phase.value < _RUNNING)
+            with lanes.if_any(restarting, likely=False):
+                self._restart(restarting)
+            self._advance(self.phase.value.equals(_RUNNING))
+        self.busy.set((self.phase.value > _DRAINED).cast("zext", INDEX))
+        self.frame.park()
+        lanes.builder.ret_void()
+
+    def _end(self, status: Status, mask: Value) -> None:
+        self.phase.set(_ENDED + int(status), mask)
+
+    def _report(self, mask: Value) -> None:
+        problem = self.problem
+        n_saved = self.n_saved.value if problem.saved else self.lanes.constant(0, INDEX)
+        counts = [self.phase.value - _ENDED, self.steps.value, self.rejected.value, n_saved]
+        counts += _values(self.crossings.counts)
+        outcome = {node: x.to_float() for node, x in zip(problem.outcome, counts, strict=True)}
+        nodes = [*problem.report, *(total.node for total in problem.totals)]
+        values = self.functions.at(nodes, self.t.value, _values(self.y), outcome)
+        self._write("reports", self.job.value, values[: len(problem.report)], mask)
+        parts = values[len(problem.report) :]
+        for total, held, part in zip(problem.totals, self.totals, parts, strict=True):
+            part = part if part.element == DOUBLE else part.cast("fpext", DOUBLE)
+            held.set(held.value + part if total.combine == "sum" else held.value.at_least(part), mask)
+        self.ended.count(mask)
+
+    def _write(self, name: str, row: Value, values: list[Value], mask: Value) -> None:
+        first = row * len(values)
+        for k, value in enumerate(values):
+            self.lanes.scatter(self.frame.parameters[name], first + k, value, mask)
+
+    def _refill(self, wanted: Value) -> None:
+        job = self.frame.claim(wanted)
+        mask = wanted & (job < self.frame["size"])
+        row = job // self.frame["n_columns"] if self.problem.per_row else job.like(0)
+        column = job - row * self.frame["n_columns"]
+        start, span = self.functions.begin(row, column, mask)
+        self.job.set(job, mask)
+        self.span.set(span, mask)
+        self.stop.set(span, mask)
+        _assign(self.y, start, mask)
+        for variable in (self.t, self.window_start, self.steps, self.rejected):
+            variable.set(0, mask)
+        for count in self.crossings.counts:
+            count.set(0, mask)
+        if self.problem.piece:
+            self.piece_index.set(0, mask)
+            self.first_piece.set(column * self.frame["piece_stride"], mask)
+        if self.problem.saved:
+            self.n_saved.set(0, mask)
+            self._save(start, mask)
+        self.phase.set(_DRAINED, wanted)
+        self.phase.set(_FRESH, mask)
+        self._end(Status.DONE, mask & (span <= 0))
+
+    def _save(self, y: list[Value], mask: Value) -> None:
+        """Write the state for the next output time, and look up the one after."""
+        n_times = self.frame["n_times"]
+        row = self.job.value * n_times + self.n_saved.value
+        self._write("saved", row, y[: self.problem.saved], mask)
+        self.n_saved.count(mask)
+        index, times = self.n_saved.value, self.frame.parameters["times"]
+        self.next_output.set(self.lanes.gather(times, index, mask & (index < n_times), math.inf), mask)
+
+    def _restart(self, mask: Value) -> None:
+        """Evaluate the slope where no step before has left it: at a start, or at a break."""
+        fresh = self.phase.value.equals(_FRESH)
+        if self.problem.piece:
+            self._load_piece(mask)
+        t, y, count = self.t.value, _values(self.y), self.problem.controlled
+        slope = self.functions.rate(t, y)
+        _assign(self.slope, slope, mask)
+        self.crossings.remember(self.crossings.evaluate(t, y, slope), mask)
+        dt = first_step(y[:count], slope[:count], self.span.value, self.frame["tol"])
+        self.dt.set(dt, fresh)
+        self.longest_dt.set(dt, fresh)
+        self.phase.set(_RUNNING, mask)
+        nan_unless_finite = t.like(0.0)
+        for value in (*y[:count], *slope[:count]):
+            nan_unless_finite = value.fma(0.0, nan_unless_finite)
+        self._end(Status.BAD_START, fresh & ~nan_unless_finite.equals(0))
+
+    def _load_piece(self, mask: Value) -> None:
+        index, parameters = self.piece_index.value, self.frame.parameters
+        first = self.first_piece.value + index * len(self.problem.piece)
+        for k, variable in enumerate(self.functions.piece):
+            variable.set(self.lanes.gather(parameters["pieces"], first + k, mask), mask)
+        more = mask & (index < self.frame["n_breaks"])
+        next_break = self.lanes.gather(parameters["breaks"], index, more, math.inf)
+        self.stop.set(next_break.at_most(self.span.value), mask)
+        self.window_start.set(-math.inf, mask)  # short steps between breaks are no stall
+        self.piece_index.count(mask)
+
+    def _advance(self, running: Value) -> None:
+        """Try one step in every running lane."""
+        t, stop, tol = self.t.value, self.stop.value, self.frame["tol"]
+        t_new = (t + self.dt.value.at_most(self.frame["max_dt"])).at_most(stop)
+        step = Step(self.functions, t, _values(self.y), _values(self.slope), t_new)
+        error = step.squared_error(tol)
+        accepted, dt = running & (error <= 1), step.dt * step_factor(error)
+        least_dt = (t + self.span.value * self.lanes.eps) * (
+            rules.LEAST_STEP_ROUNDINGS * self.lanes.eps
+        )
+
+        events = self.crossings.evaluate(t_new, step.y_new, step.slope_new)
+        if events:
+            share = self.crossings.share_before_turn(events, step.dt, tol)
+            cut = accepted & (share < 1) & (step.dt * rules.TURN_MARGIN > least_dt)
+            accepted, dt = accepted & ~cut, cut.where(step.dt * share, dt)
+        at_stop = accepted & t_new.equals(stop)
+        # A step that was shortened to meet a stop says little about the next one.
+        self.dt.set(at_stop.where(dt.at_least(self.dt.value), dt))
+        self.longest_dt.set(self.longest_dt.value.at_least(step.dt), accepted)
+        self.steps.count(running)
+        self.rejected.count(running & ~accepted)
+
+        self.t.set(t_new, accepted)
+        _assign(self.y, step.y_new, accepted)
+        _assign(self.slope, step.slope_new, accepted)
+        stopped = self._look_inside(step, events, accepted)
+        self.crossings.remember(events, accepted)
+
+        if self.problem.piece:
+            self.phase.set(_AT_BREAK, at_stop)
+        self._watch_progress(running, least_dt)
+        self._end(Status.DONE, at_stop & stop.equals(self.span.value))
+        self._end(Status.EVENT, stopped)
+
+    def _look_inside(self, step: Step, events: list[Value], accepted: Value) -> Value:
+        """Handle the events and output times in a step; return where an event ended the run."""
+        fired = self.crossings.fired(events, accepted)
+        stopped = self.crossings.in_any(fired, terminal_only=True)
+        inside = self.crossings.in_any(fired)
+        if self.problem.saved:
+            inside |= accepted & (self.next_output.value < step.t_new)
+        if events or self.problem.saved:
+            with self.lanes.if_any(inside, likely=False):
+                at = step.interpolant()
+                if events:
+                    share = self.crossings.locate(step, at, events, fired, self.job.value)
+                    self.t.set(step.dt.fma(share, step.t), stopped)
+                    _assign(self.y, at(share), stopped)
+                if self.problem.saved:
+                    self._save_while(
+                        lambda time: accepted & (time < self.t.value),
+                        lambda time: at((time - step.t) / step.dt),
+                    )
+        if self.problem.saved:
+            self._save_while(lambda time: accepted & (time <= self.t.value), lambda _: _values(self.y))
+        return stopped
+
+    def _save_while(
+        self, due: Callable[[Value], Value], state: Callable[[Value], list[Value]]
+    ) -> None:
+        with self.lanes.loop() as go_on_if_any:
+            time = self.next_output.value
+            mask = due(time)
+            go_on_if_any(mask)
+            self._save(state(time), mask)
+
+    def _watch_progress(self, running: Value, least_dt: Value) -> None:
+        steps, max_steps, t = self.steps.value, self.frame["max_steps"], self.t.value
+        window_ends = running & (steps & (rules.STALL_WINDOW - 1)).equals(0) & max_steps.equals(0)
+        out_of_steps = running & steps.equals(max_steps)
+        diverged = running & ~(self.dt.value > least_dt)
+        with self.lanes.if_any(window_ends | out_of_steps | diverged, likely=False):
+            mean_dt = (t - self.window_start.value) * (1 / rules.STALL_WINDOW)
+            collapsed = mean_dt * rules.STALL_COLLAPSE < self.longest_dt.value
+            hopeless = mean_dt * rules.STALL_STEPS < self.span.value - t
+            self.window_start.set(t, window_ends)
+            self._end(Status.STALLED, window_ends & collapsed & hopeless)
+            self._end(Status.MAX_STEPS, out_of_steps)
+            self._end(Status.DIVERGED, diverged)
+
+
+def _values(variables: list[Variable]) -> list[Value]:
+    return [variable.value for variable in variables]
+
+
+def _assign(variables: list[Variable], values: list[Value], mask: Value) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.set(value, mask)

@@ -1,0 +1,1 @@
+"""`System` and the Euler–Lagrange equations, unbatched and pure."""

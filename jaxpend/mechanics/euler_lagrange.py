@@ -1,0 +1,47 @@
+"""The Euler–Lagrange equations, d/dt ∂L/∂v − ∂L/∂q = Q − ∂R/∂v, by automatic differentiation."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Scalar = Float[Array, ""]
+Vector = Float[Array, " n"]
+Matrix = Float[Array, "n n"]
+Lagrangian = Callable[[Vector, Vector, Scalar], Scalar]
+
+
+def momentum(L: Lagrangian, q: Vector, v: Vector, t: Scalar) -> Vector:
+    """Return ∂L/∂v."""
+    return jax.grad(L, argnums=1)(q, v, t)
+
+
+def mass_matrix(L: Lagrangian, q: Vector, v: Vector, t: Scalar) -> Matrix:
+    """Return ∂²L/∂v²."""
+    return jax.jacfwd(lambda v: momentum(L, q, v, t))(v)
+
+
+def internal_force(L: Lagrangian, q: Vector, v: Vector, t: Scalar) -> Vector:
+    """Return ∂L/∂q − (∂²L/∂v∂q) v − ∂²L/∂v∂t, which is M a when no other force acts."""
+    _, drift = jax.jvp(lambda q, t: momentum(L, q, v, t), (q, t), (v, jnp.ones_like(t)))
+    return jax.grad(L)(q, v, t) - drift
+
+
+def energy(L: Lagrangian, q: Vector, v: Vector, t: Scalar) -> Scalar:
+    """Return the energy function v·∂L/∂v − L."""
+    value, along_v = jax.jvp(lambda v: L(q, v, t), (v,), (v,))
+    return along_v - value
+
+
+def power(L: Lagrangian, q: Vector, v: Vector, t: Scalar, Q: Vector) -> Scalar:
+    """Return the energy's rate of change v·Q − ∂L/∂t under the generalized force Q."""
+    _, dL_dt = jax.jvp(lambda t: L(q, v, t), (t,), (jnp.ones_like(t),))
+    return jnp.sum(v * Q) - dL_dt
+
+
+def christoffel_matrix(L: Lagrangian, q: Vector, v: Vector, t: Scalar) -> Matrix:
+    """Return C with C_ij = ½ Σ_k (∂M_ij/∂q_k + ∂M_ik/∂q_j − ∂M_jk/∂q_i) v_k."""
+    dM = jax.jacfwd(lambda q: mass_matrix(L, q, v, t))(q)
+    across = jnp.einsum("ikj,k->ij", dM, v)
+    return (dM @ v + across - across.T) / 2

@@ -1,0 +1,91 @@
+"""Check a user's function once, by tracing it, so that a mistake is reported in their terms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Literal, Var
+
+from jaxpend._errors import InputError
+
+_INDEX_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "lt": lambda a, b: a < b,
+    "add": lambda a, b: a + b,
+    "select_n": lambda which, *cases: cases[int(which)],
+}
+
+
+def check_function(
+    name: str,
+    signature: str,
+    call: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    shapes: tuple[tuple[int, ...], ...],
+) -> ClosedJaxpr:
+    """Trace `call(*arguments)`, and raise unless it gives real numbers in one of `shapes`."""
+    subject = f"{name}({signature})"
+
+    def as_array(*arguments: Any) -> jax.Array:
+        result = call(*arguments)
+        if result is None:
+            raise InputError(f"{subject} returns nothing. Is a return statement missing?")
+        return jnp.asarray(result)
+
+    try:
+        traced = jax.make_jaxpr(as_array)(*arguments)
+    except InputError:
+        raise
+    except jax.errors.TracerBoolConversionError as error:
+        raise InputError(
+            f"{subject} uses a Python `if`, `max` or `min` on a value that varies. "
+            "Use jnp.where, jnp.maximum or jnp.minimum."
+        ) from error
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise InputError(
+            f"{subject} passes a value that varies to NumPy, math or float(). "
+            "Use jax.numpy: jnp.sin for np.sin or math.sin."
+        ) from error
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{subject} fails with {type(error).__name__}: {cause}") from error
+
+    (result,) = traced.out_avals
+    shape, dtype = result.shape, result.dtype  # pyright: ignore[reportAttributeAccessIssue]
+    if shape not in shapes:
+        wanted = "a scalar" if shapes[0] == () else f"shape {shapes[0]}"
+        cure = " Pick one coordinate, as in q[0], or sum the terms." if shapes[0] == () else ""
+        raise InputError(f"{subject} must return {wanted}, but returns shape {shape}.{cure}")
+    if dtype.kind not in "iuf":
+        raise InputError(f"{subject} must return real numbers, but returns {dtype}.")
+    _check_indices(subject, traced)
+    return traced
+
+
+def uses_argument(traced: ClosedJaxpr, index: int) -> bool:
+    """Tell whether the traced function reads its argument `index` at all."""
+    variable = traced.jaxpr.invars[index]
+    reads = [*traced.jaxpr.outvars, *(x for eqn in traced.jaxpr.eqns for x in eqn.invars)]
+    return any(read is variable for read in reads)
+
+
+def _check_indices(subject: str, traced: ClosedJaxpr) -> None:
+    """Refuse `q[2]` for two coordinates, which JAX would silently read as `q[1]`.
+
+    JAX traces a constant index that is out of range to a `dynamic_slice` at a constant start.
+    """
+    constants: dict[Var, Any] = {}
+    for eqn in traced.jaxpr.eqns:
+        values = [x.val if isinstance(x, Literal) else constants.get(x) for x in eqn.invars]
+        name = eqn.primitive.name
+        if name in _INDEX_ARITHMETIC and all(np.ndim(x) == 0 and x is not None for x in values):
+            constants[eqn.outvars[0]] = _INDEX_ARITHMETIC[name](*values)
+        elif name == "dynamic_slice":
+            shape = eqn.invars[0].aval.shape  # pyright: ignore[reportAttributeAccessIssue]
+            for index, length in zip(values[1:], shape, strict=True):
+                if index is not None and not 0 <= index < length:
+                    raise InputError(
+                        f"{subject} reads index {int(index) - length * (index < 0)} of a vector "
+                        f"of length {length}. Indices start at 0."
+                    )

@@ -1,0 +1,1 @@
+"""`simulate`: inputs, events, the two engines and the choice between them."""

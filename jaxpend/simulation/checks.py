@@ -1,0 +1,105 @@
+"""Checks that the jobs share: of the system, the starts and the settings."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxpend._arguments import positive_integer, positive_number, real_array
+from jaxpend._errors import InputError
+from jaxpend._precision import check_tolerance, x64_enabled
+from jaxpend.mechanics import parameters
+from jaxpend.mechanics.cholesky import solve_definite
+from jaxpend.mechanics.signatures import check_function
+from jaxpend.mechanics.system import System, why_no_acceleration, with_raw_params
+from jaxpend.simulation.events import Event
+from jaxpend.simulation.trajectory import Settings, Trajectory
+
+
+def check_system(system: Any) -> dict[str, int]:
+    """Return the length of the batch axis of each parameter that has one."""
+    if not isinstance(system, System):
+        hint = "Call it, as in jp.systems.pendulum()" if callable(system) else "Pass one"
+        raise InputError(
+            f"The system must be a jp.System, not a {type(system).__name__}. {hint}, or wrap a "
+            "Lagrangian in jp.System."
+        )
+    return parameters.batch_sizes(system._declarations, system.params)
+
+
+def batched_leaves(system: System) -> list[Any]:
+    return [
+        leaf
+        for name, shapes, _ in system._declarations
+        for leaf, shape in zip(parameters.array_leaves(system.params[name]), shapes, strict=True)
+        if np.shape(leaf) != shape
+    ]
+
+
+def member(system: System, index: int) -> System:
+    """Return one system of a batch."""
+    batched = batched_leaves(system)
+
+    def pick(leaf: Any) -> Any:
+        return leaf[index] if any(leaf is other for other in batched) else leaf
+
+    return with_raw_params(system, jax.tree.map(pick, system.params))
+
+
+def check_start(name: str, value: Any, coords: tuple[str, ...], batch: bool = True) -> Any:
+    """Return a start of shape (n,), or (B, n) where a batch is allowed."""
+    n, start = len(coords), real_array(name, value)
+    start = start[None] if start.ndim == 0 else start
+    if start.ndim > 1 + batch or start.shape[-1] != n:
+        shapes = f"({n},) or (batch, {n})" if batch else f"({n},)"
+        raise InputError(
+            f"{name} has shape {np.shape(value)}, but the system has {n} "
+            f"coordinate{'s' * (n > 1)} ({', '.join(coords)}). Give shape {shapes}."
+        )
+    return start
+
+
+def check_events(events: Any) -> tuple[Event, ...]:
+    events = tuple(events) if isinstance(events, Sequence) else (events,)
+    if not all(isinstance(event, Event) for event in events):
+        raise InputError("events must be a list of jp.Event(g), with g(q, v, t, p) a scalar.")
+    return events
+
+
+def check_settings(tol: Any, max_dt: Any, max_steps: Any, dtype: np.dtype) -> Settings:
+    tol = positive_number("tol", tol)
+    check_tolerance(tol, dtype)
+    unlimited = max_dt is None or (isinstance(max_dt, float) and max_dt == math.inf)
+    most = 2**62 if x64_enabled() else 2**31 - 1
+    return Settings(
+        tol,
+        math.inf if unlimited else positive_number("max_dt", max_dt),
+        0 if max_steps is None else min(positive_integer("max_steps", max_steps), most),
+    )
+
+
+def check_functions(trajectory: Trajectory) -> None:
+    """Trace the input function and the events, to report a mistake in the user's terms."""
+    q, t, size = np.zeros(trajectory.n), np.zeros(()), trajectory.drive.size
+    if trajectory.drive.function is not None:
+        shapes = ((1,), ()) if size == 1 else ((size,),)
+        check_function("u", "t, q, v", trajectory.drive.function, (t, q, q), shapes)
+    for k, event in enumerate(trajectory.events):
+
+        def g(q: Any, v: Any, t: Any, event: Event = event) -> Any:
+            p = parameters.as_jax(member(trajectory.system, 0).params)
+            return event.g(q, v, t, parameters.SuggestingDict(p))
+
+        check_function(f"Event {k}'s g", "q, v, t, p", g, (q, q, t), ((), (1,)))
+
+
+def diagnose_start(
+    system: System, q: Any, v: Any, t: Any, where: str, dtype: np.dtype
+) -> tuple[InputError, bool]:
+    """Explain a start that failed, and tell whether the mass matrix is the cause."""
+    M = system.mass_matrix(q, v, t=t).astype(dtype)
+    where = f"{where}, q = {np.array2string(np.asarray(q), precision=6, separator=', ')}"
+    in_mass = np.isfinite(M).all() and not np.isfinite(solve_definite(M, M[0] * 0)).all()
+    return InputError(why_no_acceleration(M, system.coords, where)), bool(in_mass)

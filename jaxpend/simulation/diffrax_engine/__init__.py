@@ -1,0 +1,1 @@
+"""The Diffrax engine: any JAX function, on any device, under any transform."""

@@ -1,0 +1,97 @@
+"""Differentiate an adaptive solve in forward and in reverse mode, with no option.
+
+Diffrax has one adjoint for each mode, and at the time of the call it is not known which will be
+needed. So the derivative is one linear primitive: evaluating it runs the forward-mode solve, and
+transposing it, which is what `grad` does, runs the checkpointed one.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+Arrays = Sequence[Any]
+LinearMap = Callable[[Arrays, Arrays], Arrays]  # (point, vectors) to vectors
+
+
+def derivative(
+    forward: Callable[[Arrays, Arrays], Arrays],
+    reverse: Callable[[Arrays, Arrays], Arrays],
+    fixed: Arrays,
+    moved: Arrays,
+    tangents: Arrays,
+) -> Arrays:
+    """Return the derivative of f(fixed, moved) along `tangents`.
+
+    `forward` and `reverse` both compute f. Each can be differentiated in its own mode only.
+    """
+    count = len(fixed)
+
+    def push(point: Arrays, vectors: Arrays) -> Arrays:
+        def f(moved: Arrays) -> Arrays:
+            return forward(point[:count], moved)
+
+        return jax.jvp(f, (list(point[count:]),), (list(vectors),))[1]
+
+    def pull(point: Arrays, vectors: Arrays) -> Arrays:
+        _, transposed = jax.vjp(lambda moved: reverse(point[:count], moved), list(point[count:]))
+        return transposed(list(vectors))[0]
+
+    return _bind([*fixed, *moved], tangents, push, pull)
+
+
+def _bind(point: Arrays, vectors: Arrays, push: LinearMap, pull: LinearMap) -> Arrays:
+    return _linear.bind(*point, *vectors, push=push, pull=pull, count=len(point))
+
+
+def _apply(*arrays: Any, push: LinearMap, pull: LinearMap, count: int) -> Arrays:
+    return push(arrays[:count], arrays[count:])
+
+
+def _abstract(*avals: Any, **params: Any) -> Arrays:
+    return jax.make_jaxpr(lambda *arrays: _apply(*arrays, **params))(*avals).out_avals
+
+
+def _transpose(
+    cotangents: Arrays, *arrays: Any, push: LinearMap, pull: LinearMap, count: int
+) -> Arrays:
+    results = pull(arrays[:count], [ad.instantiate_zeros(x) for x in cotangents])
+    pairs = zip(arrays[count:], results, strict=True)
+    return [None] * count + [x if ad.is_undefined_primal(array) else None for array, x in pairs]
+
+
+def _jvp(arrays: Arrays, tangents: Arrays, **params: Any) -> tuple[Arrays, Arrays]:
+    moving = [k for k, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+    def f(*moved: Any) -> Arrays:
+        replaced = dict(zip(moving, moved, strict=True))
+        return _apply(*(replaced.get(k, array) for k, array in enumerate(arrays)), **params)
+
+    return jax.jvp(f, [arrays[k] for k in moving], [tangents[k] for k in moving])
+
+
+def _batch(
+    arrays: Arrays, axes: Sequence[int | None], *, push: LinearMap, pull: LinearMap, count: int
+) -> tuple[Arrays, Sequence[int]]:
+    pairs = list(zip(arrays, axes, strict=True))
+    size = next(array.shape[axis] for array, axis in pairs if axis is not None)
+    vectors = [
+        jnp.broadcast_to(array, (size, *jnp.shape(array))) if axis is None else jnp.moveaxis(array, axis, 0)
+        for array, axis in pairs[count:]
+    ]
+    mapped = [jax.vmap(f, in_axes=(tuple(axes[:count]), 0)) for f in (push, pull)]
+    results = _bind(arrays[:count], vectors, *mapped)
+    return results, [0] * len(results)
+
+
+_linear = Primitive("solve_derivative")
+_linear.multiple_results = True
+_linear.def_impl(_apply)
+_linear.def_abstract_eval(_abstract)
+mlir.register_lowering(_linear, mlir.lower_fun(_apply, multiple_results=True))
+ad.primitive_jvps[_linear] = _jvp
+ad.primitive_transposes[_linear] = _transpose
+batching.primitive_batchers[_linear] = _batch

@@ -1,0 +1,170 @@
+"""Step control for Diffrax, by the same rules as the kernel's.
+
+Beyond the error test it ends steps at the input's breaks, notes the steps that hold an event, and
+ends the solve with a `Status`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import stop_gradient
+from jaxtyping import Array, Float, Int
+
+from jaxpend.kernel import dop853
+from jaxpend.kernel import status as rules
+from jaxpend.kernel.status import Status
+from jaxpend.mechanics.euler_lagrange import Scalar
+from jaxpend.simulation.diffrax_engine.solver import Estimates
+from jaxpend.simulation.inputs import Pieces
+from jaxpend.simulation.trajectory import Settings, State, with_rates
+
+_RUNNING = -1
+
+
+class Watch(eqx.Module):
+    """The events of a trajectory."""
+
+    g: Callable[[Scalar, State], jax.Array]
+    directions: tuple[int, ...] = eqx.field(static=True)
+    terminal: tuple[bool, ...] = eqx.field(static=True)
+    capacity: int = eqx.field(static=True)
+
+
+class Progress(NamedTuple):
+    status: Int[Array, ""]
+    steps: Int[Array, ""]
+    dt: Scalar
+    longest_dt: Scalar
+    window_start: Scalar
+    counts: Int[Array, " events"]
+    brackets: Float[Array, "events capacity 2+size"]  # t0, t1 and y0 of each step with an event
+
+
+class Controller(diffrax.AbstractStepSizeController):
+    """`weights` scale each component's error; they sum the squares to a mean."""
+
+    settings: Settings
+    span: Scalar
+    watch: Watch
+    weights: tuple[float, ...] = eqx.field(static=True)
+
+    def wrap(self, direction: Any) -> "Controller":
+        return self
+
+    def init(
+        self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, args: Pieces, func: Any, error_order: Any
+    ) -> tuple[Any, Progress]:
+        held = np.flatnonzero(self.weights)
+        y, slope = stop_gradient((y0[held], func(terms, t0, y0, args)[held]))
+        pace = jnp.maximum(1 / stop_gradient(self.span), jnp.max(jnp.abs(slope) / (1 + jnp.abs(y))))
+        finite = jnp.isfinite(slope).all() & jnp.isfinite(y).all()
+        dt = rules.FIRST_STEP_SHARE * self.settings.tol ** (1 / dop853.ORDER) / pace
+        dt = jnp.where(finite, dt, 0)
+        events = len(self.watch.directions)
+        unused = stop_gradient(jnp.concatenate([jnp.zeros(2, y0.dtype), y0]))
+        progress = Progress(
+            status=jnp.where(finite, _RUNNING, Status.BAD_START.value).astype(int),
+            steps=jnp.zeros((), int),
+            dt=dt,
+            longest_dt=dt,
+            window_start=jnp.zeros_like(dt),
+            counts=jnp.zeros(events, int),
+            brackets=jnp.broadcast_to(unused, (events, self.watch.capacity, len(unused))),
+        )
+        return self._step_end(t0, dt, args), progress
+
+    def adapt_step_size(  # pyright: ignore[reportIncompatibleMethodOverride]
+        self,
+        t0: Any,
+        t1: Any,
+        y0: State,
+        y1_candidate: State,
+        args: Pieces,
+        y_error: Estimates,
+        error_order: Any,
+        controller_state: Progress,
+    ) -> Any:
+        last, span = controller_state, stop_gradient(self.span)
+        # Step sizes are not differentiated. The stops are, and so is what the brackets hold.
+        ts, ys, estimates = stop_gradient((jnp.stack([t0, t1]), jnp.stack([y0, y1_candidate]), y_error))
+        taken, eps = ts[1] - ts[0], jnp.finfo(y0.dtype).eps
+        least_dt = rules.LEAST_STEP_ROUNDINGS * eps * (ts[0] + eps * span)
+        error = self._squared_error(ys, estimates.errors)
+        factor = rules.SAFETY * error ** (-0.5 / dop853.ORDER)
+        factor = jnp.clip(jnp.nan_to_num(factor), rules.LEAST_FACTOR, rules.MOST_FACTOR)
+        accepted, dt = (error <= 1) & (last.status == _RUNNING), taken * factor
+
+        counts, brackets, stopped = last.counts, last.brackets, False
+        if self.watch.directions:
+            g, g_rate = stop_gradient(
+                jax.vmap(lambda *at: with_rates(self.watch.g, *at))(ts, ys, estimates.slopes)
+            )
+            share = self._share_before_turn(g, g_rate * taken)
+            cut = accepted & (share < 1) & (taken * rules.TURN_MARGIN > least_dt)
+            accepted, dt = accepted & ~cut, jnp.where(cut, taken * share, dt)
+            directions = np.array(self.watch.directions)
+            up = (g[0] < 0) & (g[1] >= 0) & (directions >= 0)
+            down = (g[0] > 0) & (g[1] <= 0) & (directions <= 0)
+            fired = accepted & (up | down)
+            place = fired[:, None] & (counts[:, None] == jnp.arange(self.watch.capacity))
+            brackets = jnp.where(place[..., None], jnp.concatenate([t0[None], t1[None], y0]), brackets)
+            counts, stopped = counts + fired, jnp.any(fired & np.array(self.watch.terminal))
+
+        at_stop = accepted & (t1 >= self._next_stop(t0, args))
+        dt = jnp.where(at_stop, jnp.maximum(dt, last.dt), dt)
+        t = jnp.where(accepted, t1, t0)
+        steps, now = last.steps + 1, stop_gradient(t)
+        longest_dt = jnp.maximum(last.longest_dt, jnp.where(accepted, taken, 0))
+        window_ends = (steps % rules.STALL_WINDOW == 0) & (self.settings.max_steps == 0)
+        mean_dt = (now - last.window_start) / rules.STALL_WINDOW
+        collapsed = mean_dt * rules.STALL_COLLAPSE < longest_dt
+        hopeless = mean_dt * rules.STALL_STEPS < span - now
+        window_start = jnp.where(at_stop, -jnp.inf, jnp.where(window_ends, now, last.window_start))
+
+        status = jnp.asarray(_RUNNING)
+        for ending, condition in [  # the last that holds wins
+            (Status.STALLED, window_ends & collapsed & hopeless),
+            (Status.MAX_STEPS, steps == self.settings.max_steps),
+            (Status.DIVERGED, ~(dt > least_dt)),
+            (Status.DONE, now >= span),
+            (Status.EVENT, stopped),
+        ]:
+            status = jnp.where(condition, ending.value, status)
+        status = jnp.where(last.status == _RUNNING, status, last.status)
+        results = diffrax.RESULTS
+        result = results.where(status == _RUNNING, results.successful, results.event_occurred)
+        progress = Progress(status, steps, dt, longest_dt, window_start, counts, brackets)
+        return accepted, t, self._step_end(t, dt, args), False, progress, result
+
+    def _next_stop(self, t: Scalar, pieces: Pieces) -> Scalar:
+        if not len(pieces.breaks):
+            return self.span
+        stop = jnp.append(pieces.breaks, jnp.inf)[pieces.index(t)]
+        return jnp.where(stop < self.span, stop, self.span)
+
+    def _step_end(self, t: Scalar, dt: Scalar, pieces: Pieces) -> Scalar:
+        free, stop = t + jnp.minimum(dt, self.settings.max_dt), self._next_stop(t, pieces)
+        return jnp.where(free < stop, free, stop)
+
+    def _squared_error(self, ys: jax.Array, errors: jax.Array) -> Scalar:
+        held = np.flatnonzero(self.weights)
+        size = jnp.max(jnp.abs(ys[:, held]), axis=0)
+        scaled = errors[:, held] / (self.settings.tol * (1 + size))
+        fifth, third = jnp.sum(np.array(self.weights, ys.dtype)[held] * scaled**2, axis=1)
+        both = fifth + dop853.THIRD_SHARE * third
+        finite = jnp.isfinite(both) & jnp.isfinite(size).all()
+        return jnp.where(finite, jnp.where(both > 0, fifth / both, 0) * fifth, jnp.nan)
+
+    def _share_before_turn(self, g: jax.Array, change: jax.Array) -> Scalar:
+        """Return the share of the step up to where an event function turns near zero, or 1."""
+        before, after = jnp.abs(change)
+        x = before / (before + after)
+        turns = (change[0] * change[1] < 0) & (jnp.min(jnp.abs(g), axis=0) < before + after)
+        deep = jnp.minimum(before * x, after * (1 - x)) > self.settings.tol
+        x = jnp.clip(x, rules.TURN_MARGIN, 1 - rules.TURN_MARGIN)
+        return jnp.min(jnp.where(turns & deep, x, 1))

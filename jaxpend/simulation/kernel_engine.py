@@ -1,0 +1,187 @@
+"""The kernel engine: trace a trajectory to a graph, compile it, and run batches on it."""
+
+import functools
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxpend.kernel.cpu import CpuKernel
+from jaxpend.kernel.graph import Graph, Node, substitute
+from jaxpend.kernel.problem import Batch, Crossing, Problem
+from jaxpend.kernel.simplify import simplify
+from jaxpend.kernel.trace import trace
+from jaxpend.mechanics.cholesky import solve_definite
+from jaxpend.simulation.inputs import Pieces
+from jaxpend.simulation.structure import MOST_CACHED, Structure
+from jaxpend.simulation.trajectory import Settings, Solution, Trajectory, with_rates
+
+_COUNTS = 4  # status, steps, rejected steps and outputs saved come first in an outcome
+
+
+class Traced:
+    """A trajectory's equations as graph nodes.
+
+    `build` makes the trajectory from `arguments`, which are arrays of input nodes.
+    """
+
+    def __init__(
+        self, graph: Graph, build: Callable[..., Trajectory], arguments: Any, dtype: np.dtype
+    ) -> None:
+        self.graph, self._build, self._arguments = graph, build, arguments
+        self.example, start, span = self._outline()
+        self.start, self.span = tuple(start), span[()]
+        self.time = graph.inputs((), varies=True)
+        self.state, self.slope = (graph.inputs(len(start), varies=True) for _ in range(2))
+        self.piece = graph.inputs(self.example.drive.piece_width, varies=True)
+        self.outcome = graph.inputs(_COUNTS + len(self.example.events), varies=True)
+
+        n = self.example.n
+        M, f, integrands = self.of(Trajectory.terms, self.time, self.state, self.piece)
+        # M and f are simplified before the solve, so that no pivot is multiplied into a sum.
+        lower = np.tril_indices(n)
+        simple = np.array(simplify([*f, *integrands, *M[lower]]))
+        f, integrands, entries = np.split(simple, [n, n + len(integrands)])
+        self.mass_matrix = np.empty((n, n), dtype=object)
+        self.mass_matrix[lower] = self.mass_matrix.T[lower] = entries
+        a = trace(graph, lambda M, f: solve_definite(M, f, dtype), self.mass_matrix, f)
+        self.rate = (*self.state[n : 2 * n], *a, *integrands)
+
+        (self.energy,) = simplify([self.of(Trajectory.energy, self.time, self.state)[()]])
+        self.power: Node = integrands[-1]
+
+    def of(self, function: Callable[..., Any], *nodes: Any) -> Any:
+        """Trace `function(trajectory, *nodes)`."""
+
+        def call(arguments: Any, *rest: Any) -> Any:
+            return function(self._build(arguments), *rest)
+
+        return trace(self.graph, call, self._arguments, *nodes)
+
+    def _outline(self) -> tuple[Trajectory, np.ndarray, np.ndarray]:
+        """Return the trajectory, good for its structure only, with its start and its span."""
+        seen = []
+
+        def outline(trajectory: Trajectory) -> Any:
+            seen.append(trajectory)
+            return trajectory.start(), trajectory.span
+
+        start, span = self.of(outline)
+        return seen[0], start, span
+
+    def energy_at_start(self) -> Node:
+        at_start = dict(zip(self.state, self.start, strict=True))
+        return substitute([self.energy], at_start | {self.time[()]: self.graph.constant(0)})[0]
+
+    def problem(self, **fields: Any) -> Problem:
+        """Return the problem, given the fields that say what it reads and what it reports."""
+        crossings = []
+        if events := self.example.events:
+            g, g_rate = self.of(
+                lambda trajectory, *at: with_rates(trajectory.event_values, *at),
+                *(self.time, self.state, self.slope),
+            )
+            for k, event in enumerate(events):
+                crossings.append(Crossing(g[k], g_rate[k], event.direction, event.terminal))
+        equations = {
+            "time": self.time[()],
+            "state": tuple(self.state),
+            "slope": tuple(self.slope),
+            "piece": tuple(self.piece),
+            "outcome": tuple(self.outcome),
+            "start": self.start,
+            "span": self.span,
+            "rate": self.rate,
+            "crossings": tuple(crossings),
+            "controlled": self.example.controlled,
+        }
+        return Problem(**(equations | fields))
+
+
+_kernels: OrderedDict[tuple[str, np.dtype], CpuKernel] = OrderedDict()
+
+
+def compiled(problem: Problem, dtype: np.dtype) -> CpuKernel:
+    """Return the problem's kernel. A function written anew, to the same effect, shares it."""
+    key = (problem.fingerprint(), dtype)
+    _kernels[key] = kernel = _kernels.pop(key, None) or CpuKernel(problem, dtype)
+    if len(_kernels) > MOST_CACHED:
+        _kernels.popitem(last=False)
+    return kernel
+
+
+def flat(arrays: Sequence[Any], leading: tuple[int, ...] = ()) -> np.ndarray:
+    """Join arrays along one last axis, keeping the `leading` axes."""
+    parts = [np.reshape(x, (*leading, math.prod(np.shape(x)[len(leading) :]))) for x in arrays]
+    return np.concatenate(parts, axis=-1) if parts else np.zeros((*leading, 0))
+
+
+def _by_role(structure: Structure, arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """Separate the shared arrays from those with a batch axis."""
+    pairs = list(zip(arrays, structure.batched, strict=True))
+    return [x for x, batched in pairs if not batched], [x for x, batched in pairs if batched]
+
+
+@functools.lru_cache(MOST_CACHED)
+def prepare(structure: Structure, dtype: np.dtype) -> Problem:
+    """Trace a trajectory for `solve`.
+
+    Raises:
+        UnsupportedError: The kernel cannot run it.
+    """
+    graph = Graph()
+    arguments = [graph.inputs(shape, varies=False) for shape in structure.shapes]
+    traced = Traced(graph, structure.combine, arguments, dtype)
+    shared, own = _by_role(structure, arguments)
+    ending = (traced.time[()], traced.energy_at_start(), traced.energy)
+    return traced.problem(
+        shared=tuple(flat(shared)),
+        per_column=tuple(flat(own)),
+        per_row=(),
+        report=(*ending, *traced.outcome, *traced.state),
+        saved=2 * traced.example.n,
+        records_events=True,
+    )
+
+
+@functools.lru_cache(MOST_CACHED)
+def _kernel_for(structure: Structure, dtype: np.dtype) -> CpuKernel:
+    return compiled(prepare(structure, dtype), dtype)
+
+
+def solve(
+    structure: Structure,
+    numbers: list[Any],
+    size: int,
+    pieces: Pieces,
+    times: np.ndarray,
+    settings: Settings,
+    max_events: int,
+    dtype: np.dtype,
+    threads: int | None,
+) -> Solution:
+    """Integrate a batch of `size` trajectories."""
+    kernel = _kernel_for(structure, dtype)
+    shared, own = _by_role(structure, numbers)
+    begun = int(np.searchsorted(pieces.breaks, 0.0, side="right"))
+    table = np.asarray(pieces.table)[..., begun:, :]
+    batch = Batch(
+        shared=flat(shared),
+        columns=flat(own, (size,)),
+        times=times,
+        breaks=np.asarray(pieces.breaks)[begun:],
+        pieces=table if table.ndim == 3 else table[None],
+        max_events=max_events,
+        **settings._asdict(),
+    )
+    reports, saved, event_times, _ = kernel.run(batch, threads)
+    t_end, energy_start, energy_end = reports[:, :3].T
+    last_count = 3 + len(kernel.problem.outcome)
+    counts = reports[:, 3:last_count].astype(np.int64)
+    status, steps, rejected, n_saved = counts[:, :_COUNTS].T
+    for k in np.flatnonzero(n_saved < len(times)):
+        saved[k, n_saved[k] :] = np.nan
+    ending = (t_end, reports[:, last_count:], event_times, energy_start, energy_end)
+    return Solution(saved, *ending, status, steps, rejected, counts[:, _COUNTS:])

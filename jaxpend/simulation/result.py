@@ -1,0 +1,65 @@
+"""What every result offers."""
+
+import abc
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+
+from jaxpend._arguments import is_traced
+from jaxpend.kernel.status import Status
+
+if TYPE_CHECKING:
+    import xarray
+
+_WHAT_WENT_WRONG = {
+    Status.BAD_START: "could not start: the mass matrix is singular, or a value is not finite",
+    Status.DIVERGED: "blew up or met a singularity",
+    Status.STALLED: "stalled, with ever smaller steps: smooth any sign(v), or set max_steps to go on",
+    Status.MAX_STEPS: "reached max_steps",
+    Status.TOO_MANY_EVENTS: "had more events than max_events",
+}
+
+
+class Result(eqx.Module):
+    """Prints as its summary, and can be plotted, converted and saved."""
+
+    @abc.abstractmethod
+    def summary(self) -> str:
+        """Return a few lines on what was computed and how far it can be trusted."""
+
+    @abc.abstractmethod
+    def plot(self, ax: Any = None) -> Any:
+        """Draw on the Matplotlib axes `ax`, or on new ones, and return them."""
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """Return the result as a labelled dataset, as `save` stores it."""
+        from jaxpend.io.datasets import to_dataset
+
+        return to_dataset(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Store as .nc or .zarr, which `jp.load` reads back, or export as .csv, .png, .pdf, .svg."""
+        from jaxpend.io.files import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        return f"<traced {type(self).__name__}>" if is_traced(self) else self.summary()
+
+
+def table(title: str, rows: Mapping[str, str]) -> str:
+    """Lay out a summary."""
+    lines = [f"  {name:<9}{text}".replace("\n", "\n" + " " * 11) for name, text in rows.items()]
+    return "\n".join([title, *lines])
+
+
+def engine_line(engine: str, note: str, dtype: Any, tol: float) -> str:
+    return f"{engine}, {dtype}, tol {tol:g}" + (f" ({note})" if note else "")
+
+
+def failures_line(counts: Mapping[Status, int]) -> str:
+    """Say how many trajectories failed in each way."""
+    ways = [f"{counts[way]:,} {text}" for way, text in _WHAT_WENT_WRONG.items() if counts.get(way)]
+    return "\n".join(ways) or "none"

@@ -1,0 +1,113 @@
+"""The result of `simulate`."""
+
+from collections import Counter
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from jaxpend.kernel.status import Status
+from jaxpend.mechanics.system import System
+from jaxpend.simulation.result import Result, engine_line, failures_line, table
+
+
+class Run(Result):
+    """One trajectory, or a batch, in which case every array but `t` has a leading batch axis.
+
+    The arrays are NumPy's, or JAX's under a transform.
+
+    Attributes:
+        t: The output times, (T,).
+        q: The coordinates, (T, n). NaN after a failure or a terminal event.
+        v: Their rates, likewise.
+        u: The inputs, (T, inputs).
+        status: How the trajectory ended, as the value of a `jp.Status`.
+        t_end: When it ended: the last time, a terminal event's, or that of the failure.
+        q_end: The coordinates then, (n,).
+        v_end: The rates then.
+        event_times: For each event, when it fired. In a batch or under a transform, NaN-padded.
+        event_counts: How often each event fired, (events,).
+        steps: The steps tried, rejected ones included.
+        rejected_steps: The steps that were tried again, shorter.
+        energy_start: The energy at the start, in J.
+        energy_end: The energy at `t_end`.
+        work: The energy added by forces, dissipation and time-dependence, integrated along.
+        system: The system. None if a stored run's own Lagrangian was not handed back in.
+        engine: "kernel" or "diffrax".
+    """
+
+    t: Any
+    q: Any
+    v: Any
+    u: Any
+    status: Any
+    t_end: Any
+    q_end: Any
+    v_end: Any
+    event_times: tuple[Any, ...]
+    event_counts: Any
+    steps: Any
+    rejected_steps: Any
+    energy_start: Any
+    energy_end: Any
+    work: Any
+    system: System | None
+    name: str = eqx.field(static=True)
+    coords: tuple[str, ...] = eqx.field(static=True)
+    angles: tuple[str, ...] = eqx.field(static=True)
+    inputs: tuple[str, ...] = eqx.field(static=True)
+    engine: str = eqx.field(static=True)
+    tol: float = eqx.field(static=True)
+    _engine_note: str = eqx.field(static=True, default="")
+    # What a loaded file says of a system that could not be restored, kept for saving again.
+    _stored_system: Any = eqx.field(static=True, default=None)
+
+    __repr__ = Result.__repr__
+
+    @property
+    def ok(self) -> Any:
+        """Whether each trajectory reached its last time or a terminal event, with nothing lost."""
+        return self.status <= Status.EVENT.value
+
+    @property
+    def energy_error(self) -> Any:
+        """The change in energy that the work does not explain, in J. It is zero if exact."""
+        with np.errstate(invalid="ignore"):
+            return self.energy_end - self.energy_start - self.work
+
+    def summary(self) -> str:
+        count, ok = np.size(self.status), np.asarray(self.ok)
+        t = np.asarray(self.t)
+        what = "1 trajectory" if count == 1 else f"{count:,} trajectories"
+        title = f"Run of {self.name}: {what}, {t.shape[-1]:,} times from {t.min():g} to {t.max():g} s"
+        endings = Counter(Status(code) for code in np.ravel(self.status).tolist())
+        rows = {
+            "engine": engine_line(self.engine, self._engine_note, self.q.dtype, self.tol),
+            "steps": f"{np.sum(self.steps):,}, of which {np.sum(self.rejected_steps):,} rejected",
+            "failures": failures_line(endings),
+        }
+        early = np.asarray(self.t_end)[~ok & (self.status != Status.TOO_MANY_EVENTS.value)]
+        if early.size:
+            rows["failures"] += f"\nthe first at t = {early.min():g} s; later outputs are NaN"
+        if self.event_times:
+            totals = np.reshape(self.event_counts, (count, -1)).sum(axis=0)
+            rows["events"] = "fired " + ", ".join(f"{total:,}" for total in totals) + " times"
+            if endings[Status.EVENT]:
+                rows["events"] += f"; ended {endings[Status.EVENT]:,} of {what}"
+        if ok.any():
+            rows["energy"] = self._energy_line(ok)
+        return table(title, rows)
+
+    def _energy_line(self, ok: np.ndarray) -> str:
+        worst = np.abs(np.asarray(self.energy_error)[ok]).max()
+        if ok.size > 1:
+            largest = np.abs(np.asarray([self.energy_start, self.energy_end])[:, ok]).max()
+            return f"balanced to {worst:.1e} J at worst, on energies up to {largest:.4g} J"
+        start, end, work = (np.ravel(x)[0] for x in (self.energy_start, self.energy_end, self.work))
+        return f"{start:.6g} J to {end:.6g} J with {work:.6g} J of work: balanced to {worst:.1e} J"
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the coordinates against time on `ax`, or on new axes, and return the axes."""
+        from jaxpend.plot.run import plot_run
+
+        return plot_run(self, ax)

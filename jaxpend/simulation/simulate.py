@@ -1,0 +1,227 @@
+"""Integrate a system's motion from one start or from many."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend._arguments import check_fits_in_memory, increasing_times, is_traced, positive_integer
+from jaxpend._errors import InputError, check_choice
+from jaxpend._precision import resolve_dtype
+from jaxpend.kernel.status import Status
+from jaxpend.mechanics.parameters import common_batch
+from jaxpend.mechanics.system import System
+from jaxpend.simulation import checks, engines, inputs, kernel_engine
+from jaxpend.simulation.events import Event
+from jaxpend.simulation.inputs import Pieces
+from jaxpend.simulation.run import Run
+from jaxpend.simulation.structure import MOST_CACHED, Structure, split
+from jaxpend.simulation.trajectory import Solution, Trajectory
+
+DEFAULT_MAX_EVENTS = 64
+# DOP853's stages are at most 0.27 of a step apart, so with this cap each output interval has one.
+_INTERVALS_PER_STEP = 3
+
+
+def simulate(
+    system: System,
+    q0: Any,
+    v0: Any = None,
+    t: Any = None,
+    u: Any = None,
+    tol: float = 1e-10,
+    method: str = "auto",
+    engine: str = "auto",
+    events: Sequence[Event] = (),
+    *,
+    dtype: Any = None,
+    max_dt: float | None = None,
+    max_steps: int | None = None,
+    max_events: int | None = None,
+    threads: int | None = None,
+) -> Run:
+    """Integrate the motion from `t[0]`, and return it at the times `t`.
+
+    Starts, parameters and inputs may each have one leading batch axis. `jit`, `vmap`, `grad`,
+    `jacfwd` and `hessian` go through this function. A trajectory that fails raises nothing: its
+    `ok` is false, and its outputs from there on are NaN.
+
+    Args:
+        system: The system.
+        q0: The coordinates at the start, (n,) or (B, n).
+        v0: Their rates; at rest by default.
+        t: The increasing output times, in s.
+        u: The input: a constant, a function `u(t, q, v)`, `jp.hold(...)` or `jp.interpolate(...)`.
+            Zero by default.
+        tol: The relative and absolute tolerance of a step.
+        method: "auto", an adaptive Runge–Kutta method of order 8.
+        engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
+        events: The `jp.Event`s to locate.
+        dtype: "float64" or "float32"; JAX's default float type if not given.
+        max_dt: The longest step. Where the system reads the time or `u` is a function, the
+            default is three mean output intervals, so that no pulse as long as one is stepped
+            over. Otherwise there is no limit.
+        max_steps: The most steps that a trajectory may take; no limit by default.
+        max_events: How many times to keep of each event: all by default, or 64 under a transform.
+        threads: The kernel's threads; one for each core by default.
+    """
+    sizes = checks.check_system(system)
+    check_choice("method", method, ("auto",))
+    if t is None:
+        raise InputError("Give the output times, as in t=np.linspace(0, 10, 1001).")
+    t = increasing_times("t", t, at_least=2)
+    q0 = checks.check_start("q0", q0, system.coords)
+    v0 = np.zeros(len(system.coords)) if v0 is None else checks.check_start("v0", v0, system.coords)
+    drive, pieces = inputs.prepare(u, system.inputs, t[0])
+    events = checks.check_events(events)
+    dtype = resolve_dtype(dtype)
+    settings = checks.check_settings(tol, max_dt, max_steps, dtype)
+    threads = None if threads is None else positive_integer("threads", threads)
+    times = t - t[0]
+    if max_dt is None and (system._time_dependent or drive.kind == "function"):
+        interval = times[-1] / (len(t) - 1)
+        interval = jax.lax.stop_gradient(interval) if is_traced(interval) else interval
+        settings = settings._replace(max_dt=_INTERVALS_PER_STEP * interval)
+
+    starts = {name: x for name, x in (("q0", q0), ("v0", v0)) if x.ndim == 2}
+    sizes |= {name: len(x) for name, x in starts.items()}
+    size = common_batch(sizes | ({"u": len(pieces.table)} if pieces.table.ndim == 3 else {}))
+    capacity = DEFAULT_MAX_EVENTS if max_events is None else positive_integer("max_events", max_events)
+    trajectory = Trajectory(system, q0, v0, t[0], times[-1], drive, events)
+    functions = (system.lagrangian, system.dissipation, system.force)
+    batched = [*starts.values(), *checks.batched_leaves(system)]
+
+    with split(trajectory, functions, batched) as (structure, numbers):
+        _check_once(structure, trajectory)
+        _check_memory(trajectory, size, len(t), capacity, dtype)
+        prepare = functools.partial(kernel_engine.prepare, structure, dtype)
+        engine, note = engines.choose(engine, size or 1, prepare)
+
+        def solve(capacity: int) -> Solution:
+            _check_memory(trajectory, size, len(t), capacity, dtype)
+            if engine == "kernel":
+                solution = kernel_engine.solve(
+                    structure, numbers, size or 1, pieces, times, settings, capacity, dtype, threads
+                )
+                return solution if size else Solution(*(x[0] for x in solution))
+            from jaxpend.simulation.diffrax_engine.batches import solver_for
+
+            solver = solver_for(structure, size, capacity, dtype)
+            return engines.to_numpy(solver(numbers, pieces, times, settings))
+
+        solution = solve(capacity)
+        if not is_traced(solution):
+            _refuse_bad_starts(trajectory, solution.status, dtype)
+            most = int(np.max(solution.event_counts, initial=0))
+            if max_events is None and most > capacity:
+                solution = solve(most)
+        applied = _applied_inputs(structure, numbers, trajectory, pieces, times, solution.saved)
+    return _as_run(trajectory, t, applied, solution, engine, note, settings.tol)
+
+
+_checked: dict[Structure, None] = {}
+
+
+def _check_once(structure: Structure, trajectory: Trajectory) -> None:
+    if structure not in _checked:
+        checks.check_functions(trajectory)
+        if len(_checked) >= MOST_CACHED:
+            _checked.clear()
+        _checked[structure] = None
+
+
+def _check_memory(
+    trajectory: Trajectory, size: int | None, times: int, capacity: int, dtype: np.dtype
+) -> None:
+    numbers = times * (2 * trajectory.n + trajectory.drive.size) + capacity * len(trajectory.events)
+    check_fits_in_memory(
+        f"The output for {size or 1:,} trajectories at {times:,} times",
+        (size or 1) * numbers * dtype.itemsize,
+        "Ask for fewer times, or split the batch.",
+    )
+
+
+def _refuse_bad_starts(trajectory: Trajectory, status: Any, dtype: np.dtype) -> None:
+    """Raise for a mass matrix that is singular at a start, or if nothing could start."""
+    bad = np.ravel(status) == Status.BAD_START.value
+    if not bad.any():
+        return
+    k = int(bad.argmax())
+    q, v = (x[k] if x.ndim == 2 else x for x in (trajectory.q0, trajectory.v0))
+    where = f"at start {k}" if np.ndim(status) else "at the start"
+    system = checks.member(trajectory.system, k)
+    error, in_mass_matrix = checks.diagnose_start(system, q, v, trajectory.t0, where, dtype)
+    if in_mass_matrix or bad.all():
+        raise error
+
+
+def _applied_inputs(
+    structure: Structure,
+    numbers: list[Any],
+    trajectory: Trajectory,
+    pieces: Pieces,
+    times: Any,
+    saved: Any,
+) -> Any:
+    """Return the input at each output time."""
+    drive = trajectory.drive
+    if drive.kind == "function":
+        return engines.to_numpy(_input_function(structure)(numbers, times, saved))
+    xp = jnp if is_traced(saved) else np
+    values = 0.0 if drive.kind == "none" else drive.sampled(times[:, None], pieces.at(times))
+    return xp.broadcast_to(xp.asarray(values, saved.dtype), (*saved.shape[:-1], drive.size))
+
+
+@functools.lru_cache(MOST_CACHED)
+def _input_function(structure: Structure) -> Any:
+    @jax.jit
+    def along(numbers: list[Any], times: Any, saved: Any) -> Any:
+        trajectory: Trajectory = structure.combine(numbers)
+
+        def at(elapsed: Any, x: Any) -> Any:
+            return trajectory.drive(trajectory.t0, elapsed, *jnp.split(x, 2), None)
+
+        return jnp.vectorize(at, signature="(),(x)->(u)")(times, saved)
+
+    return along
+
+
+def _as_run(
+    trajectory: Trajectory, t: Any, u: Any, solution: Solution, engine: str, note: str, tol: float
+) -> Run:
+    system, n, traced = trajectory.system, trajectory.n, is_traced(solution)
+    xp = jnp if traced else np
+    counts, capacity = solution.event_counts, solution.event_times.shape[-1]
+    overflowed = (counts > capacity).any(axis=-1) & (solution.status <= Status.EVENT.value)
+    status = xp.where(overflowed, Status.TOO_MANY_EVENTS.value, solution.status)[()]
+    event_times = [t[0] + solution.event_times[..., k, :] for k in range(len(trajectory.events))]
+    if not traced and status.ndim == 0:
+        event_times = [times[:count] for times, count in zip(event_times, counts, strict=True)]
+    return Run(
+        t=t,
+        q=solution.saved[..., :n],
+        v=solution.saved[..., n:],
+        u=u,
+        status=status,
+        t_end=xp.where(solution.status == Status.DONE.value, t[-1], t[0] + solution.t_end)[()],
+        q_end=solution.y_end[..., :n],
+        v_end=solution.y_end[..., n : 2 * n],
+        event_times=tuple(event_times),
+        event_counts=counts,
+        steps=solution.steps,
+        rejected_steps=solution.rejected,
+        energy_start=solution.energy_start,
+        energy_end=solution.energy_end,
+        work=solution.y_end[..., -1][()],
+        system=system,
+        name=system.name,
+        coords=system.coords,
+        angles=system.angles,
+        inputs=system.inputs,
+        engine=engine,
+        tol=tol,
+        _engine_note=note,
+    )

@@ -1,0 +1,168 @@
+"""Planar chains of links, hung from a fixed pivot or from a cart."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend._arguments import positive_integer
+from jaxpend._errors import InputError, check_choice
+from jaxpend.mechanics.euler_lagrange import Scalar, Vector
+from jaxpend.mechanics.parameters import Params
+from jaxpend.mechanics.system import System
+from jaxpend.systems._pendulum import STANDARD_GRAVITY
+
+MOST_LINKS = 200  # the solve is unrolled, so compile time grows as n³
+
+
+def chain(
+    n: int,
+    kind: str = "rod",
+    zero: str = "down",
+    relative: bool = False,
+    cart: bool = False,
+    actuated: Sequence[int] = (),
+    **params: Any,
+) -> System:
+    """Return a planar chain of `n` links.
+
+    The coordinates are `x` (with a cart) and `theta1`, `theta2`, …. A positive angle moves its
+    link toward +x from its zero.
+
+    Args:
+        n: The number of links.
+        kind: "rod" for uniform rods, "point" for masses at the links' ends, or "body" for any
+            centre of mass and inertia.
+        zero: Whether a link at angle zero points "down" or "up".
+        relative: Measure each angle from the link before, not from the vertical.
+        cart: Hang the chain from a cart, whose `force` is then the first input.
+        actuated: The joints, counted from 1, that get a torque `tau1`, `tau2`, … as an input.
+        **params: For link 1, and likewise for the others: mass `m1` and length `l1` (1); viscous
+            friction `b1` and spring `k1` in its joint, and drag `d1` on its absolute rate (0);
+            for "body", the distance `r1` from joint to centre of mass and the inertia `I1` about
+            that centre (the rod's). Gravity `g` (9.81). The cart's mass `m0` (1) and viscous
+            friction `b0` (0).
+    """
+    n = positive_integer("The number of links", n)
+    if n > MOST_LINKS:
+        raise InputError(f"A chain has at most {MOST_LINKS} links, not {n}.")
+    check_choice("kind", kind, ("rod", "point", "body"))
+    check_choice("zero", zero, ("down", "up"))
+    joints = tuple(actuated) if isinstance(actuated, Iterable) else (actuated,)
+    joints = tuple(positive_integer("A joint in actuated", joint) for joint in joints)
+    if max(joints, default=0) > n or len(set(joints)) < len(joints):
+        raise InputError(f"actuated must list joints from 1 to {n}, each once, not {joints}.")
+
+    system = _default_system(Chain(n, kind, zero, bool(relative), bool(cart), joints))
+    system = system.with_params(**params)
+    if kind == "body":
+        rod = {}
+        for i in range(1, n + 1):
+            m, l = system.params[f"m{i}"], system.params[f"l{i}"]
+            rod |= {f"r{i}": l / 2, f"I{i}": m * l**2 / 12}
+        system = system.with_params(**(rod | params))
+    return system
+
+
+def double_pendulum(*arguments: Any, **options: Any) -> System:
+    """Return `chain(2, ...)`: by default two equal rods, the double compound pendulum."""
+    return chain(2, *arguments, **options)
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The structure of a chain. Calling it gives the Lagrangian."""
+
+    n: int
+    kind: str
+    zero: str
+    relative: bool
+    cart: bool
+    actuated: tuple[int, ...]
+
+    def __call__(self, q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+        theta, omega = self._absolute(q), self._absolute(v)
+        m, l = self._each(p, "m"), self._each(p, "l")
+        if self.kind == "body":
+            r, I = self._each(p, "r"), self._each(p, "I")
+        else:
+            r, I = (l / 2, m * l**2 / 12) if self.kind == "rod" else (l, 0.0)
+
+        def centres(along_links: Vector) -> Vector:
+            """Sum a quantity per unit length from the pivot to each centre of mass."""
+            to_joints = jnp.cumsum(l * along_links)[:-1]
+            return jnp.concatenate([jnp.zeros(1, q.dtype), to_joints]) + r * along_links
+
+        up = 1 if self.zero == "up" else -1
+        sin, cos = jnp.sin(theta), jnp.cos(theta)
+        y = up * centres(cos)
+        vx, vy = centres(cos * omega), -up * centres(sin * omega)
+        if self.cart:
+            vx += v[0]
+        T = jnp.sum(m * (vx**2 + vy**2) + I * omega**2) / 2
+        if self.cart:
+            T += p["m0"] * v[0] ** 2 / 2
+        V = jnp.sum(m * p["g"] * y + self._each(p, "k") * self._in_joints(q) ** 2 / 2)
+        return T - V
+
+    def dissipation(self, q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+        joints = self._each(p, "b") * self._in_joints(v) ** 2
+        drag = self._each(p, "d") * self._absolute(v) ** 2
+        return (jnp.sum(joints + drag) + (p["b0"] * v[0] ** 2 if self.cart else 0)) / 2
+
+    def force(self, q: Vector, v: Vector, t: Scalar, p: Params, u: Vector) -> Vector:
+        """Push the cart, and turn each actuated joint against the link before it."""
+        B = np.zeros((self.cart + self.n, len(u)), dtype=u.dtype)
+        B[0, 0] = self.cart
+        for column, joint in enumerate(self.actuated, start=self.cart):
+            B[self.cart + joint - 1, column] = 1
+            if joint > 1 and not self.relative:
+                B[self.cart + joint - 2, column] = -1
+        return jnp.sum(B * u, axis=1)
+
+    def _each(self, p: Params, letter: str) -> Vector:
+        return jnp.stack([p[f"{letter}{i}"] for i in range(1, self.n + 1)])
+
+    def _absolute(self, q: Vector) -> Vector:
+        angles = q[int(self.cart) :]
+        return jnp.cumsum(angles) if self.relative else angles
+
+    def _in_joints(self, q: Vector) -> Vector:
+        angles = q[int(self.cart) :]
+        return angles if self.relative else jnp.concatenate([angles[:1], angles[1:] - angles[:-1]])
+
+
+@cache
+def _default_system(chain: Chain) -> System:
+    """Build each structure once, so that equal chains share their compiled code."""
+    links = range(1, chain.n + 1)
+    link = {"m": 1.0, "l": 1.0} | ({"r": 0.5, "I": 1 / 12} if chain.kind == "body" else {})
+    link |= {"b": 0.0, "k": 0.0, "d": 0.0}
+    params = {"m0": 1.0, "b0": 0.0} if chain.cart else {}
+    params |= {f"{letter}{i}": value for i in links for letter, value in link.items()}
+    params["g"] = STANDARD_GRAVITY
+
+    cart = int(chain.cart)
+    angles = tuple(f"theta{i}" for i in links)
+    inputs = ("force",) * cart + tuple(f"tau{joint}" for joint in chain.actuated)
+    at_zero = [0.0] * (cart + chain.n)
+    turned = [0.0] * cart + [0.0 if chain.relative and i > 1 else math.pi for i in links]
+    name = "double pendulum" if chain.n == 2 else f"chain of {chain.n}"
+    return System(
+        chain,
+        coords=("x",) * cart + angles,
+        params=params,
+        angles=angles,
+        dissipation=chain.dissipation,
+        inputs=inputs,
+        force=chain.force if inputs else None,
+        hanging=at_zero if chain.zero == "down" else turned,
+        upright=turned if chain.zero == "down" else at_zero,
+        positive=[key for key in params if key[0] == "l"],
+        nonnegative=[key for key in params if key[0] in "mI"],
+        name=name + " on a cart" * cart,
+    )
