@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from jaxpend.chaos.map import chaos_map
     from jaxpend.chaos.result import ChaosMap
     from jaxpend.io.files import load
+    from jaxpend.kernel.status import Status
     from jaxpend.mechanics.system import System
     from jaxpend.simulation.events import Event
     from jaxpend.simulation.inputs import hold, interpolate
     from jaxpend.simulation.run import Run
     from jaxpend.simulation.simulate import simulate
-    from jaxpend.kernel.status import Status
 
 __all__ = [
     "ChaosMap",

@@ -84,7 +84,9 @@ def build(
 class CpuKernel:
     """A problem compiled for this machine."""
 
-    def __init__(self, problem: Problem, dtype: np.dtype, processor: Processor | None = None) -> None:
+    def __init__(
+        self, problem: Problem, dtype: np.dtype, processor: Processor | None = None
+    ) -> None:
         self.problem, self.dtype = problem, dtype
         module, machine, kernel_frame = build(problem, dtype, processor or host())
         self.width, self._slots = kernel_frame.lanes.width, kernel_frame.slots

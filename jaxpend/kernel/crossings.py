@@ -76,7 +76,10 @@ class Crossings:
             happened, capacity = share.value <= end, self.frame["max_events"]
             if self.problem.records_events:
                 place = (job * len(self.events) + k) * capacity + count.value
-                time, pointer = step.dt.fma(share.value, step.t), self.frame.parameters["event_times"]
+                time, pointer = (
+                    step.dt.fma(share.value, step.t),
+                    self.frame.parameters["event_times"],
+                )
                 self.lanes.scatter(pointer, place, time, happened & (count.value < capacity))
             count.count(happened)
         return end

@@ -120,6 +120,8 @@ class Frame:
         """Take the next trajectories off the queue, one for each lane in the mask."""
         lanes, builder = self.lanes, self.lanes.builder
         bits = builder.zext(lanes.packed(wanted), INDEX)
-        first = builder.atomic_rmw("add", self.parameters["queue"], builder.ctpop(bits), "monotonic")
+        first = builder.atomic_rmw(
+            "add", self.parameters["queue"], builder.ctpop(bits), "monotonic"
+        )
         lower_lanes = (lanes.constant(1, INDEX) << lanes.numbering()) - 1
         return lanes.splat(first) + lanes.intrinsic("ctpop", lanes.splat(bits) & lower_lanes)

@@ -128,9 +128,7 @@ class Graph:
         key = (op, *args)
         node = self._known.get(key)
         if node is None:
-            node = self._fold(op, args) or Node(
-                self, op, args, 0.0, any(x.varies for x in args)
-            )
+            node = self._fold(op, args) or Node(self, op, args, 0.0, any(x.varies for x in args))
             self._known[key] = node
         return node
 

@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from jaxpend.kernel.arithmetic import Rule, absolute, elementwise, equal, less, select, shape_of, sqrt
+from jaxpend.kernel.arithmetic import (
+    Rule,
+    absolute,
+    elementwise,
+    equal,
+    less,
+    select,
+    shape_of,
+    sqrt,
+)
 from jaxpend.kernel.graph import Graph
 
 

@@ -143,7 +143,11 @@ def _scatter(
     graph: Graph, eqn: JaxprEqn, x: np.ndarray, indices: np.ndarray, updates: np.ndarray
 ) -> np.ndarray:
     d = eqn.params["dimension_numbers"]
-    dims = (d.scatter_dims_to_operand_dims, d.operand_batching_dims, d.scatter_indices_batching_dims)
+    dims = (
+        d.scatter_dims_to_operand_dims,
+        d.operand_batching_dims,
+        d.scatter_indices_batching_dims,
+    )
     op = eqn.primitive.name.removeprefix("scatter").lstrip("-_")
     windows = np.moveaxis(updates, d.update_window_dims, range(-len(d.update_window_dims), 0))
     kept = iter(windows.shape[indices.ndim - 1 :])

@@ -75,7 +75,9 @@ class Stepper:
         parts = values[len(problem.report) :]
         for total, held, part in zip(problem.totals, self.totals, parts, strict=True):
             part = part if part.element == DOUBLE else part.cast("fpext", DOUBLE)
-            held.set(held.value + part if total.combine == "sum" else held.value.at_least(part), mask)
+            held.set(
+                held.value + part if total.combine == "sum" else held.value.at_least(part), mask
+            )
         self.ended.count(mask)
 
     def _write(self, name: str, row: Value, values: list[Value], mask: Value) -> None:
@@ -114,7 +116,9 @@ class Stepper:
         self._write("saved", row, y[: self.problem.saved], mask)
         self.n_saved.count(mask)
         index, times = self.n_saved.value, self.frame.parameters["times"]
-        self.next_output.set(self.lanes.gather(times, index, mask & (index < n_times), math.inf), mask)
+        self.next_output.set(
+            self.lanes.gather(times, index, mask & (index < n_times), math.inf), mask
+        )
 
     def _restart(self, mask: Value) -> None:
         """Evaluate the slope where no step before has left it: at a start, or at a break."""
@@ -200,7 +204,9 @@ class Stepper:
                         lambda time: at((time - step.t) / step.dt),
                     )
         if self.problem.saved:
-            self._save_while(lambda time: accepted & (time <= self.t.value), lambda _: _values(self.y))
+            self._save_while(
+                lambda time: accepted & (time <= self.t.value), lambda _: _values(self.y)
+            )
         return stopped
 
     def _save_while(

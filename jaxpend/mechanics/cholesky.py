@@ -12,7 +12,9 @@ from jaxtyping import Array, Float
 _SINGULAR_PIVOT = 16
 
 
-def solve_definite(M: Float[Array, "n n"], f: Float[Array, " n"], precision: DTypeLike | None = None) -> Float[Array, " n"]:
+def solve_definite(
+    M: Float[Array, "n n"], f: Float[Array, " n"], precision: DTypeLike | None = None
+) -> Float[Array, " n"]:
     """Return M⁻¹f by LDLᵀ elimination, or NaN unless M is positive definite.
 
     `precision` is the type that the arithmetic will run in, where that is not M's own.

@@ -37,7 +37,11 @@ def choose(engine: str, size: int, prepare: Callable[[], Problem]) -> tuple[str,
                 f"The kernel cannot run this system: {error}. Use engine='diffrax' or 'auto'."
             ) from None
         return "diffrax", f"the kernel cannot run this: {error}"
-    if engine == "auto" and size < _BATCH_THAT_PAYS and cost(problem.rate) > _COST_THAT_NEEDS_A_BATCH:
+    if (
+        engine == "auto"
+        and size < _BATCH_THAT_PAYS
+        and cost(problem.rate) > _COST_THAT_NEEDS_A_BATCH
+    ):
         return "diffrax", "compiling so large a kernel would not pay for so few trajectories"
     return "kernel", ""
 

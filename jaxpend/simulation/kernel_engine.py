@@ -71,9 +71,10 @@ class Traced:
         start, span = self.of(outline)
         return seen[0], start, span
 
-    def energy_at_start(self) -> Node:
-        at_start = dict(zip(self.state, self.start, strict=True))
-        return substitute([self.energy], at_start | {self.time[()]: self.graph.constant(0)})[0]
+    def at_start(self, nodes: Sequence[Node]) -> list[Node]:
+        """Return `nodes` as functions of the arguments alone."""
+        start = dict(zip(self.state, self.start, strict=True))
+        return substitute(nodes, start | {self.time[()]: self.graph.constant(0)})
 
     def problem(self, **fields: Any) -> Problem:
         """Return the problem, given the fields that say what it reads and what it reports."""
@@ -135,7 +136,7 @@ def prepare(structure: Structure, dtype: np.dtype) -> Problem:
     arguments = [graph.inputs(shape, varies=False) for shape in structure.shapes]
     traced = Traced(graph, structure.combine, arguments, dtype)
     shared, own = _by_role(structure, arguments)
-    ending = (traced.time[()], traced.energy_at_start(), traced.energy)
+    ending = (traced.time[()], *traced.at_start([traced.energy]), traced.energy)
     return traced.problem(
         shared=tuple(flat(shared)),
         per_column=tuple(flat(own)),

@@ -3,12 +3,13 @@
 import abc
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 
 from jaxpend._arguments import is_traced
 from jaxpend.kernel.status import Status
+from jaxpend.mechanics.system import RATE_SUFFIX, System
 
 if TYPE_CHECKING:
     import xarray
@@ -22,8 +23,61 @@ _WHAT_WENT_WRONG = {
 }
 
 
+class Origin(NamedTuple):
+    """What a result came from, in words and numbers that outlive the system's code."""
+
+    name: str
+    coords: tuple[str, ...]
+    angles: tuple[str, ...]
+    inputs: tuple[str, ...]
+    engine: str
+    engine_note: str  # why `auto` did not take the kernel
+    tol: float
+
+    def engine_line(self, dtype: Any) -> str:
+        note = f" ({self.engine_note})" if self.engine_note else ""
+        return f"{self.engine}, {dtype}, tol {self.tol:g}{note}"
+
+    def unit(self, name: str) -> str:
+        """Return the unit of a coordinate or rate that is angular, and otherwise nothing."""
+        if name in self.angles:
+            return "rad"
+        return "rad/s" if name.removesuffix(RATE_SUFFIX) in self.angles else ""
+
+    def label(self, name: str) -> str:
+        return f"{name} ({unit})" if (unit := self.unit(name)) else name
+
+
+def provenance(system: System, engine: str, note: str, tol: float) -> dict[str, Any]:
+    """Return the fields that every result has."""
+    origin = Origin(system.name, system.coords, system.angles, system.inputs, engine, note, tol)
+    return {"system": system, "params": system.params, "_origin": origin}
+
+
 class Result(eqx.Module):
-    """Prints as its summary, and can be plotted, converted and saved."""
+    """Prints as its summary, and can be plotted, converted and saved.
+
+    Attributes:
+        system: The system. None if it was written in Python and not handed back to `jp.load`.
+        params: Its parameters.
+    """
+
+    system: System | None
+    params: dict[str, Any]
+    _origin: Origin = eqx.field(static=True)
+
+    @property
+    def coords(self) -> tuple[str, ...]:
+        return self._origin.coords
+
+    @property
+    def engine(self) -> str:
+        """The engine that ran: "kernel" or "diffrax"."""
+        return self._origin.engine
+
+    @property
+    def tol(self) -> float:
+        return self._origin.tol
 
     @abc.abstractmethod
     def summary(self) -> str:
@@ -53,10 +107,6 @@ def table(title: str, rows: Mapping[str, str]) -> str:
     """Lay out a summary."""
     lines = [f"  {name:<9}{text}".replace("\n", "\n" + " " * 11) for name, text in rows.items()]
     return "\n".join([title, *lines])
-
-
-def engine_line(engine: str, note: str, dtype: Any, tol: float) -> str:
-    return f"{engine}, {dtype}, tol {tol:g}" + (f" ({note})" if note else "")
 
 
 def failures_line(counts: Mapping[Status, int]) -> str:

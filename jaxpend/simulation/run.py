@@ -3,12 +3,10 @@
 from collections import Counter
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
 from jaxpend.kernel.status import Status
-from jaxpend.mechanics.system import System
-from jaxpend.simulation.result import Result, engine_line, failures_line, table
+from jaxpend.simulation.result import Result, failures_line, table
 
 
 class Run(Result):
@@ -32,8 +30,6 @@ class Run(Result):
         energy_start: The energy at the start, in J.
         energy_end: The energy at `t_end`.
         work: The energy added by forces, dissipation and time-dependence, integrated along.
-        system: The system. None if a stored run's own Lagrangian was not handed back in.
-        engine: "kernel" or "diffrax".
     """
 
     t: Any
@@ -51,16 +47,6 @@ class Run(Result):
     energy_start: Any
     energy_end: Any
     work: Any
-    system: System | None
-    name: str = eqx.field(static=True)
-    coords: tuple[str, ...] = eqx.field(static=True)
-    angles: tuple[str, ...] = eqx.field(static=True)
-    inputs: tuple[str, ...] = eqx.field(static=True)
-    engine: str = eqx.field(static=True)
-    tol: float = eqx.field(static=True)
-    _engine_note: str = eqx.field(static=True, default="")
-    # What a loaded file says of a system that could not be restored, kept for saving again.
-    _stored_system: Any = eqx.field(static=True, default=None)
 
     __repr__ = Result.__repr__
 
@@ -79,10 +65,10 @@ class Run(Result):
         count, ok = np.size(self.status), np.asarray(self.ok)
         t = np.asarray(self.t)
         what = "1 trajectory" if count == 1 else f"{count:,} trajectories"
-        title = f"Run of {self.name}: {what}, {t.shape[-1]:,} times from {t.min():g} to {t.max():g} s"
+        title = f"Run of {self._origin.name}: {what}, {t.shape[-1]:,} times from {t.min():g} to {t.max():g} s"
         endings = Counter(Status(code) for code in np.ravel(self.status).tolist())
         rows = {
-            "engine": engine_line(self.engine, self._engine_note, self.q.dtype, self.tol),
+            "engine": self._origin.engine_line(self.q.dtype),
             "steps": f"{np.sum(self.steps):,}, of which {np.sum(self.rejected_steps):,} rejected",
             "failures": failures_line(endings),
         }

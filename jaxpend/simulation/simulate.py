@@ -17,6 +17,7 @@ from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, engines, inputs, kernel_engine
 from jaxpend.simulation.events import Event
 from jaxpend.simulation.inputs import Pieces
+from jaxpend.simulation.result import provenance
 from jaxpend.simulation.run import Run
 from jaxpend.simulation.structure import MOST_CACHED, Structure, split
 from jaxpend.simulation.trajectory import Solution, Trajectory
@@ -89,7 +90,9 @@ def simulate(
     starts = {name: x for name, x in (("q0", q0), ("v0", v0)) if x.ndim == 2}
     sizes |= {name: len(x) for name, x in starts.items()}
     size = common_batch(sizes | ({"u": len(pieces.table)} if pieces.table.ndim == 3 else {}))
-    capacity = DEFAULT_MAX_EVENTS if max_events is None else positive_integer("max_events", max_events)
+    capacity = (
+        DEFAULT_MAX_EVENTS if max_events is None else positive_integer("max_events", max_events)
+    )
     trajectory = Trajectory(system, q0, v0, t[0], times[-1], drive, events)
     functions = (system.lagrangian, system.dissipation, system.force)
     batched = [*starts.values(), *checks.batched_leaves(system)]
@@ -216,12 +219,5 @@ def _as_run(
         energy_start=solution.energy_start,
         energy_end=solution.energy_end,
         work=solution.y_end[..., -1][()],
-        system=system,
-        name=system.name,
-        coords=system.coords,
-        angles=system.angles,
-        inputs=system.inputs,
-        engine=engine,
-        tol=tol,
-        _engine_note=note,
+        **provenance(system, engine, note, tol),
     )

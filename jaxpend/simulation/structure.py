@@ -36,6 +36,10 @@ class Structure:
         return self.treedef.unflatten([next(supply) if x is None else x for x in self.leaves])
 
 
+def numbers_of(tree: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(tree) if is_number(leaf)]
+
+
 @contextlib.contextmanager
 def split(
     tree: Any, functions: Sequence[Any], batched: Sequence[Any] = ()
@@ -47,7 +51,7 @@ def split(
     one, so that code compiled for the old value is not used again.
     """
     leaves, treedef = jax.tree.flatten(tree)
-    numbers = [leaf for leaf in leaves if is_number(leaf)]
+    numbers = numbers_of(leaves)
     flags = tuple(any(number is leaf for leaf in batched) for number in numbers)
     shapes = tuple(np.shape(number)[flag:] for number, flag in zip(numbers, flags, strict=True))
     rest = tuple(None if is_number(leaf) else leaf for leaf in leaves)
@@ -58,7 +62,10 @@ def split(
     if seen != _captured(callables):
         revision = next(_counter)
     try:
-        yield Structure(treedef, tuple(map(_identify, rest)), shapes, flags, revision, rest), numbers
+        yield (
+            Structure(treedef, tuple(map(_identify, rest)), shapes, flags, revision, rest),
+            numbers,
+        )
     finally:
         # Taken afterwards, so that a function which counts its own calls is not compiled again.
         _revisions[key] = (_captured(callables), revision)

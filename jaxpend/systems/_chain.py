@@ -1,7 +1,7 @@
 """Planar chains of links, hung from a fixed pivot or from a cart."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -85,34 +85,31 @@ class Chain:
     actuated: tuple[int, ...]
 
     def __call__(self, q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
-        theta, omega = self._absolute(q), self._absolute(v)
-        m, l = self._each(p, "m"), self._each(p, "l")
-        if self.kind == "body":
-            r, I = self._each(p, "r"), self._each(p, "I")
-        else:
-            r, I = (l / 2, m * l**2 / 12) if self.kind == "rod" else (l, 0.0)
-
-        def centres(along_links: Vector) -> Vector:
-            """Sum a quantity per unit length from the pivot to each centre of mass."""
-            to_joints = jnp.cumsum(l * along_links)[:-1]
-            return jnp.concatenate([jnp.zeros(1, q.dtype), to_joints]) + r * along_links
-
         up = 1 if self.zero == "up" else -1
-        sin, cos = jnp.sin(theta), jnp.cos(theta)
-        y = up * centres(cos)
-        vx, vy = centres(cos * omega), -up * centres(sin * omega)
-        if self.cart:
-            vx += v[0]
-        T = jnp.sum(m * (vx**2 + vy**2) + I * omega**2) / 2
-        if self.cart:
-            T += p["m0"] * v[0] ** 2 / 2
-        V = jnp.sum(m * p["g"] * y + self._each(p, "k") * self._in_joints(q) ** 2 / 2)
-        return T - V
+        # The height and the velocity of the joint that the next link hangs from.
+        y, vx, vy = 0.0, v[0] if self.cart else 0.0, 0.0
+        L = p["m0"] * v[0] ** 2 / 2 if self.cart else 0.0
+        for i, ((theta, bend), (omega, _)) in enumerate(
+            zip(*map(self._links, (q, v)), strict=True), 1
+        ):
+            m, l = p[f"m{i}"], p[f"l{i}"]
+            if self.kind == "body":
+                r, I = p[f"r{i}"], p[f"I{i}"]
+            else:
+                r, I = (l / 2, m * l**2 / 12) if self.kind == "rod" else (l, 0.0)
+            # The same, per unit length along this link.
+            dy, dvx, dvy = up * jnp.cos(theta), jnp.cos(theta) * omega, -up * jnp.sin(theta) * omega
+            T = m * ((vx + r * dvx) ** 2 + (vy + r * dvy) ** 2) / 2 + I * omega**2 / 2
+            V = m * p["g"] * (y + r * dy) + p[f"k{i}"] * bend**2 / 2
+            L += T - V
+            y, vx, vy = y + l * dy, vx + l * dvx, vy + l * dvy
+        return jnp.asarray(L)
 
     def dissipation(self, q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
-        joints = self._each(p, "b") * self._in_joints(v) ** 2
-        drag = self._each(p, "d") * self._absolute(v) ** 2
-        return (jnp.sum(joints + drag) + (p["b0"] * v[0] ** 2 if self.cart else 0)) / 2
+        R = p["b0"] * v[0] ** 2 / 2 if self.cart else 0.0
+        for i, (omega, in_joint) in enumerate(self._links(v), 1):
+            R += (p[f"b{i}"] * in_joint**2 + p[f"d{i}"] * omega**2) / 2
+        return jnp.asarray(R)
 
     def force(self, q: Vector, v: Vector, t: Scalar, p: Params, u: Vector) -> Vector:
         """Push the cart, and turn each actuated joint against the link before it."""
@@ -124,16 +121,13 @@ class Chain:
                 B[self.cart + joint - 2, column] = -1
         return jnp.sum(B * u, axis=1)
 
-    def _each(self, p: Params, letter: str) -> Vector:
-        return jnp.stack([p[f"{letter}{i}"] for i in range(1, self.n + 1)])
-
-    def _absolute(self, q: Vector) -> Vector:
-        angles = q[int(self.cart) :]
-        return jnp.cumsum(angles) if self.relative else angles
-
-    def _in_joints(self, q: Vector) -> Vector:
-        angles = q[int(self.cart) :]
-        return angles if self.relative else jnp.concatenate([angles[:1], angles[1:] - angles[:-1]])
+    def _links(self, q: Vector) -> Iterator[tuple[Scalar, Scalar]]:
+        """Yield each link's angle from the vertical and from the link before, or their rates."""
+        before = 0.0
+        for k in range(self.cart, self.cart + self.n):
+            absolute = before + q[k] if self.relative else q[k]
+            yield absolute, q[k] if self.relative else absolute - before
+            before = absolute
 
 
 @cache

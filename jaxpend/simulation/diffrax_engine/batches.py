@@ -54,7 +54,9 @@ def solver_for(
             inputs = pieces if table is None else Pieces(pieces.breaks, table)
             return single.solve(structure.combine(values), inputs, times, settings, max_events)
 
-        own = [x if batched else None for x, batched in zip(numbers, structure.batched, strict=True)]
+        own = [
+            x if batched else None for x, batched in zip(numbers, structure.batched, strict=True)
+        ]
         rows = (own, pieces.table if pieces.table.ndim == 3 else None)
         return one(rows) if size is None else in_groups(one, rows, size)
 

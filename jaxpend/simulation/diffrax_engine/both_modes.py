@@ -79,7 +79,9 @@ def _batch(
     pairs = list(zip(arrays, axes, strict=True))
     size = next(array.shape[axis] for array, axis in pairs if axis is not None)
     vectors = [
-        jnp.broadcast_to(array, (size, *jnp.shape(array))) if axis is None else jnp.moveaxis(array, axis, 0)
+        jnp.broadcast_to(array, (size, *jnp.shape(array)))
+        if axis is None
+        else jnp.moveaxis(array, axis, 0)
         for array, axis in pairs[count:]
     ]
     mapped = [jax.vmap(f, in_axes=(tuple(axes[:count]), 0)) for f in (push, pull)]

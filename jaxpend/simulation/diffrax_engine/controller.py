@@ -57,7 +57,15 @@ class Controller(diffrax.AbstractStepSizeController):
         return self
 
     def init(
-        self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, args: Pieces, func: Any, error_order: Any
+        self,
+        terms: Any,
+        t0: Any,
+        t1: Any,
+        y0: Any,
+        dt0: Any,
+        args: Pieces,
+        func: Any,
+        error_order: Any,
     ) -> tuple[Any, Progress]:
         held = np.flatnonzero(self.weights)
         y, slope = stop_gradient((y0[held], func(terms, t0, y0, args)[held]))
@@ -91,7 +99,9 @@ class Controller(diffrax.AbstractStepSizeController):
     ) -> Any:
         last, span = controller_state, stop_gradient(self.span)
         # Step sizes are not differentiated. The stops are, and so is what the brackets hold.
-        ts, ys, estimates = stop_gradient((jnp.stack([t0, t1]), jnp.stack([y0, y1_candidate]), y_error))
+        ts, ys, estimates = stop_gradient(
+            (jnp.stack([t0, t1]), jnp.stack([y0, y1_candidate]), y_error)
+        )
         taken, eps = ts[1] - ts[0], jnp.finfo(y0.dtype).eps
         least_dt = rules.LEAST_STEP_ROUNDINGS * eps * (ts[0] + eps * span)
         error = self._squared_error(ys, estimates.errors)
@@ -112,7 +122,9 @@ class Controller(diffrax.AbstractStepSizeController):
             down = (g[0] > 0) & (g[1] <= 0) & (directions <= 0)
             fired = accepted & (up | down)
             place = fired[:, None] & (counts[:, None] == jnp.arange(self.watch.capacity))
-            brackets = jnp.where(place[..., None], jnp.concatenate([t0[None], t1[None], y0]), brackets)
+            brackets = jnp.where(
+                place[..., None], jnp.concatenate([t0[None], t1[None], y0]), brackets
+            )
             counts, stopped = counts + fired, jnp.any(fired & np.array(self.watch.terminal))
 
         at_stop = accepted & (t1 >= self._next_stop(t0, args))

@@ -16,6 +16,7 @@ from jaxpend.mechanics.euler_lagrange import Scalar
 from jaxpend.simulation.diffrax_engine import both_modes
 from jaxpend.simulation.diffrax_engine.controller import Controller, Progress, Watch
 from jaxpend.simulation.diffrax_engine.solver import ALL_STAGES, Dop853, take_step
+from jaxpend.simulation.diffrax_engine.trigonometry import with_shared_sines
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.trajectory import Settings, Solution, State, Trajectory
 
@@ -42,9 +43,14 @@ def solve(
 ) -> Solution:
     """Integrate one trajectory. `times` runs from 0 to its span, or is empty."""
     y0, zero, events = trajectory.start(), jnp.zeros_like(trajectory.span), trajectory.events
-    rate = eqx.filter_closure_convert(lambda *at: trajectory.rate(*at), zero, y0, pieces.table[0])
+    # Under jit, JAX batches and differentiates the rate once, not once for each enclosing loop.
+    rate = eqx.filter_closure_convert(
+        jax.jit(with_shared_sines(lambda *at: trajectory.rate(*at))), zero, y0, pieces.table[0]
+    )
     g = eqx.filter_closure_convert(lambda *at: trajectory.event_values(*at), zero, y0)
-    directions, terminal = (tuple(getattr(e, key) for e in events) for key in ("direction", "terminal"))
+    directions, terminal = (
+        tuple(getattr(e, key) for e in events) for key in ("direction", "terminal")
+    )
     watch = Watch(g, directions, terminal, max_events)
     inner = times[1:-1] if len(times) > 2 else None
     task = _Task(rate, watch, y0, pieces, inner, trajectory.span, settings)
@@ -132,16 +138,18 @@ def _integrate(task: _Task, adjoint: diffrax.AbstractAdjoint, probe_from: int | 
     if task.times is not None:
         subs.append(diffrax.SubSaveAt(ts=task.times))
     # Under a transform unordered times cannot be refused; the run then fails at its start.
-    knots = jnp.concatenate([jnp.zeros(1, task.y0.dtype), *[task.times] * (len(subs) - 1), task.span[None]])
+    knots = jnp.concatenate(
+        [jnp.zeros(1, task.y0.dtype), *[task.times] * (len(subs) - 1), task.span[None]]
+    )
     ordered = jnp.all(jnp.diff(knots) >= 0) & jnp.all(jnp.diff(task.pieces.breaks) >= 0)
     if task.times is not None:
         subs[1] = diffrax.SubSaveAt(ts=jnp.where(ordered, task.times, 0))
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(lambda t, y, pieces: task.rate(t, y, pieces.at(t))),
         Dop853(stages),
-        t0=jnp.zeros_like(task.span),
+        t0=np.zeros((), task.y0.dtype),
         # The controller ends the solve. Diffrax would stretch a step that ends near its own t1.
-        t1=stop_gradient(2 * jnp.abs(task.span) + 1),
+        t1=np.finfo(task.y0.dtype).max / 2,
         dt0=None,
         y0=jnp.where(ordered, task.y0, jnp.nan),
         args=task.pieces,

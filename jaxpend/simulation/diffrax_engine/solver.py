@@ -100,5 +100,7 @@ class Dop853(diffrax.AbstractAdaptiveSolver):
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Pieces, solver_state: Any, made_jump: Any
     ) -> Any:
         piece = Pieces(args.breaks[:0], args.at(t0)[None])
-        y1, estimates, dense = take_step(lambda t, y: terms.vf(t, y, piece), t0, t1, y0, self.stages)
+        y1, estimates, dense = take_step(
+            lambda t, y: terms.vf(t, y, piece), t0, t1, y0, self.stages
+        )
         return y1, estimates, {"y0": y0, "terms": dense}, None, diffrax.RESULTS.successful

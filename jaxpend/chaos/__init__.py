@@ -1,0 +1,1 @@
+"""Chaos maps: one measure of the motion, over a plane of starts or parameters."""

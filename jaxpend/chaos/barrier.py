@@ -1,0 +1,54 @@
+"""The least energy at which a flip is possible.
+
+Where L is at most quadratic in v, the energy is ½ vᵀM v + V(q), and M is positive definite on
+every trajectory that does not fail. If the energy is also conserved, a trajectory can only reach
+positions where V is at most its energy. So a lower bound on V over all the positions where a
+first flip can happen is a barrier that no start of less energy passes.
+"""
+
+import math
+from collections.abc import Mapping
+
+from jaxpend.chaos.plane import hanging_angles
+from jaxpend.kernel.graph import Node, reachable, substitute
+from jaxpend.kernel.intervals import enclose, lower_bound
+from jaxpend.kernel.simplify import simplify
+from jaxpend.simulation.kernel_engine import Traced
+
+# A potential with a jump exerts no force there, so the energy jumps with it.
+_JUMPS = ("select", "lt", "le", "eq", "floor", "rint", "rem", "atan2")
+_MOST_LEVELS = 16  # for a wider range of starts, the bound is taken over all of it
+
+Range = tuple[float, float]
+
+
+def flip_barrier(traced: Traced, fixed: Mapping[Node, float], axes: Mapping[Node, Range]) -> float:
+    """Return the barrier for the starts that the axes span, or −inf if none can be proved.
+
+    `fixed` gives the values of the other arguments.
+    """
+    graph, n = traced.graph, traced.example.n
+    q, v = traced.state[:n], traced.state[n : 2 * n]
+    values = {node: graph.constant(value) for node, value in fixed.items()}
+    power, energy, *rest = substitute([traced.power, traced.energy, *traced.start], values)
+    in_energy = reachable([energy])
+    if (
+        not simplify([power])[0].is_constant(0)
+        or traced.time[()] in in_energy
+        or any(node.varies and node.op in _JUMPS for node in in_energy)
+        or not set(v).isdisjoint(reachable(substitute(traced.mass_matrix.flat, values)))
+    ):
+        return -math.inf
+    (potential,) = simplify(substitute([energy], dict.fromkeys(v, graph.constant(0))))
+
+    # Until the first flip each angle stays between its tops. Other coordinates are unbounded.
+    box, levels = dict(axes), {}
+    for k, hanging in hanging_angles(traced.example.system):
+        low, high = (float(end) for end in enclose(rest[k], axes))  # pyright: ignore[reportArgumentType]
+        first, last = (round((end - hanging) / math.tau) for end in (low, high))
+        box[q[k]] = (hanging + (2 * first - 1) * math.pi, hanging + (2 * last + 1) * math.pi)
+        if last - first < _MOST_LEVELS:
+            tops = (hanging + (2 * turn - 1) * math.pi for turn in range(first, last + 2))
+            levels[q[k]] = [(top, top) for top in tops]
+    faces = [box | {x: level} for x in q if x in box for level in levels.get(x, [box[x]])]
+    return min(lower_bound(potential, face) for face in faces)

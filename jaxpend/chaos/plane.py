@@ -1,0 +1,112 @@
+"""The plane of a map: its two axes, and the trajectory that belongs to each pixel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend._arguments import real_number
+from jaxpend._errors import InputError, check_choice
+from jaxpend.mechanics import parameters
+from jaxpend.mechanics.euler_lagrange import Scalar, Vector
+from jaxpend.mechanics.system import System, with_raw_params
+from jaxpend.simulation.events import Event
+from jaxpend.simulation.inputs import Drive
+from jaxpend.simulation.trajectory import Trajectory
+
+
+class Axis(NamedTuple):
+    """A coordinate, a rate or a parameter, and the outer edges of its cells."""
+
+    name: str
+    low: float
+    high: float
+
+    def centres(self, count: int) -> np.ndarray:
+        # Counted from the middle, so that a symmetric range has exactly symmetric centres.
+        offsets = np.arange(count) - (count - 1) / 2
+        return (self.low / 2 + self.high / 2) + offsets * ((self.high - self.low) / count)
+
+
+def check_axis(argument: str, axis: Any, system: System) -> Axis:
+    if isinstance(axis, str) or not isinstance(axis, Sequence) or len(axis) != 3:
+        raise InputError(
+            f"{argument} must be (name, low, high), as in ({system.coords[0]!r}, -3.14, 3.14)."
+        )
+    declared = {declaration.name: declaration for declaration in system._declarations}
+    name = axis[0]
+    check_choice("axis", name, (*system.coords, *system.rates, *declared))
+    if name in declared and (declared[name].shapes != ((),) or np.ndim(system.params[name])):
+        raise InputError(f"Parameter {name} is not one number, so it cannot be an axis.")
+    low, high = (real_number(f"The range of {argument}", end) for end in axis[1:])
+    if not 0 < high - low < math.inf:
+        raise InputError(f"The range of {name} is empty: {low:g} to {high:g}. Give low, then high.")
+    return Axis(name, low, high)
+
+
+def check_values(name: str, values: np.ndarray, system: System) -> None:
+    """Raise if an axis takes a parameter past its limit."""
+    for declaration in system._declarations:
+        if declaration.name == name:
+            parameters.check_sign(declaration, values)
+
+
+class _Beyond(eqx.Module):
+    """The event function of one angle passing one level."""
+
+    level: Scalar
+    index: int = eqx.field(static=True)
+
+    def __call__(self, q: Vector, v: Vector, t: Scalar, p: Any) -> Scalar:
+        return q[self.index] - self.level
+
+
+class Plane(eqx.Module):
+    """All that the pixels share. A pixel's trajectory ends when an angle flips."""
+
+    system: System
+    q0: Vector
+    v0: Vector
+    horizon: Scalar
+    barrier: Scalar  # no start of less energy can flip; −inf where that is not known
+    names: tuple[str, str] = eqx.field(static=True)
+    eps: float = eqx.field(static=True)
+
+    def start(self, x: Any, y: Any) -> tuple[System, Vector, Vector]:
+        system, state = self.system, [*self.q0, *self.v0]
+        places = (*system.coords, *system.rates)
+        for name, value in zip(self.names, (x, y), strict=True):
+            if name in places:
+                state[places.index(name)] = value
+            else:
+                system = with_raw_params(system, system.params | {name: value})
+        q0, v0 = jnp.split(jnp.stack(state), 2)
+        return system, q0, v0
+
+    def trajectory(self, x: Scalar, y: Scalar) -> Trajectory:
+        system, q0, v0 = self.start(x, y)
+        events = []
+        for k, hanging in hanging_angles(system):
+            rest = hanging + math.tau * jnp.round((q0[k] - hanging) / math.tau)
+            # A start on the very top counts as just inside.
+            hair = 4 * self.eps * (jnp.abs(q0[k]) + math.pi)
+            above = jnp.maximum(rest + math.pi, q0[k] + hair)
+            below = jnp.minimum(rest - math.pi, q0[k] - hair)
+            events += [Event(_Beyond(above, k), 1, True), Event(_Beyond(below, k), -1, True)]
+        drive = Drive("none", len(system.inputs))
+        t0 = jnp.zeros_like(self.horizon)
+        return Trajectory(system, q0, v0, t0, self.horizon, drive, tuple(events), False)
+
+    def cannot_flip(self, energy: Scalar, rate: Vector) -> Any:
+        """Tell from a start's energy and rate whether it is sound and surely below the barrier."""
+        margin = math.sqrt(self.eps) * (jnp.abs(energy) + jnp.abs(self.barrier))
+        return (energy < self.barrier - margin) & jnp.isfinite(jnp.sum(rate))
+
+
+def hanging_angles(system: System) -> list[tuple[int, float]]:
+    """Return the index and the hanging value of each angle."""
+    pairs = enumerate(zip(system.coords, system.hanging.tolist(), strict=True))
+    return [(k, hanging) for k, (name, hanging) in pairs if name in system.angles]

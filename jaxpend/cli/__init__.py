@@ -1,0 +1,38 @@
+"""The command line: arguments in, one library call, a report out.
+
+JAX is imported only once a command runs, so that `--help` is instant.
+"""
+
+import os
+import sys
+
+import typer
+
+from jaxpend._errors import Error
+from jaxpend.cli.commands import app
+from jaxpend.cli.report import BAD_INPUT, FAILED, INTERRUPTED
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run one command and exit: 0 done, 1 the job failed, 2 bad input, 130 interrupted."""
+    try:
+        app(arguments, prog_name="jaxpend")
+    except Error as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(BAD_INPUT)
+    except MemoryError:
+        typer.echo("Error: the job ran out of memory. Ask for a smaller output.", err=True)
+        sys.exit(FAILED)
+    except KeyboardInterrupt:
+        _leave_at_once()
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:  # Typer's answer to Ctrl-C
+            _leave_at_once()
+        raise
+
+
+def _leave_at_once() -> None:
+    """Exit without waiting for a computation that XLA cannot cancel."""
+    typer.echo("Interrupted.", err=True)
+    sys.stdout.flush()
+    os._exit(INTERRUPTED)

@@ -1,0 +1,217 @@
+"""The commands and their options."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import jaxpend as jp
+from jaxpend._errors import InputError
+from jaxpend.cli import report, values
+
+if TYPE_CHECKING:
+    from jaxpend.mechanics.system import System
+
+app = typer.Typer(
+    help="Simulate pendulums and small mechanisms from one Lagrangian, and map their chaos.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Name = Annotated[str, Argument(metavar="SYSTEM", help="A built-in's name, or FILE.py:NAME.")]
+Sets = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Set a parameter; repeatable.")
+]
+Links = Annotated[int | None, Option(help="Chain: the number of links. [default: 3]")]
+Kind = Annotated[str | None, Option(help="Chain: rod, point or body. [default: rod]")]
+Zero = Annotated[str | None, Option(help="Chain: angle zero is down or up. [default: down]")]
+Relative = Annotated[bool, Option("--relative", help="Chain: angles from the link before.")]
+Cart = Annotated[bool, Option("--cart", help="Chain: hang it from a cart.")]
+Actuated = Annotated[str | None, Option(help="Chain: the joints with a torque, as in 1,2.")]
+Rates = Annotated[str | None, Option(help="The starting rates. [default: at rest]")]
+Engine = Annotated[str, Option(help="auto, kernel or diffrax.")]
+Dtype = Annotated[str, Option(help="float64 or float32.")]
+MaxSteps = Annotated[
+    int | None, Option(help="The most steps for a trajectory. [default: no limit]")
+]
+Outputs = Annotated[
+    list[Path] | None,
+    Option("-o", "--output", help="Save as .nc, .zarr, .csv, .png, .pdf or .svg; repeatable."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
+
+_STRUCTURE = ("links", "kind", "zero", "relative", "cart", "actuated")
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"jaxpend {jp.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _prepare(options: dict[str, Any]) -> tuple["System", list[Path]]:
+    """Return the system that a command's options name, and its outputs, checked before the job."""
+    jp.enable_x64()
+    from jaxpend.cli.naming import find_system
+    from jaxpend.io.files import check_destination
+
+    outputs = [check_destination(path) for path in options["output"] or ()]
+    structure = {flag: options.get(flag) for flag in _STRUCTURE}
+    return find_system(options["name"], structure, options.get("sets") or []), outputs
+
+
+@app.command()
+def demo(
+    size: Annotated[str, Option(help="Pixels, as in 512 or 800x600.")] = "768",
+    output: Outputs = None,
+    as_json: Json = False,
+) -> None:
+    """Draw the flip-time fractal of the double compound pendulum."""
+    output = output or [Path("double-pendulum-flips.png")]
+    chaos_map("double-pendulum", size=size, output=output, as_json=as_json)
+
+
+@app.command()
+def systems(as_json: Json = False) -> None:
+    """List the built-in systems, with their coordinates, inputs and parameters."""
+    jp.enable_x64()
+    from jaxpend.cli.naming import find_system
+    from jaxpend.systems._catalogue import BUILT_IN
+
+    listed = {}
+    for name, (_, description) in BUILT_IN.items():
+        system = find_system(name, {}, [])
+        listed[name] = {"description": description, "coords": system.coords}
+        listed[name] |= {"inputs": system.inputs, "params": system.params}
+        if not as_json:
+            params = " ".join(f"{key}={value:g}" for key, value in system.params.items())
+            typer.echo(f"{name}\n  {description}\n  coordinates  {' '.join(system.coords)}")
+            typer.echo(
+                f"  inputs       {' '.join(system.inputs) or 'none'}\n  parameters   {params}\n"
+            )
+    if as_json:
+        typer.echo(json.dumps(report.plain(listed)))
+    else:
+        typer.echo(f"Shape a chain with {', '.join('--' + flag for flag in _STRUCTURE)}.")
+        typer.echo("Name a system of your own as FILE.py:NAME.")
+
+
+@app.command()
+def simulate(
+    name: Name,
+    q0: Annotated[
+        str | None,
+        Option(
+            help="The start, as in 2,2 or 90deg,pi/2. [default: each angle at 1 rad from hanging]"
+        ),
+    ] = None,
+    v0: Rates = None,
+    duration: Annotated[float, Option(help="In seconds.")] = 10.0,
+    samples: Annotated[int, Option(help="The number of output times.")] = 1001,
+    u: Annotated[str | None, Option("--input", help="A constant input. [default: zero]")] = None,
+    sets: Sets = None,
+    links: Links = None,
+    kind: Kind = None,
+    zero: Zero = None,
+    relative: Relative = False,
+    cart: Cart = False,
+    actuated: Actuated = None,
+    tol: Annotated[float, Option(help="The tolerance of a step.")] = 1e-10,
+    engine: Engine = "auto",
+    dtype: Dtype = "float64",
+    max_steps: MaxSteps = None,
+    output: Outputs = None,
+    as_json: Json = False,
+) -> None:
+    """Integrate the motion from one start."""
+    system, outputs = _prepare(locals())
+    import numpy as np
+
+    from jaxpend._arguments import check_fits_in_memory, positive_number
+
+    if samples < 2:
+        raise InputError(f"--samples must be at least 2, for the start and the end, not {samples}.")
+    size = samples * 8 * (3 + 2 * len(system.coords))
+    check_fits_in_memory(f"A run of {samples:,} samples", size, "Ask for fewer --samples.")
+    lifted = system.hanging + np.isin(system.coords, system.angles or system.coords)
+    run = jp.simulate(
+        system,
+        values.numbers("--q0", q0) or lifted,
+        values.numbers("--v0", v0),
+        t=np.linspace(0, positive_number("--duration", duration), samples),
+        u=values.numbers("--input", u),
+        tol=tol,
+        engine=engine,
+        dtype=dtype,
+        max_steps=max_steps,
+    )
+    names = ("coords", "t_end", "q_end", "v_end", "steps", "rejected_steps", "energy_error")
+    fields = {"status": jp.Status(run.status).name.lower(), "q0": run.q[0], "v0": run.v[0]}
+    fields |= {key: getattr(run, key) for key in names}
+    report.finish(run, outputs, fields if as_json else None)
+
+
+@app.command("map")
+def chaos_map(
+    name: Name,
+    x: Annotated[
+        str | None, Option("-x", "--x", help="An axis, as in theta1:-pi:pi. [default: first angle]")
+    ] = None,
+    y: Annotated[
+        str | None, Option("-y", "--y", help="The other axis. [default: next angle]")
+    ] = None,
+    size: Annotated[str, Option(help="Pixels, as in 512 or 800x600.")] = "512",
+    horizon: Annotated[float, Option(help="How long to follow each start, in seconds.")] = 10.0,
+    q0: Annotated[str | None, Option(help="The start off the axes. [default: hanging]")] = None,
+    v0: Rates = None,
+    sets: Sets = None,
+    links: Links = None,
+    kind: Kind = None,
+    zero: Zero = None,
+    relative: Relative = False,
+    cart: Cart = False,
+    actuated: Actuated = None,
+    tol: Annotated[
+        float | None, Option(help="The tolerance of a step. [default: 1e-9; 1e-5 in float32]")
+    ] = None,
+    engine: Engine = "auto",
+    dtype: Dtype = "float64",
+    max_steps: MaxSteps = None,
+    output: Outputs = None,
+    as_json: Json = False,
+) -> None:
+    """Map the time to the first flip over a plane of starts or parameters."""
+    system, outputs = _prepare(locals())
+    import numpy as np
+
+    chaos = jp.chaos_map(
+        system,
+        values.axis("--x", x),
+        values.axis("--y", y),
+        values.size(size),
+        horizon=horizon,
+        q0=values.numbers("--q0", q0),
+        v0=values.numbers("--v0", v0),
+        tol=tol,
+        engine=engine,
+        dtype=dtype,
+        max_steps=max_steps,
+    )
+    fields = {key: getattr(chaos, key) for key in ("measure", "horizon", "x_axis", "y_axis")}
+    fields |= {"shape": chaos.values.shape, "flipped": np.count_nonzero(np.isfinite(chaos.values))}
+    if not outputs and not as_json:
+        typer.echo("Nothing is saved without -o, as in -o map.png.", err=True)
+    report.finish(chaos, outputs, fields | chaos.stats if as_json else None)

@@ -1,0 +1,90 @@
+"""The one way to name a system on the command line: a built-in's name, or file.py:name."""
+
+import contextlib
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxpend._errors import InputError, check_choice, unknown_name
+from jaxpend.cli import values
+from jaxpend.mechanics.system import System
+from jaxpend.systems import _catalogue
+
+_STRUCTURE = {
+    "pendulum": (),
+    "double-pendulum": ("kind", "zero", "relative", "cart", "actuated"),
+    "chain": ("links", "kind", "zero", "relative", "cart", "actuated"),
+}
+
+
+def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> System:
+    """Return the named system, shaped by the `structure` flags and with each --set applied."""
+    structure = {
+        flag: value
+        for flag, value in structure.items()
+        if value not in (None,) and value is not False
+    }
+    path, colon, attribute = name.rpartition(":")
+    if name.endswith(".py"):
+        path, colon, attribute = name, ":", ""
+    if not colon:
+        name = name.replace("_", "-")
+        check_choice("system", name, [*_catalogue.BUILT_IN, "FILE.py:NAME"])
+    for flag in structure.keys() - _STRUCTURE.get(name, ()):
+        raise InputError(f"--{flag} does not apply to {name}. It shapes the built-in chain.")
+
+    if "actuated" in structure:
+        structure["actuated"] = values.numbers("--actuated", structure["actuated"])
+    if name == "chain":
+        structure["n"] = structure.pop("links", 3)
+    system = _from_file(Path(path), attribute) if colon else _catalogue.build(name, structure)
+    changes = dict(_change(system, *values.assignment(setting)) for setting in settings)
+    # A built-in is built anew, since some of its defaults follow from other parameters.
+    return system.with_params(**changes) if colon else _catalogue.build(name, structure | changes)
+
+
+def _change(system: System, name: str, numbers: list[float]) -> tuple[str, Any]:
+    check_choice("parameter", name, system.params)
+    shape = getattr(system.params[name], "shape", None)
+    if shape is None:
+        raise InputError(f"--set {name}: this parameter is a pytree. Set it in the Python file.")
+    if len(numbers) != np.prod(shape):
+        raise InputError(
+            f"--set {name} takes {np.prod(shape, dtype=int)} value{'s' * bool(shape)}, not "
+            f"{len(numbers)}. Commas separate values; the decimal mark is a point."
+        )
+    return name, np.reshape(numbers, shape)
+
+
+def _from_file(path: Path, attribute: str) -> System:
+    """Run the user's Python file, as Python would, and pick the system out of it."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Name a system as FILE.py:NAME.")
+    sys.path.insert(0, str(path.resolve().parent))
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # keep --json's output clean
+            names = runpy.run_path(str(path))
+            found = names.get(attribute)
+            if callable(found):
+                found = found()
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        line = f", line {lines[-1]}" if lines else ""
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{path}{line}: {type(error).__name__}: {cause}") from error
+
+    systems = [key for key, value in names.items() if isinstance(value, System)]
+    if not attribute and len(systems) == 1:
+        return names[systems[0]]
+    if isinstance(found, System):
+        return found
+    if not systems:
+        raise InputError(f"{path} defines no jp.System. Add one, as in system = jp.System(...).")
+    if not attribute:
+        raise InputError(f"{path} defines several systems. Name one, as in {path}:{systems[0]}.")
+    raise unknown_name(f"system in {path}:", attribute, systems)

@@ -1,0 +1,53 @@
+"""Numbers, lists and ranges as they are typed on a command line."""
+
+import math
+import re
+
+from jaxpend._errors import InputError
+
+_NUMBER = re.compile(
+    r"(?P<sign>[-+]?)(?P<number>(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)?"
+    r"(\*?(?P<unit>pi|π|deg|°))?(/(?P<divisor>\d+\.?\d*))?"
+)
+_UNITS = {None: 1.0, "pi": math.pi, "π": math.pi, "deg": math.pi / 180, "°": math.pi / 180}
+
+
+def number(option: str, text: str) -> float:
+    """Read 1.5, 2e-3, -pi, 3pi/4 or 90deg."""
+    match = _NUMBER.fullmatch(re.sub(r"(?<!\d)\s+|\s+(?!\d)", "", text).lower().replace("−", "-"))
+    if match and (match["number"] or match["unit"] in ("pi", "π")):
+        value = float(match["sign"] + (match["number"] or "1")) * _UNITS[match["unit"]]
+        divisor = float(match["divisor"] or 1)
+        if divisor and math.isfinite(value):
+            return value / divisor
+    raise InputError(f"{option}: {text!r} is not a finite number. Write 1.5, 3pi/4 or 90deg.")
+
+
+def numbers(option: str, text: str | None) -> list[float] | None:
+    return None if text is None else [number(option, part) for part in text.split(",")]
+
+
+def assignment(text: str) -> tuple[str, list[float]]:
+    """Read name=value, or name=value,value for an array."""
+    name, equals, values = text.rpartition("=")
+    if not equals:
+        raise InputError(f"--set takes name=value, as in --set l1=0.5, not {text!r}.")
+    return name.strip(), [number(f"--set {name}", part) for part in values.split(",")]
+
+
+def axis(option: str, text: str | None) -> tuple[str, float, float] | None:
+    """Read name:low:high."""
+    if text is None:
+        return None
+    name, *ends = text.rsplit(":", 2)
+    if len(ends) != 2:
+        raise InputError(f"{option} takes name:low:high, as in theta1:-pi:pi, not {text!r}.")
+    return name.strip(), number(option, ends[0]), number(option, ends[1])
+
+
+def size(text: str) -> tuple[int, int]:
+    """Read 512, or 800x600 for width and height, as (rows, columns)."""
+    match = re.fullmatch(r"(\d{1,12})(?:[x×](\d{1,12}))?", text.strip().lower())
+    if not match:
+        raise InputError(f"--size takes pixels, as in 512 or 800x600, not {text!r}.")
+    return int(match[2] or match[1]), int(match[1])

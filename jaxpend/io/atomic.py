@@ -1,0 +1,35 @@
+"""Write a file or a folder so that it appears whole or not at all."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a place to write beside `path`, and move it there if the block ends well."""
+    path = path.resolve()  # write through a link, not over it
+    scratch = Path(tempfile.mkdtemp(prefix=".jaxpend-", dir=path.parent))
+    new, old = scratch / f"new{path.suffix}", scratch / "old"
+    try:
+        yield new
+        _flush(new)
+        if path.is_dir():  # a folder cannot be renamed over another
+            os.replace(path, old)
+        elif path.exists():
+            shutil.copymode(path, new)
+        os.replace(new, path)
+    finally:
+        if old.exists() and not path.exists():
+            os.replace(old, path)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _flush(path: Path) -> None:
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with open(file, "rb+") as handle:
+                os.fsync(handle.fileno())

@@ -1,0 +1,117 @@
+"""Save and load results. The suffix picks the format."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from jaxpend._arguments import check_fits_in_memory, is_traced
+from jaxpend._errors import InputError
+from jaxpend.io import exports
+from jaxpend.io.atomic import replacing
+from jaxpend.mechanics.system import System
+from jaxpend.simulation.checks import check_system
+from jaxpend.simulation.result import Result
+
+STORED = (".nc", ".zarr")
+PICTURES = (".png", ".pdf", ".svg")
+SUFFIXES = (*STORED, ".csv", *PICTURES)
+_LONGEST_HEADER = 2**22  # characters; a chain of 200 links needs 40,000
+
+
+def check_destination(path: str | os.PathLike[str]) -> Path:
+    """Raise unless a result can be saved at `path`. Worth calling before a long job."""
+    path = Path(path).expanduser()
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise InputError(f"{path}: the suffix picks the format. Use one of {', '.join(SUFFIXES)}.")
+    if not os.path.isdir(path.parent):
+        raise InputError(f"{path}: the folder {path.parent} does not exist. Create it first.")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path}: the folder cannot be written to. Choose another.")
+    if os.path.isdir(path) and not (suffix == ".zarr" and _is_replaceable(path)):
+        raise InputError(f"{path} is a folder that holds no jaxpend result. Choose another name.")
+    if suffix == ".zarr" and os.path.isfile(path):
+        raise InputError(f"{path} is a file, but a .zarr store is a folder. Choose another name.")
+    return path
+
+
+def _is_replaceable(folder: Path) -> bool:
+    """Tell whether a folder is empty, or is a store of ours with nothing else put in it."""
+    entries = [entry for entry in folder.iterdir() if entry.name not in ("zarr.json", ".DS_Store")]
+    metadata = folder / "zarr.json"
+    if not metadata.is_file():
+        return not entries
+    arrays_only = all((entry / "zarr.json").is_file() for entry in entries)
+    return arrays_only and b'"jaxpend_format"' in metadata.read_bytes()
+
+
+def save(result: Result, path: str | os.PathLike[str]) -> None:
+    path = check_destination(path)
+    if is_traced(result):
+        raise InputError("A result cannot be saved under jit, vmap or grad. Return it first.")
+    suffix = path.suffix.lower()
+    try:
+        with replacing(path) as new:
+            if suffix == ".nc":
+                result.to_xarray().to_netcdf(new, engine="h5netcdf")
+            elif suffix == ".zarr":
+                result.to_xarray().to_zarr(new, zarr_format=3, consolidated=False)
+            elif suffix == ".csv":
+                exports.write_csv(result, new)
+            else:
+                exports.write_picture(result, new)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"{path} could not be written, and is as it was: {cause}.") from error
+
+
+def load(path: str | os.PathLike[str], system: System | None = None) -> Any:
+    """Read a `Run` or a `ChaosMap` that was saved as .nc or .zarr. No code in the file is run.
+
+    A built-in system is restored from its description. One written in Python is not stored: hand
+    it back as `system`, and it takes the stored parameters. The numbers load without it.
+    """
+    path = Path(path).expanduser()
+    if system is not None:
+        check_system(system)
+    if not os.path.exists(path):
+        raise InputError(f"{path} does not exist. Check the name and the folder.")
+    if path.suffix.lower() in (".csv", *PICTURES):
+        raise InputError(
+            f"{path} is an export and cannot be loaded. Save as .nc or .zarr for that."
+        )
+    try:
+        return _read(path, system)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except Exception as error:  # HDF5, Zarr and JSON each have their own kinds
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(
+            f"{path} is damaged, or is not a result that jaxpend stored ({cause}). "
+            "Restore it from a copy, or compute it again."
+        ) from error
+
+
+def _read(path: Path, system: System | None) -> Result:
+    import xarray
+
+    from jaxpend.io.datasets import FORMAT_VERSION, HEADER_KEY, VERSION_KEY, from_dataset
+
+    options: dict[str, Any] = {"engine": "h5netcdf", "phony_dims": "sort"}
+    if path.is_dir():
+        options = {"engine": "zarr", "consolidated": False}
+    with xarray.open_dataset(
+        path, decode_cf=False, create_default_indexes=False, **options
+    ) as dataset:
+        if VERSION_KEY not in dataset.attrs:
+            raise InputError("It is not a result that jaxpend stored. Open it with xarray.")
+        if (version := dataset.attrs[VERSION_KEY]) > FORMAT_VERSION:
+            raise InputError(
+                f"It has format {version}, and this jaxpend reads up to {FORMAT_VERSION}. Upgrade it."
+            )
+        if len(dataset.attrs[HEADER_KEY]) > _LONGEST_HEADER:
+            raise InputError(
+                f"Its header is longer than the limit of {_LONGEST_HEADER:,} characters."
+            )
+        check_fits_in_memory("Loading it", dataset.nbytes, "Read parts of it with xarray.")
+        return from_dataset(dataset.load(), system)
