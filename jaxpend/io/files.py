@@ -110,8 +110,6 @@ def _read(path: Path, system: System | None) -> Result:
                 f"It has format {version}, and this jaxpend reads up to {FORMAT_VERSION}. Upgrade it."
             )
         if len(dataset.attrs[HEADER_KEY]) > _LONGEST_HEADER:
-            raise InputError(
-                f"Its header is longer than the limit of {_LONGEST_HEADER:,} characters."
-            )
+            raise InputError(f"Its header is past the limit of {_LONGEST_HEADER:,} characters.")
         check_fits_in_memory("Loading it", dataset.nbytes, "Read parts of it with xarray.")
         return from_dataset(dataset.load(), system)

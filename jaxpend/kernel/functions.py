@@ -62,7 +62,7 @@ class Functions:
         return values[len(self._own) :], span
 
     def rate(self, t: Value, y: Sequence[Value], hot: bool = False) -> list[Value]:
-        """Return dy/dt. Only small functions on the hot path are inlined, to keep compiling quick."""
+        """Return dy/dt. To keep compiling quick, only small functions are inlined, where `hot`."""
         if hot and self._inline:
             return self.at(self.problem.rate, t, y)
         slots = self.lanes.variables(len(y) + 1)

@@ -20,7 +20,7 @@ def solve_definite(
     `precision` is the type that the arithmetic will run in, where that is not M's own.
     """
     eps = float(jnp.finfo(M.dtype if precision is None else precision).eps)
-    noise = _SINGULAR_PIVOT * eps * jnp.abs(jnp.diagonal(M))
+    noise = [_SINGULAR_PIVOT * eps * jnp.abs(M[k, k]) for k in range(len(f))]
     eliminated = []
     for k in range(len(f)):
         inverse = 1 / jnp.where(M[0, 0] > noise[k], M[0, 0], jnp.nan)

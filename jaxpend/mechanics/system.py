@@ -212,7 +212,9 @@ class System(eqx.Module):
 
 def with_raw_params(system: System, params: Params) -> Any:
     """Return a copy of `system` that holds `params` as they are, unchecked."""
-    return eqx.tree_at(lambda system: system.params, system, params)
+    copy = object.__new__(type(system))  # eqx.tree_at would sort the names
+    vars(copy).update(vars(system), params=params)
+    return copy
 
 
 def bound_lagrangian(system: System) -> euler_lagrange.Lagrangian:

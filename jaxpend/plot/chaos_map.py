@@ -15,7 +15,7 @@ from jaxpend.plot.axes import literal, new_axes, ticks_in_pi
 FIGURE_SIZE = (7.2, 6.4)
 MOST_DRAWN = 2048  # pixels along a side; a larger map is thinned, which bounds the memory
 _NO_FLIP, _FAILED = "#000000", "#00c8ff"
-_DARKEST = 0.85  # of the colour map, so that late flips stand apart from none
+_DARKEST = 0.2  # where in the colour map to begin, so that early flips stand apart from none
 
 
 def plot_map(chaos: ChaosMap, ax: Any = None) -> Any:
@@ -25,8 +25,8 @@ def plot_map(chaos: ChaosMap, ax: Any = None) -> Any:
     values = chaos.values[down // 2 :: down, across // 2 :: across].astype(np.float32)
     times = values[np.isfinite(values) & (values > 0)]
     # The few starts that sit right at the top flip at once, and would use up the colours.
-    early = min(np.percentile(times, 1), chaos.horizon / 2) if times.size else chaos.horizon / 10
-    colours = matplotlib.colormaps["magma_r"](np.linspace(0, _DARKEST, 256))
+    early = min(np.percentile(times, 5), chaos.horizon / 2) if times.size else chaos.horizon / 10
+    colours = matplotlib.colormaps["magma"](np.linspace(_DARKEST, 1, 256))
     scale = matplotlib.cm.ScalarMappable(
         LogNorm(float(early), chaos.horizon, clip=True), matplotlib.colors.ListedColormap(colours)
     )

@@ -23,7 +23,15 @@ def plot_run(run: Run, ax: Any = None) -> Any:
     ]
     labels = [literal(origin.label(name)) for name in run.coords]
     if len(lines) > 1:
-        ax.legend(lines, labels, ncols=1 + len(lines) // 8, fontsize="small")
+        ax.legend(
+            lines,
+            labels,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            ncols=1 + len(lines) // 16,
+            fontsize="small",
+            frameon=False,
+        )
     all_angles = len(origin.angles) == len(run.coords)
     kind = "angle (rad)" if all_angles else "coordinate (SI units)"
     notes = [literal(origin.name)]

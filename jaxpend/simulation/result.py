@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _WHAT_WENT_WRONG = {
     Status.BAD_START: "could not start: the mass matrix is singular, or a value is not finite",
     Status.DIVERGED: "blew up or met a singularity",
-    Status.STALLED: "stalled, with ever smaller steps: smooth any sign(v), or set max_steps to go on",
+    Status.STALLED: "stalled in tiny steps: smooth any sign(v), or set max_steps to go on",
     Status.MAX_STEPS: "reached max_steps",
     Status.TOO_MANY_EVENTS: "had more events than max_events",
 }
@@ -94,7 +94,7 @@ class Result(eqx.Module):
         return to_dataset(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Store as .nc or .zarr, which `jp.load` reads back, or export as .csv, .png, .pdf, .svg."""
+        """Store as .nc or .zarr, which `jp.load` reads, or export as .csv, .png, .pdf, .svg."""
         from jaxpend.io.files import save
 
         save(self, path)

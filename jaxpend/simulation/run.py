@@ -65,7 +65,8 @@ class Run(Result):
         count, ok = np.size(self.status), np.asarray(self.ok)
         t = np.asarray(self.t)
         what = "1 trajectory" if count == 1 else f"{count:,} trajectories"
-        title = f"Run of {self._origin.name}: {what}, {t.shape[-1]:,} times from {t.min():g} to {t.max():g} s"
+        when = f"{t.shape[-1]:,} times from {t.min():g} to {t.max():g} s"
+        title = f"Run of {self._origin.name}: {what}, {when}"
         endings = Counter(Status(code) for code in np.ravel(self.status).tolist())
         rows = {
             "engine": self._origin.engine_line(self.q.dtype),

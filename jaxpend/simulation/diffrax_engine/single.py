@@ -14,14 +14,13 @@ from jaxpend.kernel import dop853
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.euler_lagrange import Scalar
 from jaxpend.simulation.diffrax_engine import both_modes
+from jaxpend.simulation.diffrax_engine.adjoint import Checkpointed
 from jaxpend.simulation.diffrax_engine.controller import Controller, Progress, Watch
 from jaxpend.simulation.diffrax_engine.solver import ALL_STAGES, Dop853, take_step
 from jaxpend.simulation.diffrax_engine.trigonometry import with_shared_sines
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.trajectory import Settings, Solution, State, Trajectory
 
-# Reverse mode keeps this many states and recomputes the rest: up to 8,000 steps, each at most twice.
-_CHECKPOINTS = 128
 # The probe is held to ten times the tolerance.
 _PROBE_WEIGHT = 0.1**2
 
@@ -64,7 +63,12 @@ def solve(
 
 @eqx.filter_custom_jvp
 def _differentiable(task: _Task) -> Any:
-    return _integrate(task, diffrax.ForwardMode(), None)
+    values, counts = _integrate(task, diffrax.ForwardMode(), None)
+    # Under vmap, JAX needs a value to be batched whenever its derivative is. Adding an empty sum
+    # over every input sees to that.
+    arrays = [leaf for leaf in jax.tree.leaves(task) if eqx.is_array(leaf)]
+    zero = jnp.concatenate([jnp.ravel(x)[:0].astype(task.y0.dtype) for x in arrays]).sum()
+    return [value + zero for value in values], counts
 
 
 @_differentiable.def_jvp
@@ -86,7 +90,7 @@ def _(primals: tuple[_Task], tangents: tuple[Any]) -> Any:
 
     changes = both_modes.derivative(
         solver(diffrax.ForwardMode()),
-        solver(diffrax.RecursiveCheckpointAdjoint(_CHECKPOINTS)),
+        solver(Checkpointed()),
         *([leaves[k] for k in indices] for indices in (fixed, moved)),
         [vectors[k] for k in moved],
     )
@@ -109,7 +113,7 @@ def _with_probe(task: _Task, direction: _Task, adjoint: diffrax.AbstractAdjoint)
     size, width = len(task.y0), task.pieces.table.shape[-1]
     table, change = task.pieces.table, direction.pieces.table
     change = jnp.zeros_like(table) if change is None else change
-    frozen = jax.tree.map(stop_gradient, task.rate)
+    frozen = jax.tree.map(lambda x: stop_gradient(x) if eqx.is_array(x) else x, task.rate)
 
     def rate(t: Scalar, y: State, row: jax.Array) -> State:
         at, probe = stop_gradient((t, y[:size], row[:width])), stop_gradient(y[size:])
