@@ -62,11 +62,10 @@ def positive_number(name: str, value: Any) -> float:
 
 def positive_integer(name: str, value: Any) -> int:
     try:
-        whole = isinstance(value, float) and value.is_integer()
-        number = int(value) if whole else operator.index(value)
-    except TypeError:
+        number = int(value) if isinstance(value, float) else operator.index(value)
+    except (TypeError, ValueError, OverflowError):
         number = 0
-    if number < 1:
+    if number < 1 or number != value:
         raise InputError(f"{name} must be a whole number from 1 up, not {reprlib.repr(value)}.")
     return number
 

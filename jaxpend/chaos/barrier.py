@@ -34,7 +34,7 @@ def flip_barrier(traced: Traced, fixed: Mapping[Node, float], axes: Mapping[Node
     in_energy = reachable([energy])
     if (
         not simplify([power])[0].is_constant(0)
-        or traced.time[()] in in_energy
+        or traced.time in in_energy
         or any(node.varies and node.op in _JUMPS for node in in_energy)
         or not set(v).isdisjoint(reachable(substitute(traced.mass_matrix.flat, values)))
     ):

@@ -34,7 +34,7 @@ _RUN_ARRAYS = {
 } | dict.fromkeys(
     ("status", "t_end", "steps", "rejected_steps", "energy_start", "energy_end", "work"), ()
 )
-_UNITS = dict.fromkeys(("t", "t_end", "event_times", "flip_time"), "s")
+_UNITS: dict[str, str] = dict.fromkeys(("t", "t_end", "event_times", "flip_time"), "s")
 _UNITS |= dict.fromkeys(("energy_start", "energy_end", "work"), "J")
 
 
@@ -120,9 +120,10 @@ def from_dataset(dataset: xr.Dataset, system: System | None) -> Result:
     header = json.loads(dataset.attrs[HEADER_KEY])
     if header["checksum"] != _checksum(dataset):
         raise ValueError("its numbers do not match their checksum")
-    origin = Origin(
-        **{k: tuple(x) if isinstance(x, list) else x for k, x in header["origin"].items()}
-    )
+    told: dict[str, Any] = {
+        k: tuple(x) if isinstance(x, list) else x for k, x in header["origin"].items()
+    }
+    origin = Origin(**told)
     leaves = {
         name: [dataset[k].values[()] for k in keys] for name, keys in header["params"].items()
     }

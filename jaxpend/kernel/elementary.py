@@ -42,8 +42,8 @@ def _coefficients(name: str, eps: float) -> list[float]:
     term, *ends = _SERIES[name]
     low, high = map(Fraction, ends)
     series = np.array([term(k) for k in range(_TAYLOR_TERMS)])
-    x = [-(high + low) / (high - low), 2 / (high - low)]
-    chebyshev = [np.array([Fraction(1)]), np.array(x)]
+    x = np.array([-(high + low) / (high - low), 2 / (high - low)])
+    chebyshev = [np.array([Fraction(1)]), x]
     while len(chebyshev) < _TAYLOR_TERMS:
         chebyshev.append(2 * np.convolve(chebyshev[-1], x) - np.append(chebyshev[-2], [0, 0]))
     # The series is multiplied by about `high`, and may then be off by a sixth of an epsilon.

@@ -68,7 +68,7 @@ def collect(problem: Problem, arrays: dict[str, np.ndarray], workspace: np.ndarr
     """Return the outputs, with the totals combined over the lanes of `workspace`."""
     by_lane = workspace[FIRST_TOTAL_SLOT:].view(np.float64)
     totals = [getattr(by_lane[k], total.combine)() for k, total in enumerate(problem.totals)]
-    return Outputs(*(arrays[name] for name in OUTPUTS), np.array(totals))
+    return Outputs(**{name: arrays[name] for name in OUTPUTS}, totals=np.array(totals))
 
 
 class Frame:

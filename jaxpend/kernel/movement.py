@@ -86,7 +86,7 @@ def _window(place: Sequence[int], sizes: Sequence[int]) -> tuple[slice, ...]:
 def _dynamic_slice(_: Graph, eqn: JaxprEqn, x: np.ndarray, *starts: np.ndarray) -> np.ndarray:
     sizes = eqn.params["slice_sizes"]
     lasts = np.subtract(x.shape, sizes).tolist()
-    return _choose([s[()] for s in starts], lasts, lambda *place: x[_window(place, sizes)])
+    return _choose([s.item() for s in starts], lasts, lambda *place: x[_window(place, sizes)])
 
 
 def _dynamic_update(
@@ -97,7 +97,7 @@ def _dynamic_update(
         copy[_window(place, update.shape)] = update
         return copy
 
-    return _choose([s[()] for s in starts], np.subtract(x.shape, update.shape).tolist(), updated)
+    return _choose([s.item() for s in starts], np.subtract(x.shape, update.shape).tolist(), updated)
 
 
 def _starts(

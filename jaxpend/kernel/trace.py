@@ -103,7 +103,7 @@ def _linear_solve(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.n
 
 
 def _cond(graph: Graph, eqn: JaxprEqn, index: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-    which: Node = index[()]
+    which: Node = index.item()
     branches = eqn.params["branches"]
     if which.is_constant():
         return _run(graph, branches[int(which.value)], arrays)
@@ -135,9 +135,9 @@ def _while(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]
     carry = list(arrays[fixed:])
     for _ in range(LONGEST_LOOP + 1):
         (test,) = _run(graph, eqn.params["cond_jaxpr"], [*arrays[:for_test], *carry])
-        if test.ndim or not test[()].is_constant():
+        if test.ndim or not test.item().is_constant():
             break
-        if not test[()].value:
+        if not test.item().value:
             return carry
         carry = _run(graph, eqn.params["body_jaxpr"], [*arrays[for_test:fixed], *carry])
     raise UnsupportedError(

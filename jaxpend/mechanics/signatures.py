@@ -79,7 +79,7 @@ def _check_indices(subject: str, traced: ClosedJaxpr) -> None:
     for eqn in traced.jaxpr.eqns:
         values = [x.val if isinstance(x, Literal) else constants.get(x) for x in eqn.invars]
         name = eqn.primitive.name
-        if name in _INDEX_ARITHMETIC and all(np.ndim(x) == 0 and x is not None for x in values):
+        if name in _INDEX_ARITHMETIC and all(x is not None and np.ndim(x) == 0 for x in values):
             constants[eqn.outvars[0]] = _INDEX_ARITHMETIC[name](*values)
         elif name == "dynamic_slice":
             shape = eqn.invars[0].aval.shape  # pyright: ignore[reportAttributeAccessIssue]

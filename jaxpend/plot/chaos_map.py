@@ -5,7 +5,8 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.colors import LogNorm
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, LogNorm, to_rgba
 from matplotlib.patches import Patch
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
@@ -27,14 +28,12 @@ def plot_map(chaos: ChaosMap, ax: Any = None) -> Any:
     # The few starts that sit right at the top flip at once, and would use up the colours.
     early = min(np.percentile(times, 5), chaos.horizon / 2) if times.size else chaos.horizon / 10
     colours = matplotlib.colormaps["magma"](np.linspace(_DARKEST, 1, 256))
-    scale = matplotlib.cm.ScalarMappable(
-        LogNorm(float(early), chaos.horizon, clip=True), matplotlib.colors.ListedColormap(colours)
-    )
+    scale = ScalarMappable(LogNorm(float(early), chaos.horizon, clip=True), ListedColormap(colours))
     picture = scale.to_rgba(np.clip(values, early, chaos.horizon), bytes=True)
     kinds = [(np.isinf(values), _NO_FLIP, f"no flip in {chaos.horizon:g} s")]
     kinds += [(np.isnan(values), _FAILED, "failed")]
     for mask, colour, _ in kinds:
-        picture[mask] = np.multiply(matplotlib.colors.to_rgba(colour), 255)
+        picture[mask] = np.multiply(to_rgba(colour), 255)
 
     same_unit = origin.unit(x.name) and origin.unit(x.name) == origin.unit(y.name)
     square = same_unit and 1 / 3 < (x.high - x.low) / (y.high - y.low) < 3

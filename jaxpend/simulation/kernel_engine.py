@@ -32,8 +32,8 @@ class Traced:
     ) -> None:
         self.graph, self._build, self._arguments = graph, build, arguments
         self.example, start, span = self._outline()
-        self.start, self.span = tuple(start), span[()]
-        self.time = graph.inputs((), varies=True)
+        self.start, self.span = tuple(start), span.item()
+        self.time: Node = graph.inputs((), varies=True).item()
         self.state, self.slope = (graph.inputs(len(start), varies=True) for _ in range(2))
         self.piece = graph.inputs(self.example.drive.piece_width, varies=True)
         self.outcome = graph.inputs(_COUNTS + len(self.example.events), varies=True)
@@ -74,7 +74,7 @@ class Traced:
     def at_start(self, nodes: Sequence[Node]) -> list[Node]:
         """Return `nodes` as functions of the arguments alone."""
         start = dict(zip(self.state, self.start, strict=True))
-        return substitute(nodes, start | {self.time[()]: self.graph.constant(0)})
+        return substitute(nodes, start | {self.time: self.graph.constant(0)})
 
     def problem(self, **fields: Any) -> Problem:
         """Return the problem, given the fields that say what it reads and what it reports."""
@@ -87,7 +87,7 @@ class Traced:
             for k, event in enumerate(events):
                 crossings.append(Crossing(g[k], g_rate[k], event.direction, event.terminal))
         equations = {
-            "time": self.time[()],
+            "time": self.time,
             "state": tuple(self.state),
             "slope": tuple(self.slope),
             "piece": tuple(self.piece),
@@ -136,7 +136,7 @@ def prepare(structure: Structure, dtype: np.dtype) -> Problem:
     arguments = [graph.inputs(shape, varies=False) for shape in structure.shapes]
     traced = Traced(graph, structure.combine, arguments, dtype)
     shared, own = _by_role(structure, arguments)
-    ending = (traced.time[()], *traced.at_start([traced.energy]), traced.energy)
+    ending = (traced.time, *traced.at_start([traced.energy]), traced.energy)
     return traced.problem(
         shared=tuple(flat(shared)),
         per_column=tuple(flat(own)),

@@ -185,7 +185,8 @@ def _input_function(structure: Structure) -> Any:
         trajectory: Trajectory = structure.combine(numbers)
 
         def at(elapsed: Any, x: Any) -> Any:
-            return trajectory.drive(trajectory.t0, elapsed, *jnp.split(x, 2), None)
+            q, v = jnp.split(x, 2)
+            return trajectory.drive(trajectory.t0, elapsed, q, v, None)
 
         return jnp.vectorize(at, signature="(),(x)->(u)")(times, saved)
 

@@ -28,7 +28,7 @@ _PROBE_WEIGHT = 0.1**2
 class _Task(eqx.Module):
     """A solve with everything that it depends on as a leaf, closed-over values too."""
 
-    rate: Callable[[Scalar, State, jax.Array], State]
+    rate: Callable[[Any, State, jax.Array], State]
     watch: Watch
     y0: State
     pieces: Pieces
@@ -43,13 +43,12 @@ def solve(
     """Integrate one trajectory. `times` runs from 0 to its span, or is empty."""
     y0, zero, events = trajectory.start(), jnp.zeros_like(trajectory.span), trajectory.events
     # Under jit, JAX batches and differentiates the rate once, not once for each enclosing loop.
-    rate = eqx.filter_closure_convert(
+    rate: Any = eqx.filter_closure_convert(
         jax.jit(with_shared_sines(lambda *at: trajectory.rate(*at))), zero, y0, pieces.table[0]
     )
-    g = eqx.filter_closure_convert(lambda *at: trajectory.event_values(*at), zero, y0)
-    directions, terminal = (
-        tuple(getattr(e, key) for e in events) for key in ("direction", "terminal")
-    )
+    g: Any = eqx.filter_closure_convert(lambda *at: trajectory.event_values(*at), zero, y0)
+    directions = tuple(event.direction for event in events)
+    terminal = tuple(event.terminal for event in events)
     watch = Watch(g, directions, terminal, max_events)
     inner = times[1:-1] if len(times) > 2 else None
     task = _Task(rate, watch, y0, pieces, inner, trajectory.span, settings)
@@ -91,13 +90,14 @@ def _(primals: tuple[_Task], tangents: tuple[Any]) -> Any:
     changes = both_modes.derivative(
         solver(diffrax.ForwardMode()),
         solver(Checkpointed()),
-        *([leaves[k] for k in indices] for indices in (fixed, moved)),
+        [leaves[k] for k in fixed],
+        [leaves[k] for k in moved],
         [vectors[k] for k in moved],
     )
     return _differentiable(*primals), (list(changes), (None,) * 4)
 
 
-def _some_change(x: jax.Array, seed: int) -> jax.Array:
+def _some_change(x: Any, seed: int) -> Any:
     """Return a fixed, generic direction in which to move `x`, of about its own size."""
     direction = np.random.default_rng(seed).uniform(0.5, 1, jnp.shape(x)).astype(x.dtype)
     size = stop_gradient(jnp.abs(x))
@@ -138,16 +138,12 @@ def _integrate(task: _Task, adjoint: diffrax.AbstractAdjoint, probe_from: int | 
     if probe_from:
         weights += tuple(_PROBE_WEIGHT * weight for weight in weights)
     stages = ALL_STAGES if task.times is not None else dop853.STAGES + bool(task.watch.directions)
+    # Under a transform unordered times cannot be refused; the run then fails at its start.
+    ordered = (task.span > 0) & jnp.all(jnp.diff(task.pieces.breaks) >= 0)
     subs = [diffrax.SubSaveAt(t1=True)]
     if task.times is not None:
-        subs.append(diffrax.SubSaveAt(ts=task.times))
-    # Under a transform unordered times cannot be refused; the run then fails at its start.
-    knots = jnp.concatenate(
-        [jnp.zeros(1, task.y0.dtype), *[task.times] * (len(subs) - 1), task.span[None]]
-    )
-    ordered = jnp.all(jnp.diff(knots) >= 0) & jnp.all(jnp.diff(task.pieces.breaks) >= 0)
-    if task.times is not None:
-        subs[1] = diffrax.SubSaveAt(ts=jnp.where(ordered, task.times, 0))
+        ordered &= jnp.all(jnp.diff(task.times, prepend=0, append=task.span) >= 0)
+        subs.append(diffrax.SubSaveAt(ts=jnp.where(ordered, task.times, 0)))
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(lambda t, y, pieces: task.rate(t, y, pieces.at(t))),
         Dop853(stages),

@@ -1,0 +1,1 @@
+"""Studies and benchmarks. Run each from the checkout as `python -m experiments.NAME`."""

@@ -1,0 +1,47 @@
+"""The peer that a JAX user would write today: autodiff, `linalg.solve` and Dopri8 under vmap."""
+
+from collections.abc import Callable
+from typing import Any
+
+import diffrax
+import jax
+import jax.numpy as jnp
+
+GRAVITY = 9.81
+
+
+def two_rods(q: jax.Array, v: jax.Array) -> jax.Array:
+    """Return the textbook Lagrangian of two unit rods, which is the form that suits XLA best."""
+    kinetic = (4 * v[0] ** 2 + v[1] ** 2 + 3 * v[0] * v[1] * jnp.cos(q[0] - q[1])) / 6
+    return kinetic + GRAVITY * (3 * jnp.cos(q[0]) + jnp.cos(q[1])) / 2
+
+
+def _field(t: Any, y: Any, args: Any) -> jax.Array:
+    q, v = jnp.split(y, 2)
+    M = jax.hessian(two_rods, argnums=1)(q, v)
+    f = jax.grad(two_rods)(q, v) - jax.jacfwd(jax.grad(two_rods, argnums=1))(q, v) @ v
+    return jnp.concatenate([v, jnp.linalg.solve(M, f)])
+
+
+def solve(y0: jax.Array, horizon: float, tol: Any, event: Any = None) -> diffrax.Solution:
+    return diffrax.diffeqsolve(
+        diffrax.ODETerm(_field),
+        diffrax.Dopri8(),
+        0.0,
+        horizon,
+        None,
+        y0,
+        stepsize_controller=diffrax.PIDController(tol, tol),
+        event=event,
+        max_steps=100_000,
+        throw=False,
+    )
+
+
+def end_states(horizon: float) -> Callable[[Any, float], jax.Array]:
+    """Return a compiled function from starts (B, 4) and a tolerance to the states at the end."""
+
+    def one(y0: jax.Array, tol: Any) -> jax.Array:
+        return jnp.asarray(solve(y0, horizon, tol).ys)[0]
+
+    return jax.jit(jax.vmap(one, (0, None)))

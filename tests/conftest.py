@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+from hypothesis import HealthCheck, settings
+
+import jaxpend as jp
+
+jp.enable_x64()
+matplotlib.use("Agg")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["kernel", "diffrax"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def data():
+    folder = Path(os.environ.get("JAXPEND_DATA", ""))
+    if not (folder / "multiarm").is_dir():
+        pytest.skip("JAXPEND_DATA does not name a folder with the multiarm recordings")
+    return folder

@@ -1,0 +1,143 @@
+import csv
+import dataclasses
+import errno
+import functools
+import shutil
+
+import h5py
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray
+
+import jaxpend as jp
+
+ODD = jp.System(
+    lambda q, v, t, p: p["M"] * v @ v / 2 + p["m"] * jnp.cos(q) @ p["a/b"]["weights"],
+    coords=("=cmd()", "$\\θ,x$"),
+    params={"M": 2.0, "m": 3.0, "a/b": {"weights": np.ones(2), "spare": 1.0}},
+    angles=("=cmd()",),
+)
+
+
+@functools.cache
+def example(name):
+    cart = jp.systems.chain(1, "body", "up", cart=True, l1=[0.5, 1, 2])
+    events = [jp.Event(lambda q, v, t, p: v[1]), jp.Event(lambda q, v, t, p: q[0] - 1e3)]
+    t = np.linspace(0, 4, 9)
+    return {
+        "run": lambda: jp.simulate(
+            cart.with_params(l1=1, r1=0.5, I1=0.1), [0, 1], t=t, events=events
+        ),
+        "batch": lambda: jp.simulate(cart, [0, 1], t=t, u=jp.hold([1], [2]), events=events),
+        "odd": lambda: jp.simulate(ODD.with_params(m=5), [1, 2], t=t),
+        "map": lambda: jp.chaos_map(jp.systems.double_pendulum(m2=2), shape=(6, 8), max_steps=60),
+    }[name]()
+
+
+def assert_same(a, b):
+    assert type(a) is type(b) and a.summary() == b.summary()
+    for field in dataclasses.fields(a):
+        x, y = (jax.tree.leaves(getattr(result, field.name)) for result in (a, b))
+        assert len(x) == len(y), field.name
+        for mine, theirs in zip(x, y, strict=True):
+            np.testing.assert_array_equal(mine, theirs, err_msg=field.name)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+@pytest.mark.parametrize("name", ["run", "batch", "map"])
+def test_a_result_comes_back_whole_with_its_built_in_system(name, suffix, tmp_path):
+    result, path = example(name), tmp_path / f"résultat 1{suffix}"
+    example("odd").save(path)
+    result.save(path)
+    loaded = jp.load(path)
+    assert_same(loaded, result)
+    assert loaded.system.lagrangian == result.system.lagrangian
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+def test_a_python_system_is_handed_back_in(suffix, tmp_path):
+    path, again = tmp_path / f"odd{suffix}", tmp_path / "again.nc"
+    example("odd").save(path)
+    bare = jp.load(path)
+    assert bare.system is None and bare.params["m"] == 5 and bare.coords == ODD.coords
+    bare.save(again)
+    assert_same(jp.load(again, system=ODD), example("odd"))
+    with pytest.raises(jp.Error, match="does not match"):
+        jp.load(path, system=jp.systems.double_pendulum())
+
+
+def test_the_dataset_is_labelled():
+    dataset = example("batch").to_xarray()
+    assert dataset.q.dims == ("trajectory", "t", "coord") and dataset.attrs["jaxpend_format"] == 1
+    np.testing.assert_array_equal(dataset.q.sel(coord="theta1"), example("batch").q[..., 1])
+
+
+def test_a_csv_holds_every_digit_and_no_formula(tmp_path):
+    for name in ("odd", "batch", "map"):
+        example(name).save(tmp_path / f"{name}.csv")
+    header, *rows = csv.reader((tmp_path / "odd.csv").read_text("utf-8").splitlines())
+    assert header[:3] == ["t (s)", "'=cmd() (rad)", "$\\θ,x$"]
+    np.testing.assert_array_equal(np.array(rows, float)[:, 1:3], example("odd").q)
+    batch, pixels = (
+        np.loadtxt(tmp_path / f"{n}.csv", delimiter=",", skiprows=1) for n in ("batch", "map")
+    )
+    np.testing.assert_array_equal(batch[batch[:, 0] == 2, 2:4], example("batch").q[2])
+    np.testing.assert_array_equal(pixels[:, 2].reshape(6, 8), example("map").values)
+
+
+@pytest.mark.parametrize("name", ["odd", "batch", "map"])
+def test_pictures_are_written(name, tmp_path):
+    example(name).save(tmp_path / "picture.png")
+    assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def fill_the_disk(self, path, **options):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "full")
+
+    example("run").save(tmp_path / "run.nc")
+    monkeypatch.setattr(xarray.Dataset, "to_netcdf", fill_the_disk)
+    with pytest.raises(jp.Error, match="No space left"):
+        example("map").save(tmp_path / "run.nc")
+    assert_same(jp.load(tmp_path / "run.nc"), example("run"))
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("run.txt", "suffix picks the format"),
+        ("no/run.nc", "does not exist"),
+        ("mine.zarr", "holds no jaxpend"),
+    ],
+)
+def test_a_bad_destination_is_refused(name, message, tmp_path):
+    (tmp_path / "mine.zarr").mkdir()
+    (tmp_path / "mine.zarr" / "thesis.tex").write_text("years of work")
+    with pytest.raises(jp.Error, match=message):
+        example("run").save(tmp_path / name)
+    assert (tmp_path / "mine.zarr" / "thesis.tex").exists()
+
+
+def test_files_that_cannot_be_loaded_say_why(tmp_path):
+    for name in ("cut.nc", "newer.nc", "lost.zarr", "table.csv"):
+        example("map").save(tmp_path / name)
+    (tmp_path / "cut.nc").write_bytes((tmp_path / "cut.nc").read_bytes()[:3000])
+    with h5py.File(tmp_path / "newer.nc", "r+") as file:
+        file.attrs["jaxpend_format"] = 99
+    shutil.rmtree(tmp_path / "lost.zarr" / "flip_time" / "c")
+    xarray.Dataset({"a": 1}).to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
+    for name, message in {
+        "cut.nc": "damaged",
+        "newer.nc": "has format 99",
+        "lost.zarr": "do not match their checksum",
+        "table.csv": "is an export",
+        "other.nc": "not a result that jaxpend stored",
+        "missing.nc": "does not exist",
+    }.items():
+        with pytest.raises(jp.Error, match=f"{name}.*{message}"):
+            jp.load(tmp_path / name)
