@@ -156,8 +156,9 @@ def power(x: Value, y: Value) -> Value:
     """Return x^y, with an error of about |y log x| roundings."""
     size = exp(y * log(abs(x)))
     whole, even = (z.lanes.intrinsic("floor", z).equals(z) for z in (y, y * 0.5))
-    value = (x < 0).where(whole.where(even.where(size, -size), math.nan), size)
-    return (y.equals(0) | x.equals(1)).where(1.0, value)
+    fractional = (x > -math.inf).where(math.nan, size)
+    value = (x < 0).where(whole.where(even.where(size, -size), fractional), size)
+    return (y.equals(0) | x.equals(1) | (x.equals(-1) & even)).where(1.0, value)
 
 
 def cbrt(x: Value) -> Value:
@@ -179,9 +180,10 @@ def remainder(x: Value, y: Value) -> Value:
 def atan2(y: Value, x: Value) -> Value:
     steep = abs(y) > abs(x)
     small, large = steep.where(abs(x), abs(y)), steep.where(abs(y), abs(x))
-    folded = small > large * math.tan(math.pi / 8)
+    level = small.equals(large)  # where the quotient below could be 0/0 or ∞/∞
+    folded = (small > large * math.tan(math.pi / 8)) | (level & (small > 0))
     s = folded.where(small - large, small) / folded.where(small + large, large)
-    s = (small.equals(0) & large.equals(0)).where(0.0, s)
+    s = level.where(0.0, s)
     z = s * s
     angle = (s * z).fma(_series("atan", z), s) + folded.where(math.pi / 4, 0.0)
     angle = steep.where(math.pi / 2 - angle, angle)

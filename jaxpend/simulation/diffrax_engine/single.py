@@ -55,7 +55,9 @@ def solve(
     (between, t_end, y_end, event_times), (status, steps, rejected, counts) = _differentiable(task)
 
     saved = jnp.concatenate([y0[None], between, y_end[None]])[: len(times), : 2 * trajectory.n]
-    saved = jnp.where((times <= t_end)[:, None], saved, jnp.nan)
+    # Past a failure the derivatives are NaN too. Past a terminal event they are zero.
+    reached, failed = (times <= t_end)[:, None], status > Status.EVENT.value
+    saved = jnp.where(reached | failed, saved * jnp.where(failed & ~reached, jnp.nan, 1), jnp.nan)
     energies = trajectory.energy(zero, y0), trajectory.energy(t_end, y_end)
     return Solution(saved, t_end, y_end, event_times, *energies, status, steps, rejected, counts)
 
