@@ -1,7 +1,8 @@
 PYTHON ?= python3
+CUDA ?= cuda13
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark gpu
 
 demo: .venv/.installed
 	$(BIN)/jaxpend demo
@@ -18,6 +19,9 @@ lint: .venv/.installed-dev
 benchmark: .venv/.installed
 	$(BIN)/python -m experiments.benchmark
 
+gpu: .venv/.installed-$(CUDA)
+	$(BIN)/python experiments/gpu.py
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxpend needs Python 3.11 or later. Name one with make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
@@ -26,6 +30,6 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
-.venv/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+.venv/.installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	@touch $@ .venv/.installed

@@ -99,13 +99,13 @@ def in_new_process(code: str, *arguments: str) -> float:
 def main() -> None:
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, cores[:1])  # before JAX starts its threads, which inherit this
+    os.environ["JAX_PLATFORMS"] = "cpu"
     jp.enable_x64()
     from experiments import plain_diffrax
     from jaxpend.kernel.cpu import host
 
-    angles = (np.arange(SIDE) + 0.5) / SIDE * 2 * np.pi - np.pi
-    q0 = np.stack(np.meshgrid(angles, angles), axis=-1).reshape(-1, 2)
-    starts = np.hstack([q0, np.zeros_like(q0)])
+    starts = plain_diffrax.grid_of_starts(SIDE)
+    q0 = starts[:, :2]
     system = jp.systems.double_pendulum(g=plain_diffrax.GRAVITY)
 
     def ours(engine: str, threads: int) -> Solver:

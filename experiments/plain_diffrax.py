@@ -6,6 +6,8 @@ from typing import Any
 import diffrax
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optimistix
 
 GRAVITY = 9.81
 
@@ -45,3 +47,24 @@ def end_states(horizon: float) -> Callable[[Any, float], jax.Array]:
         return jnp.asarray(solve(y0, horizon, tol).ys)[0]
 
     return jax.jit(jax.vmap(one, (0, None)))
+
+
+def flip_times(horizon: float) -> Any:
+    """Return a jitted function from starts (B, 4) and a tolerance to flip times, inf for none."""
+
+    def past_the_top(t: Any, y: jax.Array, args: Any, **_: Any) -> jax.Array:
+        return jnp.max(jnp.abs(y[:2])) - jnp.pi
+
+    def one(y0: jax.Array, tol: Any) -> jax.Array:
+        event = diffrax.Event(past_the_top, optimistix.Newton(rtol=1e-12, atol=1e-12))
+        solution = solve(y0, horizon, tol, event)
+        return jnp.where(jnp.asarray(solution.event_mask), jnp.asarray(solution.ts)[0], jnp.inf)
+
+    return jax.jit(jax.vmap(one, (0, None)))
+
+
+def grid_of_starts(side: int) -> np.ndarray:
+    """Return starts at rest, at the cell centres of a grid over (−π, π)², row after row."""
+    angles = (np.arange(side) + 0.5) / side * 2 * np.pi - np.pi
+    q0 = np.stack(np.meshgrid(angles, angles), axis=-1).reshape(-1, 2)
+    return np.hstack([q0, np.zeros_like(q0)])

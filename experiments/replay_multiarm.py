@@ -69,7 +69,7 @@ def recorded_angles(folder: Path, name: str) -> list[np.ndarray]:
 def predict(
     system: jp.System, runs: list[np.ndarray], seconds: float, engine: str = "auto"
 ) -> tuple[jp.Run, np.ndarray]:
-    """Return the predictions over all windows of this length, as one batch, and what was measured."""
+    """Return the predictions over all windows of this length, and what was measured."""
     samples = round(seconds / SAMPLE_TIME)
     measured, rates = [], []
     for angles in runs:

@@ -18,6 +18,10 @@ class UnsupportedError(Error):
     """A valid JAX function that the kernel cannot compile. Diffrax can run it."""
 
 
+class DeviceError(Error):
+    """A GPU that is missing, too small or faulty."""
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     """Return the error for a name that is not among `known`, with the nearest one suggested."""
     known = list(known)

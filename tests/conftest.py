@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import jaxpend as jp
 
+os.environ["JAX_PLATFORMS"] = "cpu"  # `make gpu` has the tests for a real GPU
 jp.enable_x64()
 matplotlib.use("Agg")
 settings.register_profile(

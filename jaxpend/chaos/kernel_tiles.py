@@ -16,7 +16,8 @@ from jaxpend.simulation.kernel_engine import Traced, compiled, flat
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 from jaxpend.simulation.trajectory import Settings
 
-TILE_PIXELS = 2**18
+# A GPU holds tens of thousands of pixels at once, and idles as a tile's last ones end.
+TILE_PIXELS = {"cpu": 2**18, "gpu": 2**24}
 
 
 class TracedPlane(NamedTuple):
@@ -70,12 +71,13 @@ def fill(
     x: np.ndarray,
     y: np.ndarray,
     settings: Settings,
+    device: str,
     threads: int | None,
     progress: Callable[[int], None],
 ) -> np.ndarray:
     """Write every pixel of `values`, a band of rows at a time, and return the tally."""
-    kernel = compiled(prepare(structure, values.dtype).problem, values.dtype)
-    shared, figures, height = flat(numbers), [], max(1, TILE_PIXELS // len(x))
+    kernel = compiled(prepare(structure, values.dtype).problem, values.dtype, device)
+    shared, figures, height = flat(numbers), [], max(1, TILE_PIXELS[device] // len(x))
     for top in range(0, len(y), height):
         rows = slice(top, top + height)
         batch = Batch(shared, x[:, None], rows=y[rows, None], **settings._asdict())

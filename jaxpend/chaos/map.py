@@ -36,6 +36,7 @@ def chaos_map(
     tol: float | None = None,
     engine: str = "auto",
     *,
+    device: str = "auto",
     dtype: Any = None,
     max_dt: float | None = None,
     max_steps: int | None = None,
@@ -59,11 +60,12 @@ def chaos_map(
         v0: Likewise for the rates; at rest by default.
         tol: The tolerance of a step: 1e-9 by default, or 1e-5 in float32.
         engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run.
+        device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
         dtype: "float64" or "float32"; JAX's default float type if not given.
         max_dt: The longest step. No limit by default, or a hundredth of the horizon where the
             system reads the time.
         max_steps: The most steps that a pixel may take; no limit by default.
-        threads: The kernel's threads; one for each core by default.
+        threads: The CPU kernel's threads; one for each core by default.
         progress: Whether to show a progress bar; by default, on a terminal or in a notebook.
     """
     if batched := checks.check_system(system):
@@ -103,18 +105,24 @@ def chaos_map(
     plane = Plane(system, q0, v0, horizon, -math.inf, names, eps)  # pyright: ignore[reportArgumentType]
     values = np.empty((rows, columns), dtype)
     with split(plane, (system.lagrangian, system.dissipation, system.force)) as (structure, _):
-        engine, note = engines.choose(
-            engine, values.size, lambda: kernel_tiles.prepare(structure, dtype).problem
-        )
         numbers = numbers_of(_with_barrier(plane, structure, xs, ys, dtype))
-        with progress_bar(values.size, progress) as advance:
-            job = (values, structure, numbers, xs, ys, settings)
-            if engine == "kernel":
-                figures = kernel_tiles.fill(*job, threads, advance)
-            else:
+
+        def fill(choice: engines.Choice) -> np.ndarray:
+            job = (values, structure, numbers, xs, ys, settings, choice.device)
+            with progress_bar(values.size, progress) as advance:
+                if choice.engine == "kernel":
+                    return kernel_tiles.fill(*job, threads, advance)
                 from jaxpend.chaos import diffrax_tiles
 
-                figures = diffrax_tiles.fill(*job, advance)
+                return diffrax_tiles.fill(*job, advance)
+
+        figures, choice = engines.run(
+            engine,
+            device,
+            values.size,
+            lambda: kernel_tiles.prepare(structure, dtype).problem,
+            fill,
+        )
 
     kinds = zip(tally.FIGURES.items(), figures.tolist(), strict=True)
     stats = {name: round(figure) if kind == "sum" else figure for (name, kind), figure in kinds}
@@ -122,7 +130,7 @@ def chaos_map(
         where = "at every pixel, such as the first"
         raise checks.diagnose_start(*plane.start(xs[0], ys[0]), 0.0, where, dtype)[0]
     return ChaosMap(
-        **provenance(system, engine, note, settings.tol),
+        **provenance(system, choice, settings.tol),
         values=values,
         x=xs,
         y=ys,

@@ -1,13 +1,14 @@
 """The progress bar of a map."""
 
 import contextlib
+import importlib.util
 from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
 def progress_bar(pixels: int, show: bool | None) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with the number of pixels done. None shows it on a terminal."""
-    if show is False:
+    if show is False or (show is None and importlib.util.find_spec("rich") is None):
         yield lambda done: None
         return
     from rich.console import Console

@@ -5,6 +5,7 @@ JAX is imported only once a command runs, so that `--help` is instant.
 
 import os
 import sys
+import warnings
 
 import typer
 
@@ -15,6 +16,7 @@ from jaxpend.cli.report import BAD_INPUT, FAILED, INTERRUPTED
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit: 0 done, 1 the job failed, 2 bad input, 130 interrupted."""
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(arguments, prog_name="jaxpend")
     except Error as error:

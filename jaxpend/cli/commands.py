@@ -34,6 +34,7 @@ Cart = Annotated[bool, Option("--cart", help="Chain: hang it from a cart.")]
 Actuated = Annotated[str | None, Option(help="Chain: the joints with a torque, as in 1,2.")]
 Rates = Annotated[str | None, Option(help="The starting rates. [default: at rest]")]
 Engine = Annotated[str, Option(help="auto, kernel or diffrax.")]
+Device = Annotated[str, Option(help="auto, cpu or gpu.")]
 Dtype = Annotated[str, Option(help="float64 or float32.")]
 MaxSteps = Annotated[
     int | None, Option(help="The most steps for a trajectory. [default: no limit]")
@@ -76,12 +77,13 @@ def _prepare(options: dict[str, Any]) -> tuple["System", list[Path]]:
 @app.command()
 def demo(
     size: Annotated[str, Option(help="Pixels, as in 512 or 800x600.")] = "768",
+    device: Device = "auto",
     output: Outputs = None,
     as_json: Json = False,
 ) -> None:
     """Draw the flip-time fractal of the double compound pendulum."""
     output = output or [Path("double-pendulum-flips.png")]
-    chaos_map("double-pendulum", size=size, output=output, as_json=as_json)
+    chaos_map("double-pendulum", size=size, device=device, output=output, as_json=as_json)
 
 
 @app.command()
@@ -110,6 +112,15 @@ def systems(as_json: Json = False) -> None:
 
 
 @app.command()
+def devices(as_json: Json = False) -> None:
+    """Say which processors were found, which will be used, and how to enable the rest."""
+    from jaxpend.cli import hardware
+
+    found = hardware.survey()
+    typer.echo(json.dumps(found) if as_json else hardware.describe(found))
+
+
+@app.command()
 def simulate(
     name: Name,
     q0: Annotated[
@@ -131,6 +142,7 @@ def simulate(
     actuated: Actuated = None,
     tol: Annotated[float, Option(help="The tolerance of a step.")] = 1e-10,
     engine: Engine = "auto",
+    device: Device = "auto",
     dtype: Dtype = "float64",
     max_steps: MaxSteps = None,
     output: Outputs = None,
@@ -155,6 +167,7 @@ def simulate(
         u=values.numbers("--input", u),
         tol=tol,
         engine=engine,
+        device=device,
         dtype=dtype,
         max_steps=max_steps,
     )
@@ -188,6 +201,7 @@ def chaos_map(
         float | None, Option(help="The tolerance of a step. [default: 1e-9; 1e-5 in float32]")
     ] = None,
     engine: Engine = "auto",
+    device: Device = "auto",
     dtype: Dtype = "float64",
     max_steps: MaxSteps = None,
     output: Outputs = None,
@@ -207,6 +221,7 @@ def chaos_map(
         v0=values.numbers("--v0", v0),
         tol=tol,
         engine=engine,
+        device=device,
         dtype=dtype,
         max_steps=max_steps,
     )

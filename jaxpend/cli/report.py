@@ -19,7 +19,12 @@ def finish(result: Any, outputs: list[Path], fields: dict[str, Any] | None) -> N
         if fields is None:
             typer.echo(f"Saved {path.resolve()}")
     if fields is not None:
-        shared = {"ok": result.ok, "engine": result.engine, "tol": result.tol}
+        shared = {
+            "ok": result.ok,
+            "engine": result.engine,
+            "device": result.device,
+            "tol": result.tol,
+        }
         typer.echo(json.dumps(plain(shared | fields | {"files": list(map(str, outputs))})))
     if not result.ok:
         raise typer.Exit(FAILED)

@@ -107,7 +107,7 @@ def _read(path: Path, system: System | None) -> Result:
             raise InputError("It is not a result that jaxpend stored. Open it with xarray.")
         if (version := dataset.attrs[VERSION_KEY]) > FORMAT_VERSION:
             raise InputError(
-                f"It has format {version}, and this jaxpend reads up to {FORMAT_VERSION}. Upgrade it."
+                f"It has format {version}; this jaxpend reads up to {FORMAT_VERSION}. Upgrade it."
             )
         if len(dataset.attrs[HEADER_KEY]) > _LONGEST_HEADER:
             raise InputError(f"Its header is past the limit of {_LONGEST_HEADER:,} characters.")

@@ -1,5 +1,5 @@
 """Compile an initial value problem, given as JAX functions, to one fused integration loop.
 
 `trace` turns a function into a scalar `graph`, and `simplify` shrinks it. `stepper` describes the
-loop over `lanes`, and `cpu` compiles and runs it. Nothing here knows about mechanics.
+loop over `lanes`, which `cpu` compiles and runs, or `ptx` and `gpu`. Nothing here knows mechanics.
 """

@@ -19,7 +19,6 @@ from jaxpend.kernel.problem import Batch, Outputs, Problem
 from jaxpend.kernel.simplify import cost
 from jaxpend.kernel.stepper import Stepper
 
-LAUNCH_SECONDS = 0.05  # how long the caller waits for progress, or for Ctrl-C
 _FIRST_LAUNCH_WORK = 200_000  # graph operations per stage; a few milliseconds
 _INLINE_COST = 400  # past this, twelve copies of the rate cost more to compile than they save
 
@@ -52,6 +51,12 @@ def available_cores() -> int:
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
+@cache
+def initialize_llvm() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
 def optimized(module: ir.Module, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     """Parse a module and optimise it for `machine`."""
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -68,13 +73,12 @@ def build(
     problem: Problem, dtype: np.dtype, processor: Processor
 ) -> tuple[llvm.ModuleRef, llvm.TargetMachine, frame.Frame]:
     """Return the optimised module of a kernel whose last parameter is its first lane."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    initialize_llvm()
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*frame.TYPES, INDEX]), "kernel")
     lanes = Lanes(function, processor.vector_bytes // dtype.itemsize, dtype)
     kernel_frame = frame.Frame(lanes, function.args[-1])
-    Stepper(problem, kernel_frame, _INLINE_COST).emit()
+    Stepper(problem, kernel_frame, hot_cost=_INLINE_COST, cold_cost=0).emit()
     machine = llvm.Target.from_triple(processor.triple).create_target_machine(
         cpu=processor.name, features=processor.features, opt=2, jit=True
     )
@@ -106,8 +110,7 @@ class CpuKernel:
         threads = min(threads or available_cores(), math.ceil(batch.size / self.width))
         arrays = frame.input_arrays(batch, self.dtype)
         for name, shape in frame.output_shapes(self.problem, batch).items():
-            arrays[name] = np.empty(shape, self.dtype)
-        arrays["event_times"].fill(np.nan)
+            arrays[name] = np.full(shape, np.nan, self.dtype)
         arrays["queue"] = np.zeros(1, np.int64)
         workspace = arrays["workspace"] = np.zeros((self._slots, threads * self.width), np.int64)
         values = {name: array.ctypes.data for name, array in arrays.items()}
@@ -125,7 +128,7 @@ class CpuKernel:
                 self._function(*(own[name] for name in frame.PARAMETERS), first)
                 if not workspace[frame.BUSY_SLOT, first : first + self.width].any():
                     return
-                own["budget"] = next_budget(own["budget"], time.perf_counter() - began)
+                own["budget"] = frame.next_budget(own["budget"], time.perf_counter() - began)
                 if thread == 0:
                     report()
 
@@ -136,14 +139,9 @@ class CpuKernel:
             work(0)
             for helper in helpers:
                 while helper.is_alive():
-                    helper.join(LAUNCH_SECONDS)
+                    helper.join(frame.LAUNCH_SECONDS)
                     report()
         finally:
             cancelled.set()
         report()
         return frame.collect(self.problem, arrays, workspace)
-
-
-def next_budget(budget: int, seconds: float) -> int:
-    """Return the steps for the next launch, given that `budget` of them took `seconds`."""
-    return max(1, int(budget * min(4.0, LAUNCH_SECONDS / max(seconds, 1e-9))))

@@ -20,7 +20,7 @@ class Crossings:
         self.functions, self.frame, self.lanes = functions, frame, frame.lanes
         self.problem = functions.problem
         self.events = self.problem.crossings
-        self.counts = frame.new_vector(len(self.events), INDEX)
+        self.counts = [frame.new_slot(INDEX) for _ in self.events]
         self._last = frame.new_vector(2 * len(self.events))
 
     def evaluate(self, t: Value, y: list[Value], slope: list[Value]) -> list[Value]:

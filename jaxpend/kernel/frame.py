@@ -8,10 +8,12 @@ import ctypes
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
 from jaxpend.kernel.lanes import DOUBLE, INDEX, POINTER, Lanes, Value, Variable
 from jaxpend.kernel.problem import Batch, Outputs, Problem
+
+# Short enough for progress, for Ctrl-C, and for the watchdog of a GPU that drives a display.
+LAUNCH_SECONDS = 0.05
 
 INPUTS = ("shared", "columns", "rows", "times", "breaks", "pieces")
 OUTPUTS = ("reports", "saved", "event_times")
@@ -38,6 +40,11 @@ ENDED_SLOT = 1  # trajectories that the lane has ended
 FIRST_TOTAL_SLOT = 2
 
 
+def next_budget(budget: int, seconds: float) -> int:
+    """Return the steps for the next launch, given that `budget` of them took `seconds`."""
+    return max(1, int(budget * min(4.0, LAUNCH_SECONDS / max(seconds, 1e-9))))
+
+
 def input_arrays(batch: Batch, dtype: np.dtype) -> dict[str, np.ndarray]:
     return {name: np.ascontiguousarray(getattr(batch, name), dtype) for name in INPUTS}
 
@@ -52,7 +59,7 @@ def output_shapes(problem: Problem, batch: Batch) -> dict[str, tuple[int, ...]]:
 
 def settings(batch: Batch) -> dict[str, Any]:
     return {
-        "size": batch.size,
+        "size": int(batch.size),
         "n_columns": len(batch.columns),
         "n_times": len(batch.times),
         "n_breaks": len(batch.breaks),
@@ -75,9 +82,10 @@ class Frame:
     """A running kernel's view of its parameters and of its lanes' places in the workspace."""
 
     def __init__(self, lanes: Lanes, first_lane: Any) -> None:
-        self.lanes, self._first_lane = lanes, first_lane
+        self.lanes, self.first_lane = lanes, first_lane
+        self.slots, self.turns = 0, lanes.variable(INDEX, 0)
         self.parameters = dict(zip(PARAMETERS, lanes.function.args, strict=False))
-        self._kept: list[tuple[Variable, Any]] = []
+        self._kept: list[tuple[Variable, Variable]] = []
         for name in POINTERS:
             if name != "queue":
                 self.parameters[name].add_attribute("noalias")
@@ -89,9 +97,19 @@ class Frame:
             scalar = self.lanes.builder.fptrunc(scalar, self.lanes.real)
         return self.lanes.splat(scalar)
 
-    @property
-    def slots(self) -> int:
-        return len(self._kept)
+    def afresh(self, name: str) -> Any:
+        """Return a parameter in a form that the compiler cannot hoist out of the loop.
+
+        Whatever is derived from it is then computed where it is used, and holds no register
+        meanwhile. What is added is zero, since no launch takes 2⁶² turns.
+        """
+        builder, parameter = self.lanes.builder, self.parameters[name]
+        zero = builder.extract_element((self.turns.value >> 62).ir, INDEX(0))
+        return (
+            self.lanes.address(parameter, zero)
+            if name in POINTERS
+            else builder.add(parameter, zero)
+        )
 
     def new(self, element: Any = None) -> Variable:
         """Return a variable that lasts from one launch to the next."""
@@ -100,21 +118,22 @@ class Frame:
     def new_vector(self, count: int, element: Any = None) -> list[Variable]:
         return self.keep(self.lanes.variables(count, element))
 
+    def new_slot(self, element: Any = None) -> Variable:
+        """Return a lasting variable that stays in the workspace, for one that is seldom used."""
+        self.slots += 1
+        return _Slot(self, self.slots - 1, element or self.lanes.real)
+
     def keep(self, variables: list[Variable]) -> list[Variable]:
-        """Give each variable the next slot, and load what the last launch left there."""
-        builder = self.lanes.builder
+        """Give each variable a slot, and load what the last launch left there."""
         for variable in variables:
-            offset = builder.mul(self.parameters["all_lanes"], INDEX(self.slots))
-            index = builder.add(offset, self._first_lane)
-            place = self.lanes.address(self.parameters["workspace"], index, INDEX)
-            vector = ir.VectorType(variable.element, self.lanes.width)
-            variable.set(Value(self.lanes, builder.load(place, typ=vector, align=8)))
-            self._kept.append((variable, place))
+            slot = self.new_slot(variable.element)
+            variable.set(slot.value)
+            self._kept.append((variable, slot))
         return variables
 
     def park(self) -> None:
-        for variable, place in self._kept:
-            self.lanes.builder.store(variable.value.ir, place, align=8)
+        for variable, slot in self._kept:
+            slot.set(variable.value)
 
     def claim(self, wanted: Value) -> Value:
         """Take the next trajectories off the queue, one for each lane in the mask."""
@@ -125,3 +144,18 @@ class Frame:
         )
         lower_lanes = (lanes.constant(1, INDEX) << lanes.numbering()) - 1
         return lanes.splat(first) + lanes.intrinsic("ctpop", lanes.splat(bits) & lower_lanes)
+
+
+class _Slot(Variable):
+    alignment = 8
+
+    def __init__(self, frame: Frame, slot: int, element: Any) -> None:
+        super().__init__(frame.lanes, None, element)
+        self._frame, self._slot = frame, slot
+
+    @property
+    def pointer(self) -> Any:
+        frame, lanes = self._frame, self.lanes
+        row = lanes.builder.mul(frame.afresh("all_lanes"), INDEX(self._slot))
+        index = lanes.builder.add(row, frame.first_lane)
+        return lanes.address(frame.parameters["workspace"], index, INDEX)

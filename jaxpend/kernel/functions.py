@@ -16,32 +16,38 @@ class Functions:
     """Evaluates the problem's nodes for the trajectories that the lanes now hold.
 
     The nodes that do not vary, but feed ones that do, are the coefficients. They are computed
-    once a launch if they read only shared arguments, and once a trajectory otherwise.
+    once a launch if they read only shared arguments and every step needs them, and otherwise once
+    a trajectory.
     """
 
-    def __init__(self, problem: Problem, frame: Frame, inline_cost: float) -> None:
+    def __init__(self, problem: Problem, frame: Frame, hot_cost: float, cold_cost: float) -> None:
         self.problem, self.frame, self.lanes = problem, frame, frame.lanes
         self._lowering = Lowering(problem.roots())
-        self._inline = cost(problem.rate) <= inline_cost
+        self._inlined = {
+            True: cost(problem.rate) <= hot_cost,
+            False: cost(problem.rate) <= cold_cost,
+        }
 
-        later = problem.along_the_way()
-        used = [*later, *(x for node in reachable(later) if node.varies for x in node.args)]
-        coefficients = [x for x in dict.fromkeys(used) if not x.varies and not x.is_constant()]
+        coefficients = _coefficients(problem.at_every_step())
         own = {*problem.per_column, *problem.per_row}
         for node in reachable(coefficients):
             if not own.isdisjoint(node.args):
                 own.add(node)
-        self._own = [node for node in coefficients if node in own]
 
         self._held_nodes = [*problem.piece, *coefficients]
         variables = self.lanes.variables(len(self._held_nodes) + 1)
         self._base = variables[0].pointer
         self._held = dict(zip(self._held_nodes, variables, strict=False))
         self.piece = frame.keep(variables[: len(problem.piece)])
+        self._own = [node for node in coefficients if node in own]
         frame.keep([self._held[node] for node in self._own])
         common = [node for node in coefficients if node not in own]
         for node, value in zip(common, self._of_arguments(common, {}), strict=True):
             self._held[node].set(value)
+        for node in _coefficients(problem.at_the_end()):
+            if node not in self._held:
+                self._held[node] = frame.new_slot()
+                self._own.append(node)
         self._rate_function = self._define_rate()
 
     def begin(self, row: Value, column: Value, mask: Value) -> tuple[list[Value], Value]:
@@ -62,8 +68,8 @@ class Functions:
         return values[len(self._own) :], span
 
     def rate(self, t: Value, y: Sequence[Value], hot: bool = False) -> list[Value]:
-        """Return dy/dt. To keep compiling quick, only small functions are inlined, where `hot`."""
-        if hot and self._inline:
+        """Return dy/dt. `hot` marks the evaluations that every step makes."""
+        if self._inlined[hot]:
             return self.at(self.problem.rate, t, y)
         slots = self.lanes.variables(len(y) + 1)
         for slot, value in zip(slots, [*y, t], strict=True):
@@ -84,7 +90,7 @@ class Functions:
         return self._lowering.emit(self.lanes, nodes, known)
 
     def _of_arguments(self, nodes: list[Node], own: Mapping[Node, Value]) -> list[Value]:
-        needed, pointer = set(reachable(nodes)), self.frame.parameters["shared"]
+        needed, pointer = set(reachable(nodes)), self.frame.afresh("shared")
         shared = {
             node: self.lanes.load_uniform(pointer, k)
             for k, node in enumerate(self.problem.shared)
@@ -110,3 +116,8 @@ class Functions:
             slot.set(value)
         lanes.builder.ret_void()
         return function
+
+
+def _coefficients(roots: list[Node]) -> list[Node]:
+    used = [*roots, *(x for node in reachable(roots) if node.varies for x in node.args)]
+    return [x for x in dict.fromkeys(used) if not x.varies and not x.is_constant()]

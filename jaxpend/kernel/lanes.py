@@ -126,20 +126,28 @@ Operand = Value | float
 class Variable:
     """A place that holds a Value."""
 
+    alignment: int | None = None  # the vector's own
+
     def __init__(self, lanes: "Lanes", pointer: Any, element: Any) -> None:
-        self.lanes, self.pointer, self.element = lanes, pointer, element
+        self.lanes, self._pointer, self.element = lanes, pointer, element
+
+    @property
+    def pointer(self) -> Any:
+        return self._pointer
 
     @property
     def value(self) -> Value:
         vector = ir.VectorType(self.element, self.lanes.width)
-        return Value(self.lanes, self.lanes.builder.load(self.pointer, typ=vector))
+        return Value(
+            self.lanes, self.lanes.builder.load(self.pointer, typ=vector, align=self.alignment)
+        )
 
     def set(self, value: Operand, where: Value | None = None) -> None:
         if not isinstance(value, Value):
             value = self.lanes.constant(value, self.element)
         if where is not None:
             value = where.where(value, self.value)
-        self.lanes.builder.store(value.ir, self.pointer)
+        self.lanes.builder.store(value.ir, self.pointer, align=self.alignment)
 
     def count(self, where: Value) -> None:
         """Add one in the lanes of the mask."""

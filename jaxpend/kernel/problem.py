@@ -1,7 +1,8 @@
 """What a kernel integrates, and the data that one call gives it."""
 
 import hashlib
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ class Problem:
     state: tuple[Node, ...]
     slope: tuple[Node, ...]  # dy/dt, for the events
     piece: tuple[Node, ...]  # values that change at the breaks, which no step straddles
-    outcome: tuple[Node, ...]  # status, steps, rejected steps, outputs saved, each event's count
+    outcome: tuple[Node, ...]  # status, steps, rejected steps, each event's count
 
     # Functions of the arguments.
     start: tuple[Node, ...]
@@ -59,16 +60,18 @@ class Problem:
     saved: int = 0  # the first so many are written at each output time
     records_events: bool = False
 
-    def along_the_way(self) -> list[Node]:
-        """Return the nodes that are evaluated after the start."""
-        events = [node for crossing in self.crossings for node in crossing[:2]]
-        return [*self.rate, *events, *self.report, *(total.node for total in self.totals)]
+    def at_every_step(self) -> list[Node]:
+        return [*self.rate, *(node for crossing in self.crossings for node in crossing[:2])]
+
+    def at_the_end(self) -> list[Node]:
+        return [*self.report, *(total.node for total in self.totals)]
 
     def roots(self) -> list[Node]:
-        return [*self.start, self.span, *self.along_the_way()]
+        return [*self.start, self.span, *self.at_every_step(), *self.at_the_end()]
 
+    @cached_property
     def fingerprint(self) -> str:
-        """Return a digest that is equal for problems which compile to the same code."""
+        """A digest that is equal for problems which compile to the same code."""
         numbers = {node: k for k, node in enumerate(reachable(self.roots()))}
 
         def plain(x: Any) -> Any:
@@ -101,9 +104,14 @@ class Batch:
     def size(self) -> int:
         return len(self.rows) * len(self.columns)
 
+    def part(self, rows: Any, columns: Any) -> "Batch":
+        """Return the trajectories in some rows and columns."""
+        pieces = self.pieces[columns] if len(self.pieces) > 1 else self.pieces
+        return replace(self, rows=self.rows[rows], columns=self.columns[columns], pieces=pieces)
+
 
 class Outputs(NamedTuple):
     reports: np.ndarray  # (trajectories, reports)
-    saved: np.ndarray  # (trajectories, times, saved); unwritten past a trajectory's end
+    saved: np.ndarray  # (trajectories, times, saved); NaN past a trajectory's end
     event_times: np.ndarray  # (trajectories, events, max_events), padded with NaN
     totals: np.ndarray

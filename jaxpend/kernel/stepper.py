@@ -22,28 +22,30 @@ _DRAINED, _FRESH, _AT_BREAK, _RUNNING, _EMPTY, _ENDED = -4, -3, -2, -1, 0, 1
 
 
 class Stepper:
-    """Emits the body of a kernel. `inline_cost` is the largest rate function to inline."""
+    """Emits the body of a kernel. A rate function is inlined up to `hot_cost` in the stages of
+    a step, and up to `cold_cost` at starts and in the dense output.
+    """
 
-    def __init__(self, problem: Problem, frame: Frame, inline_cost: float) -> None:
+    def __init__(self, problem: Problem, frame: Frame, hot_cost: float, cold_cost: float) -> None:
         self.problem, self.frame, self.lanes = problem, frame, frame.lanes
         # These three come first, in the slots that the caller reads.
-        self.busy, self.ended = frame.new(INDEX), frame.new(INDEX)
-        self.totals = frame.new_vector(len(problem.totals), DOUBLE)
+        self.busy, self.ended = frame.new_slot(INDEX), frame.new_slot(INDEX)
+        self.totals = [frame.new_slot(DOUBLE) for _ in problem.totals]
 
-        self.phase, self.job, self.steps, self.rejected = (frame.new(INDEX) for _ in range(4))
-        self.t, self.dt, self.span, self.stop = (frame.new() for _ in range(4))
-        self.longest_dt, self.window_start = frame.new(), frame.new()
+        self.job, self.window_start = frame.new_slot(INDEX), frame.new_slot()
+        self.phase, self.steps, self.rejected = frame.new_vector(3, INDEX)
+        self.t, self.dt, self.span, self.stop, self.longest_dt = frame.new_vector(5)
         self.y, self.slope = (frame.new_vector(len(problem.state)) for _ in range(2))
         if problem.saved:
-            self.n_saved, self.next_output = frame.new(INDEX), frame.new()
+            self.n_saved, self.next_output = frame.new_slot(INDEX), frame.new()
         if problem.piece:
-            self.piece_index, self.first_piece = frame.new(INDEX), frame.new(INDEX)
-        self.functions = Functions(problem, frame, inline_cost)
+            self.piece_index, self.first_piece = frame.new_slot(INDEX), frame.new_slot(INDEX)
+        self.functions = Functions(problem, frame, hot_cost, cold_cost)
         self.crossings = Crossings(self.functions, frame)
 
     def emit(self) -> None:
         lanes = self.lanes
-        turns = lanes.variable(INDEX, 0)
+        turns = self.frame.turns
         with lanes.loop() as go_on_if_any:
             with lanes.loop() as refill_if_any:
                 refill_if_any(self.phase.value >= _EMPTY, weights=(1, 20))
@@ -65,12 +67,10 @@ class Stepper:
 
     def _report(self, mask: Value) -> None:
         problem = self.problem
-        n_saved = self.n_saved.value if problem.saved else self.lanes.constant(0, INDEX)
-        counts = [self.phase.value - _ENDED, self.steps.value, self.rejected.value, n_saved]
+        counts = [self.phase.value - _ENDED, self.steps.value, self.rejected.value]
         counts += _values(self.crossings.counts)
         outcome = {node: x.to_float() for node, x in zip(problem.outcome, counts, strict=True)}
-        nodes = [*problem.report, *(total.node for total in problem.totals)]
-        values = self.functions.at(nodes, self.t.value, _values(self.y), outcome)
+        values = self.functions.at(problem.at_the_end(), self.t.value, _values(self.y), outcome)
         self._write("reports", self.job.value, values[: len(problem.report)], mask)
         parts = values[len(problem.report) :]
         for total, held, part in zip(problem.totals, self.totals, parts, strict=True):
@@ -131,7 +131,7 @@ class Stepper:
         self.crossings.remember(self.crossings.evaluate(t, y, slope), mask)
         dt = first_step(y[:count], slope[:count], self.span.value, self.frame["tol"])
         self.dt.set(dt, fresh)
-        self.longest_dt.set(dt, fresh)
+        self.longest_dt.set(dt, mask)  # a rest before a break says nothing of the motion after it
         self.phase.set(_RUNNING, mask)
         nan_unless_finite = t.like(0.0)
         for value in (*y[:count], *slope[:count]):

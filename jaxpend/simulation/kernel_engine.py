@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from jaxpend.kernel.cpu import CpuKernel
+from jaxpend.kernel.gpu import GpuKernel
 from jaxpend.kernel.graph import Graph, Node, substitute
 from jaxpend.kernel.problem import Batch, Crossing, Problem
 from jaxpend.kernel.simplify import simplify
 from jaxpend.kernel.trace import trace
 from jaxpend.mechanics.cholesky import solve_definite
+from jaxpend.simulation.devices import kernel_gpus
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 from jaxpend.simulation.trajectory import Settings, Solution, Trajectory, with_rates
 
-_COUNTS = 4  # status, steps, rejected steps and outputs saved come first in an outcome
+_COUNTS = 3  # status, steps and rejected steps come first in an outcome
 
 
 class Traced:
@@ -101,13 +103,17 @@ class Traced:
         return Problem(**(equations | fields))
 
 
-_kernels: OrderedDict[tuple[str, np.dtype], CpuKernel] = OrderedDict()
+_kernels: OrderedDict[Any, CpuKernel | GpuKernel] = OrderedDict()
 
 
-def compiled(problem: Problem, dtype: np.dtype) -> CpuKernel:
+def compiled(problem: Problem, dtype: np.dtype, device: str) -> CpuKernel | GpuKernel:
     """Return the problem's kernel. A function written anew, to the same effect, shares it."""
-    key = (problem.fingerprint(), dtype)
-    _kernels[key] = kernel = _kernels.pop(key, None) or CpuKernel(problem, dtype)
+    gpus = kernel_gpus() if device == "gpu" else ()
+    key = (problem.fingerprint, dtype, gpus)
+    kernel = _kernels.pop(key, None)
+    if kernel is None:
+        kernel = GpuKernel(problem, dtype, gpus) if gpus else CpuKernel(problem, dtype)
+    _kernels[key] = kernel
     if len(_kernels) > MOST_CACHED:
         _kernels.popitem(last=False)
     return kernel
@@ -147,11 +153,6 @@ def prepare(structure: Structure, dtype: np.dtype) -> Problem:
     )
 
 
-@functools.lru_cache(MOST_CACHED)
-def _kernel_for(structure: Structure, dtype: np.dtype) -> CpuKernel:
-    return compiled(prepare(structure, dtype), dtype)
-
-
 def solve(
     structure: Structure,
     numbers: list[Any],
@@ -161,10 +162,11 @@ def solve(
     settings: Settings,
     max_events: int,
     dtype: np.dtype,
+    device: str,
     threads: int | None,
 ) -> Solution:
     """Integrate a batch of `size` trajectories."""
-    kernel = _kernel_for(structure, dtype)
+    kernel = compiled(prepare(structure, dtype), dtype, device)
     shared, own = _by_role(structure, numbers)
     begun = int(np.searchsorted(pieces.breaks, 0.0, side="right"))
     table = np.asarray(pieces.table)[..., begun:, :]
@@ -181,8 +183,6 @@ def solve(
     t_end, energy_start, energy_end = reports[:, :3].T
     last_count = 3 + len(kernel.problem.outcome)
     counts = reports[:, 3:last_count].astype(np.int64)
-    status, steps, rejected, n_saved = counts[:, :_COUNTS].T
-    for k in np.flatnonzero(n_saved < len(times)):
-        saved[k, n_saved[k] :] = np.nan
+    status, steps, rejected = counts[:, :_COUNTS].T
     ending = (t_end, reports[:, last_count:], event_times, energy_start, energy_end)
     return Solution(saved, *ending, status, steps, rejected, counts[:, _COUNTS:])

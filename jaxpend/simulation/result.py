@@ -10,6 +10,7 @@ import equinox as eqx
 from jaxpend._arguments import is_traced
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.system import RATE_SUFFIX, System
+from jaxpend.simulation.engines import Choice
 
 if TYPE_CHECKING:
     import xarray
@@ -31,12 +32,13 @@ class Origin(NamedTuple):
     angles: tuple[str, ...]
     inputs: tuple[str, ...]
     engine: str
+    device: str
     engine_note: str  # why `auto` did not take the kernel
     tol: float
 
     def engine_line(self, dtype: Any) -> str:
         note = f" ({self.engine_note})" if self.engine_note else ""
-        return f"{self.engine}, {dtype}, tol {self.tol:g}{note}"
+        return f"{self.engine} on the {self.device.upper()}, {dtype}, tol {self.tol:g}{note}"
 
     def unit(self, name: str) -> str:
         """Return the unit of a coordinate or rate that is angular, and otherwise nothing."""
@@ -48,9 +50,9 @@ class Origin(NamedTuple):
         return f"{name} ({unit})" if (unit := self.unit(name)) else name
 
 
-def provenance(system: System, engine: str, note: str, tol: float) -> dict[str, Any]:
+def provenance(system: System, choice: Choice, tol: float) -> dict[str, Any]:
     """Return the fields that every result has."""
-    origin = Origin(system.name, system.coords, system.angles, system.inputs, engine, note, tol)
+    origin = Origin(system.name, system.coords, system.angles, system.inputs, *choice, tol)
     return {"system": system, "params": system.params, "_origin": origin}
 
 
@@ -74,6 +76,11 @@ class Result(eqx.Module):
     def engine(self) -> str:
         """The engine that ran: "kernel" or "diffrax"."""
         return self._origin.engine
+
+    @property
+    def device(self) -> str:
+        """Where it ran: "cpu" or "gpu"."""
+        return self._origin.device
 
     @property
     def tol(self) -> float:

@@ -15,6 +15,7 @@ from jaxpend.kernel.status import Status
 from jaxpend.mechanics.parameters import common_batch
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, engines, inputs, kernel_engine
+from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.events import Event
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.result import provenance
@@ -38,6 +39,7 @@ def simulate(
     engine: str = "auto",
     events: Sequence[Event] = (),
     *,
+    device: str = "auto",
     dtype: Any = None,
     max_dt: float | None = None,
     max_steps: int | None = None,
@@ -61,13 +63,14 @@ def simulate(
         method: "auto", an adaptive Runge–Kutta method of order 8.
         engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
         events: The `jp.Event`s to locate.
+        device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
         dtype: "float64" or "float32"; JAX's default float type if not given.
         max_dt: The longest step. Where the system reads the time or `u` is a function, the
             default is three mean output intervals, so that no pulse as long as one is stepped
             over. Otherwise there is no limit.
         max_steps: The most steps that a trajectory may take; no limit by default.
         max_events: How many times to keep of each event: all by default, or 64 under a transform.
-        threads: The kernel's threads; one for each core by default.
+        threads: The CPU kernel's threads; one for each core by default.
     """
     sizes = checks.check_system(system)
     check_choice("method", method, ("auto",))
@@ -100,29 +103,26 @@ def simulate(
     with split(trajectory, functions, batched) as (structure, numbers):
         _check_once(structure, trajectory)
         _check_memory(trajectory, size, len(t), capacity, dtype)
-        prepare = functools.partial(kernel_engine.prepare, structure, dtype)
-        engine, note = engines.choose(engine, size or 1, prepare)
 
-        def solve(capacity: int) -> Solution:
-            _check_memory(trajectory, size, len(t), capacity, dtype)
-            if engine == "kernel":
-                solution = kernel_engine.solve(
-                    structure, numbers, size or 1, pieces, times, settings, capacity, dtype, threads
-                )
+        def solve(choice: Choice, capacity: int = capacity) -> Solution:
+            job = (pieces, times, settings, capacity, dtype, choice.device)
+            if choice.engine == "kernel":
+                solution = kernel_engine.solve(structure, numbers, size or 1, *job, threads)
                 return solution if size else Solution(*(x[0] for x in solution))
-            from jaxpend.simulation.diffrax_engine.batches import solver_for
+            from jaxpend.simulation.diffrax_engine import batches
 
-            solver = solver_for(structure, size, capacity, dtype)
-            return engines.to_numpy(solver(numbers, pieces, times, settings))
+            return batches.solve(structure, numbers, size, *job)
 
-        solution = solve(capacity)
+        prepare = functools.partial(kernel_engine.prepare, structure, dtype)
+        solution, choice = engines.run(engine, device, size or 1, prepare, solve)
         if not is_traced(solution):
             _refuse_bad_starts(trajectory, solution.status, dtype)
             most = int(np.max(solution.event_counts, initial=0))
             if max_events is None and most > capacity:
-                solution = solve(most)
+                _check_memory(trajectory, size, len(t), most, dtype)
+                solution = solve(choice, most)
         applied = _applied_inputs(structure, numbers, trajectory, pieces, times, solution.saved)
-    return _as_run(trajectory, t, applied, solution, engine, note, settings.tol)
+    return _as_run(trajectory, t, applied, solution, choice, settings.tol)
 
 
 _checked: dict[Structure, None] = {}
@@ -194,7 +194,7 @@ def _input_function(structure: Structure) -> Any:
 
 
 def _as_run(
-    trajectory: Trajectory, t: Any, u: Any, solution: Solution, engine: str, note: str, tol: float
+    trajectory: Trajectory, t: Any, u: Any, solution: Solution, choice: Choice, tol: float
 ) -> Run:
     system, n, traced = trajectory.system, trajectory.n, is_traced(solution)
     xp = jnp if traced else np
@@ -220,5 +220,5 @@ def _as_run(
         energy_start=solution.energy_start,
         energy_end=solution.energy_end,
         work=solution.y_end[..., -1][()],
-        **provenance(system, engine, note, tol),
+        **provenance(system, choice, tol),
     )

@@ -133,7 +133,7 @@ def test_a_tilted_potential_is_bounded_at_its_lower_top(monkeypatch):
 
 def test_the_tiles_do_not_show_in_the_map(engine, monkeypatch):
     whole = jp.chaos_map(pendulum(), **PHASE_PLANE, engine=engine)
-    monkeypatch.setattr(kernel_tiles, "TILE_PIXELS", 36)
+    monkeypatch.setattr(kernel_tiles, "TILE_PIXELS", {"cpu": 36})
     monkeypatch.setattr(diffrax_tiles, "TILE_PIXELS", 36)
     tiled = jp.chaos_map(pendulum(), **PHASE_PLANE, engine=engine, threads=3)
     assert_array_equal(tiled.values, whole.values)

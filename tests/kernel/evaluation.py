@@ -19,7 +19,7 @@ def interpret(roots, values):
 def compile_nodes(inputs, roots, dtype):
     """Return a function of rows of inputs: a kernel whose trajectories end at once and report."""
     graph = inputs[0].graph
-    time, y, *outcome = graph.inputs(6, varies=True)
+    time, y, *outcome = graph.inputs(5, varies=True)
     zero = graph.constant(0)
     problem = Problem(
         shared=(),

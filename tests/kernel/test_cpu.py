@@ -16,7 +16,7 @@ def riccati():
     """y' = y² cos t, whose solution is 1 / (1/y0 − sin t)."""
     graph = Graph()
     y0, span = graph.inputs(2, varies=False)
-    time, y, slope, *outcome = graph.inputs(7, varies=True)
+    time, y, slope, *outcome = graph.inputs(6, varies=True)
     return Problem(
         shared=(span,),
         per_column=(y0,),
@@ -80,6 +80,6 @@ def test_parking_after_every_step_changes_no_bit(monkeypatch):
     kernel = cpu.CpuKernel(riccati(), FLOAT64)
     job = (np.linspace(-0.9, 0.9, 37), np.linspace(0, 9, 20))
     whole = solve(kernel, *job, tol=1e-9)
-    monkeypatch.setattr(cpu, "next_budget", lambda budget, seconds: 1)
+    monkeypatch.setattr(cpu.frame, "next_budget", lambda budget, seconds: 1)
     monkeypatch.setattr(kernel, "_first_budget", 1)
     np.testing.assert_array_equal(solve(kernel, *job, tol=1e-9), whole)

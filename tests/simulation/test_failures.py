@@ -40,6 +40,13 @@ def test_a_long_run_meets_no_step_limit(engine):
     assert run.ok and run.steps > 2 * horizon and abs(run.energy_error) < 1e-7
 
 
+def test_swinging_after_a_long_rest_is_no_stall(engine):
+    kick = jp.hold([1e5, 1e5 + 1], [1, 0])
+    late = jp.Event(lambda q, v, t, p: t - 1.2e5, terminal=True)
+    run = jp.simulate(jp.systems.pendulum(), 0, t=[0, 1e8], u=kick, events=[late], engine=engine)
+    assert run.status == jp.Status.EVENT and run.steps > 2**16
+
+
 def test_a_mass_matrix_singular_at_a_start_is_refused(engine):
     with pytest.raises(jp.Error, match=r"singular at start 1, q = \[0., 1.\]: moving phi"):
         jp.simulate(SPHERICAL, [[1, 0], [0, 1]], t=[0, 1], engine=engine)

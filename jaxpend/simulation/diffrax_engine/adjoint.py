@@ -1,27 +1,47 @@
-"""The reverse-mode adjoint: checkpointed, with no bound on the steps, and open to `hessian`."""
+"""The loops that Diffrax runs, for each mode of differentiation. Neither bounds the steps."""
 
 import functools
 from typing import Any
 
 import diffrax
+import equinox as eqx
 import equinox.internal as eqxi
+import jax
 
 # Reverse mode keeps this many states, and recomputes the steps between them.
 _CHECKPOINTS = 128
 
 
-class Checkpointed(diffrax.AbstractAdjoint):
-    """Diffrax's `RecursiveCheckpointAdjoint`, but for the loop over the outputs within a step.
+class Adjoint(diffrax.AbstractAdjoint):
+    """Diffrax's `ForwardMode` or, with `reverse`, its `RecursiveCheckpointAdjoint`, changed twice.
 
-    Diffrax checkpoints that loop too, which forward-over-reverse cannot pass. Its length is
-    bounded by the number of outputs, so a bounded loop serves, and works in both modes.
+    Diffrax checkpoints the loop over the outputs within a step too, which `hessian` cannot pass.
+    That loop's length is bounded by the number of outputs, so a bounded loop serves.
+
+    Diffrax checks the output times with a callback to the host, which `jax.export` refuses. They
+    have been checked already, so `times` replaces them here, and the callback is dropped as unused.
     """
 
+    reverse: bool = eqx.field(static=True)
+    times: jax.Array | None
+
     def loop(  # pyright: ignore[reportIncompatibleMethodOverride]
-        self, *, throw: Any, passed_solver_state: Any, passed_controller_state: Any, **options: Any
+        self,
+        *,
+        saveat: Any,
+        throw: Any,
+        passed_solver_state: Any,
+        passed_controller_state: Any,
+        **options: Any,
     ) -> Any:
-        over_steps = functools.partial(
-            eqxi.while_loop, kind="checkpointed", checkpoints=_CHECKPOINTS
+        if self.times is not None:
+            saveat = eqx.tree_at(lambda saveat: saveat.subs[-1].ts, saveat, self.times)
+        over_steps = over_outputs = functools.partial(eqxi.while_loop, kind="lax")
+        if self.reverse:
+            over_steps = functools.partial(
+                eqxi.while_loop, kind="checkpointed", checkpoints=_CHECKPOINTS
+            )
+            over_outputs = functools.partial(eqxi.while_loop, kind="bounded")
+        return self._loop(
+            saveat=saveat, outer_while_loop=over_steps, inner_while_loop=over_outputs, **options
         )
-        over_outputs = functools.partial(eqxi.while_loop, kind="bounded")
-        return self._loop(outer_while_loop=over_steps, inner_while_loop=over_outputs, **options)

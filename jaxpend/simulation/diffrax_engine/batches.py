@@ -1,7 +1,6 @@
-"""Solve a batch of trajectories under `vmap`."""
+"""Solve one trajectory or a batch on Diffrax."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,23 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend.simulation.diffrax_engine import single
+from jaxpend.simulation.diffrax_engine.placement import Placement, row_bytes
+from jaxpend.simulation.engines import under_transform
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 from jaxpend.simulation.trajectory import Settings, Solution
-
-# Under vmap all wait for the slowest. On a CPU, small groups wait less and stay in the cache.
-CPU_GROUP = 64
-
-
-def in_groups(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
-    """Map `function` over the leading axis of `rows`, with `vmap` inside each group."""
-    groups = math.ceil(size / CPU_GROUP) if jax.default_backend() == "cpu" else 1
-    if groups == 1:
-        return jax.vmap(function, axis_size=size)(rows)
-    # The last row is repeated to fill the last group, so that the solve compiles only once.
-    indices = np.minimum(np.arange(groups * math.ceil(size / groups)), size - 1).reshape(groups, -1)
-    results = jax.lax.map(jax.vmap(function), jax.tree.map(lambda x: x[indices], rows))
-    return jax.tree.map(lambda x: x.reshape(indices.size, *x.shape[2:])[:size], results)
 
 
 def cast(tree: Any, dtype: np.dtype) -> Any:
@@ -37,27 +24,54 @@ def cast_settings(settings: Settings, dtype: np.dtype) -> Settings:
     return settings._replace(tol=cast(settings.tol, dtype), max_dt=cast(settings.max_dt, dtype))
 
 
+def solve(
+    structure: Structure,
+    numbers: list[Any],
+    size: int | None,
+    pieces: Pieces,
+    times: Any,
+    settings: Settings,
+    max_events: int,
+    dtype: np.dtype,
+    platform: str,
+) -> Solution:
+    """Integrate a batch of `size` trajectories, or for None one with no batch axis."""
+    pairs = list(zip(numbers, structure.batched, strict=True))
+    own_table = pieces.table.ndim == 3
+    rows = ([x if batched else None for x, batched in pairs], pieces.table if own_table else None)
+    common = [None if batched else x for x, batched in pairs]
+    shared = (common, pieces.breaks, None if own_table else pieces.table, times, settings)
+    program = functools.partial(_program, structure, max_events, dtype)
+    if under_transform():
+        return program(Placement(platform), size)(shared, rows)
+    placement = Placement.on(platform, size or 1)
+    trajectory = structure.combine(numbers)
+    outputs = (len(times) + max_events * len(trajectory.events)) * (trajectory.controlled + 3)
+    outputs += sum(x[0].size for x in jax.tree.leaves(rows))
+    most = placement.most_rows(row_bytes(trajectory.n, outputs, dtype))
+    if size is None or size <= most:
+        return placement.call(program(placement, size), shared, rows)
+
+    tile, parts = int(most), []
+    for first in range(0, size, tile):
+        indices = np.minimum(np.arange(first, first + tile), size - 1)
+        some = jax.tree.map(lambda x, indices=indices: x[indices], rows)
+        parts.append(placement.call(program(placement, tile), shared, some))
+    return jax.tree.map(lambda *tiles: np.concatenate(tiles)[:size], *parts)
+
+
 @functools.lru_cache(MOST_CACHED)
-def solver_for(
-    structure: Structure, size: int | None, max_events: int, dtype: np.dtype
-) -> Callable[[list[Any], Pieces, Any, Settings], Solution]:
-    """Return the compiled solve for a batch of `size`, or for one trajectory with no batch axis."""
+def _program(
+    structure: Structure, max_events: int, dtype: np.dtype, placement: Placement, size: int | None
+) -> Callable[[Any, Any], Solution]:
+    def one(shared: Any, row: Any) -> Solution:
+        common, breaks, table, times = cast(shared[:-1], dtype)
+        own, own_table = cast(row, dtype)
+        trajectory = structure.combine(
+            [a if b is None else b for a, b in zip(common, own, strict=True)]
+        )
+        pieces = Pieces(breaks, own_table if table is None else table)
+        settings = cast_settings(shared[-1], dtype)
+        return single.solve(trajectory, pieces, times, settings, max_events, placement.platform)
 
-    @jax.jit
-    def solve(numbers: list[Any], pieces: Pieces, times: Any, settings: Settings) -> Solution:
-        numbers, pieces, times = cast((numbers, pieces, times), dtype)
-        settings = cast_settings(settings, dtype)
-
-        def one(row: Any) -> Solution:
-            own, table = row
-            values = [shared if x is None else x for x, shared in zip(own, numbers, strict=True)]
-            inputs = pieces if table is None else Pieces(pieces.breaks, table)
-            return single.solve(structure.combine(values), inputs, times, settings, max_events)
-
-        own = [
-            x if batched else None for x, batched in zip(numbers, structure.batched, strict=True)
-        ]
-        rows = (own, pieces.table if pieces.table.ndim == 3 else None)
-        return one(rows) if size is None else in_groups(one, rows, size)
-
-    return solve
+    return jax.jit(one if size is None else functools.partial(placement.map, one, size=size))

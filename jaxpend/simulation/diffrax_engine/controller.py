@@ -67,11 +67,8 @@ class Controller(diffrax.AbstractStepSizeController):
         func: Any,
         error_order: Any,
     ) -> tuple[Any, Progress]:
-        held = np.flatnonzero(self.weights)
-        y, slope = stop_gradient((y0[held], func(terms, t0, y0, args)[held]))
-        pace = jnp.maximum(1 / stop_gradient(self.span), jnp.max(jnp.abs(slope) / (1 + jnp.abs(y))))
-        finite = jnp.isfinite(slope).all() & jnp.isfinite(y).all()
-        dt = rules.FIRST_STEP_SHARE * self.settings.tol ** (1 / dop853.ORDER) / pace
+        dt = self._first_step(*stop_gradient((y0, func(terms, t0, y0, args))))
+        finite = dt > 0
         dt = jnp.where(finite, dt, 0)
         events = len(self.watch.directions)
         unused = stop_gradient(jnp.concatenate([jnp.zeros(2, y0.dtype), y0]))
@@ -132,6 +129,9 @@ class Controller(diffrax.AbstractStepSizeController):
         t = jnp.where(accepted, t1, t0)
         steps, now = last.steps + 1, stop_gradient(t)
         longest_dt = jnp.maximum(last.longest_dt, jnp.where(accepted, taken, 0))
+        if len(args.breaks):  # a rest before a break says nothing of the motion after it
+            guess = self._first_step(ys[0], estimates.slopes[0])
+            longest_dt = jnp.where(at_stop, 0, jnp.where(last.longest_dt > 0, longest_dt, guess))
         window_ends = (steps % rules.STALL_WINDOW == 0) & (self.settings.max_steps == 0)
         mean_dt = (now - last.window_start) / rules.STALL_WINDOW
         collapsed = mean_dt * rules.STALL_COLLAPSE < longest_dt
@@ -152,6 +152,14 @@ class Controller(diffrax.AbstractStepSizeController):
         result = results.where(status == _RUNNING, results.successful, results.event_occurred)
         progress = Progress(status, steps, dt, longest_dt, window_start, counts, brackets)
         return accepted, t, self._step_end(t, dt, args), False, progress, result
+
+    def _first_step(self, y: State, slope: State) -> Scalar:
+        """Guess a step from how fast the state changes; NaN unless both are finite."""
+        held = np.flatnonzero(self.weights)
+        pace = jnp.max(jnp.abs(slope[held]) / (1 + jnp.abs(y[held])))
+        pace = jnp.where(jnp.isfinite(slope[held] + y[held]).all(), pace, jnp.nan)
+        pace = jnp.maximum(pace, 1 / stop_gradient(self.span))
+        return rules.FIRST_STEP_SHARE * self.settings.tol ** (1 / dop853.ORDER) / pace
 
     def _next_stop(self, t: Scalar, pieces: Pieces) -> Scalar:
         if not len(pieces.breaks):

@@ -8,13 +8,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import eval_jaxpr
 from jax.lax import stop_gradient
 
 from jaxpend.kernel import dop853
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.euler_lagrange import Scalar
 from jaxpend.simulation.diffrax_engine import both_modes
-from jaxpend.simulation.diffrax_engine.adjoint import Checkpointed
+from jaxpend.simulation.diffrax_engine.adjoint import Adjoint
 from jaxpend.simulation.diffrax_engine.controller import Controller, Progress, Watch
 from jaxpend.simulation.diffrax_engine.solver import ALL_STAGES, Dop853, take_step
 from jaxpend.simulation.diffrax_engine.trigonometry import with_shared_sines
@@ -23,6 +24,24 @@ from jaxpend.simulation.trajectory import Settings, Solution, State, Trajectory
 
 # The probe is held to ten times the tolerance.
 _PROBE_WEIGHT = 0.1**2
+
+
+class _Closed(eqx.Module):
+    """A function of arrays whose leaves are the values that it closes over.
+
+    Equinox's closure conversion also compares shardings, which differ inside `shard_map`'s loops.
+    """
+
+    consts: list[Any]
+    jaxpr: Any = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, function: Callable[..., jax.Array], *examples: Any) -> "_Closed":
+        closed = jax.make_jaxpr(function)(*examples)
+        return cls(list(closed.consts), closed.jaxpr)
+
+    def __call__(self, *arguments: Any) -> jax.Array:
+        return eval_jaxpr(self.jaxpr, self.consts, *arguments)[0]
 
 
 class _Task(eqx.Module):
@@ -38,15 +57,19 @@ class _Task(eqx.Module):
 
 
 def solve(
-    trajectory: Trajectory, pieces: Pieces, times: jax.Array, settings: Settings, max_events: int
+    trajectory: Trajectory,
+    pieces: Pieces,
+    times: jax.Array,
+    settings: Settings,
+    max_events: int,
+    platform: str,
 ) -> Solution:
     """Integrate one trajectory. `times` runs from 0 to its span, or is empty."""
     y0, zero, events = trajectory.start(), jnp.zeros_like(trajectory.span), trajectory.events
     # Under jit, JAX batches and differentiates the rate once, not once for each enclosing loop.
-    rate: Any = eqx.filter_closure_convert(
-        jax.jit(with_shared_sines(lambda *at: trajectory.rate(*at))), zero, y0, pieces.table[0]
-    )
-    g: Any = eqx.filter_closure_convert(lambda *at: trajectory.event_values(*at), zero, y0)
+    rate = jax.jit(with_shared_sines(lambda *at: trajectory.rate(*at), platform))
+    rate = _Closed.of(rate, zero, y0, pieces.table[0])
+    g = _Closed.of(lambda *at: trajectory.event_values(*at), zero, y0)
     directions = tuple(event.direction for event in events)
     terminal = tuple(event.terminal for event in events)
     watch = Watch(g, directions, terminal, max_events)
@@ -64,7 +87,7 @@ def solve(
 
 @eqx.filter_custom_jvp
 def _differentiable(task: _Task) -> Any:
-    values, counts = _integrate(task, diffrax.ForwardMode(), None)
+    values, counts = _integrate(task, reverse=False, probe_from=None)
     # Under vmap, JAX needs a value to be batched whenever its derivative is. Adding an empty sum
     # over every input sees to that.
     arrays = [leaf for leaf in jax.tree.leaves(task) if eqx.is_array(leaf)]
@@ -80,18 +103,18 @@ def _(primals: tuple[_Task], tangents: tuple[Any]) -> Any:
     fixed = [k for k, leaf in enumerate(leaves) if eqx.is_array(leaf) and k not in moved]
     rest = [None if eqx.is_array(leaf) else leaf for leaf in leaves]
 
-    def solver(adjoint: diffrax.AbstractAdjoint) -> Any:
+    def solver(reverse: bool) -> Any:
         def f(fixed_values: Any, moved_values: Any) -> list[jax.Array]:
             given = dict(zip(fixed + moved, [*fixed_values, *moved_values], strict=True))
             values = [given.get(k, leaf) for k, leaf in enumerate(rest)]
             direction = [_some_change(x, k) if k in moved else None for k, x in enumerate(values)]
-            return _with_probe(treedef.unflatten(values), treedef.unflatten(direction), adjoint)
+            return _with_probe(treedef.unflatten(values), treedef.unflatten(direction), reverse)
 
         return f
 
     changes = both_modes.derivative(
-        solver(diffrax.ForwardMode()),
-        solver(Checkpointed()),
+        solver(reverse=False),
+        solver(reverse=True),
         [leaves[k] for k in fixed],
         [leaves[k] for k in moved],
         [vectors[k] for k in moved],
@@ -106,7 +129,7 @@ def _some_change(x: Any, seed: int) -> Any:
     return direction * jnp.where(size > 0, size, 1)
 
 
-def _with_probe(task: _Task, direction: _Task, adjoint: diffrax.AbstractAdjoint) -> list[jax.Array]:
+def _with_probe(task: _Task, direction: _Task, reverse: bool) -> list[jax.Array]:
     """Integrate with steps that suit the derivatives too.
 
     Steps chosen for the motion alone can be far too long for its derivatives: at rest they grow
@@ -115,7 +138,7 @@ def _with_probe(task: _Task, direction: _Task, adjoint: diffrax.AbstractAdjoint)
     size, width = len(task.y0), task.pieces.table.shape[-1]
     table, change = task.pieces.table, direction.pieces.table
     change = jnp.zeros_like(table) if change is None else change
-    frozen = jax.tree.map(lambda x: stop_gradient(x) if eqx.is_array(x) else x, task.rate)
+    frozen = stop_gradient(task.rate)
 
     def rate(t: Scalar, y: State, row: jax.Array) -> State:
         at, probe = stop_gradient((t, y[:size], row[:width])), stop_gradient(y[size:])
@@ -129,12 +152,12 @@ def _with_probe(task: _Task, direction: _Task, adjoint: diffrax.AbstractAdjoint)
     y0 = jnp.concatenate([task.y0, _some_change(jnp.zeros_like(task.y0), 0)])
     pieces = Pieces(task.pieces.breaks, jnp.concatenate([table, change], axis=-1))
     probed = _Task(rate, watch, y0, pieces, task.times, task.span, task.settings)
-    (between, t_end, y_end, event_times), (status, *_) = _integrate(probed, adjoint, size)
+    (between, t_end, y_end, event_times), (status, *_) = _integrate(probed, reverse, size)
     valid = jnp.where(status <= Status.EVENT.value, 1, jnp.nan).astype(y0.dtype)
     return [valid * x for x in (between[:, :size], t_end, y_end[:size], event_times)]
 
 
-def _integrate(task: _Task, adjoint: diffrax.AbstractAdjoint, probe_from: int | None) -> Any:
+def _integrate(task: _Task, reverse: bool, probe_from: int | None) -> Any:
     held = (probe_from or len(task.y0)) - 1
     weights = (1 / held,) * held + (0.0,)
     if probe_from:
@@ -157,7 +180,7 @@ def _integrate(task: _Task, adjoint: diffrax.AbstractAdjoint, probe_from: int | 
         args=task.pieces,
         saveat=diffrax.SaveAt(subs=subs, controller_state=True),
         stepsize_controller=Controller(task.settings, task.span, task.watch, weights),
-        adjoint=adjoint,
+        adjoint=Adjoint(reverse, subs[-1].ts),
         max_steps=None,
         throw=False,
     )

@@ -14,9 +14,11 @@ import jax.numpy as jnp
 from jax.extend.core import Literal
 
 
-def with_shared_sines(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+def with_shared_sines(
+    function: Callable[..., jax.Array], platform: str
+) -> Callable[..., jax.Array]:
     """Return `function`, of arrays, with each sine and cosine computed once."""
-    if jax.default_backend() != "cpu":
+    if platform != "cpu":
         return function
     return lambda *arrays: _run(jax.make_jaxpr(function)(*arrays), arrays)[0]
 

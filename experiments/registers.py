@@ -1,0 +1,70 @@
+"""Assemble the double pendulum's GPU kernels with NVIDIA's ptxas, and print what they use.
+
+This needs no GPU, only the nvidia-cuda-nvcc wheel.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import jaxpend as jp
+from jaxpend.kernel import gpu, ptx
+from jaxpend.simulation import kernel_engine
+
+ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
+
+
+class Usage(NamedTuple):
+    registers: int
+    local_bytes: int  # of stack and spills, for each thread
+
+
+def find_ptxas() -> Path | None:
+    in_wheels = (x for folder in sys.path for x in Path(folder).glob("nvidia/*/bin/ptxas"))
+    on_path = shutil.which("ptxas")
+    return next(in_wheels, Path(on_path) if on_path else None)
+
+
+def kernel_ptx(system: jp.System, job: str, dtype: np.dtype) -> str:
+    """Return the PTX that a GPU is given for a "map" or for a batch to "simulate"."""
+    if job == "map":
+        y = None if len(system.angles) > 1 else (system.rates[0], 0.0, 1.0)
+        jp.chaos_map(system, y=y, shape=1, horizon=0.1, dtype=dtype, device="cpu", progress=False)
+    else:
+        starts = np.ones((2, len(system.coords)))
+        jp.simulate(system, starts, t=[0, 0.1], tol=1e-5, dtype=dtype, device="cpu")
+    problem = next(reversed(kernel_engine._kernels.values())).problem
+    return ptx.assembly(ptx.device_function(gpu.with_digest(problem), dtype), (7, 5))
+
+
+def assemble(text: str, architecture: str) -> Usage:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(text)
+        command = [str(find_ptxas()), "--verbose", f"-arch={architecture}", "kernel.ptx"]
+        log = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
+    local = re.findall(r"(\d+) bytes (?:stack frame|spill stores)", log)
+    return Usage(int(re.findall(r"Used (\d+) registers", log)[-1]), max(map(int, local)))
+
+
+def main() -> None:
+    if find_ptxas() is None:
+        sys.exit("ptxas was not found. Run pip install nvidia-cuda-nvcc.")
+    jp.enable_x64()
+    print(f"| kernel | {' | '.join(ARCHITECTURES)} | spilled bytes |")
+    print("|---" * (2 + len(ARCHITECTURES)) + "|")
+    for job in ("map", "simulate"):
+        for dtype in ("float64", "float32"):
+            text = kernel_ptx(jp.systems.double_pendulum(), job, np.dtype(dtype))
+            usages = [assemble(text, architecture) for architecture in ARCHITECTURES]
+            registers = " | ".join(str(usage.registers) for usage in usages)
+            print(f"| {job}, {dtype} | {registers} | {max(x.local_bytes for x in usages)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""NVIDIA's assembler on the kernel's PTX. It needs no GPU."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxpend as jp
+from experiments.registers import ARCHITECTURES, assemble, find_ptxas, kernel_ptx
+from jaxpend.systems._catalogue import BUILT_IN
+
+needs_ptxas = pytest.mark.skipif(find_ptxas() is None, reason="needs ptxas, from nvidia-cuda-nvcc")
+ROOT = Path(__file__).parents[2]
+SYSTEMS = {
+    "pendulum": jp.systems.pendulum,
+    "double-pendulum": jp.systems.double_pendulum,
+    "chain": lambda: jp.systems.chain(3, "body", cart=True, actuated=(2,)),
+}
+
+
+@needs_ptxas
+@pytest.mark.parametrize("job", ["map", "simulate"])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_each_built_in_assembles_and_the_double_pendulum_spills_nothing(name, dtype, job):
+    ptx = kernel_ptx(SYSTEMS[name](), job, np.dtype(dtype))
+    # Only operations that name their rounding are safe from fusing, and equal the CPU's.
+    assert not re.search(r"\b(add|sub|mul)\.f(32|64)|\.approx|\.ftz|\.full|\bcall\b", ptx)
+    for architecture in ARCHITECTURES:
+        usage = assemble(ptx, architecture)
+        assert usage.registers > 0
+        assert name == "chain" or usage.local_bytes == 0
+
+
+def run_python(*arguments):
+    command = [sys.executable, *arguments]
+    environment = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+    return subprocess.run(command, capture_output=True, text=True, cwd=ROOT, env=environment)
+
+
+def test_asking_for_a_gpu_where_there_is_none_says_so():
+    done = run_python("-m", "jaxpend", "simulate", "pendulum", "--device", "gpu")
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert re.search("No NVIDIA driver|finds no GPU|cuda-bindings, are missing", done.stderr)
+
+
+def test_the_gpu_script_needs_only_the_jax_stack_and_llvmlite():
+    done = run_python(
+        "-c",
+        "import runpy, sys\n"
+        "for name in 'rich typer psutil matplotlib xarray zarr h5py pytest'.split():\n"
+        "    sys.modules[name] = None\n"
+        "import jaxpend as jp; jp.enable_x64()\n"
+        "axes = ('theta', 0, 1), ('theta_dot', 0, 1)\n"
+        "print(jp.chaos_map(jp.systems.pendulum(), *axes, shape=4096).ok)\n"
+        "runpy.run_path('experiments/gpu.py', run_name='__main__')",
+    )
+    assert done.stdout == "True\n" and "make gpu needs a GPU" in done.stderr
