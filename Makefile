@@ -8,7 +8,7 @@ demo: .venv/.installed
 	$(BIN)/jaxpend demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -28,7 +28,7 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     if not known:
         return InputError(f"Unknown {kind} {name!r}: there are none.")
     by_lower_case = {other.lower(): other for other in known}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.6)
     hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
     listed = ", ".join(known[:_MOST_NAMES_LISTED])
     more = ", …" if len(known) > _MOST_NAMES_LISTED else ""

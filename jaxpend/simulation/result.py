@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _WHAT_WENT_WRONG = {
     Status.BAD_START: "could not start: the mass matrix is singular, or a value is not finite",
     Status.DIVERGED: "blew up or met a singularity",
-    Status.STALLED: "stalled in tiny steps: smooth any sign(v), or set max_steps to go on",
+    Status.STALLED: "stalled: a runaway, or chatter on sign(v). Set max_steps to go on",
     Status.MAX_STEPS: "reached max_steps",
     Status.TOO_MANY_EVENTS: "had more events than max_events",
 }

@@ -77,3 +77,9 @@ def test_under_a_transform_bad_values_fail_and_give_no_numbers():
     ]:
         value, slope, ending = both(q0, np.array(t))
         assert np.isnan(value) and np.isnan(slope) and ending == status
+
+
+def test_reverse_over_reverse_names_the_cure():
+    twice = jax.grad(jax.grad(lambda q0: jp.simulate(PENDULUM, q0, t=[0, 1]).q[-1, 0]))
+    with pytest.raises(RuntimeError, match=r"use jax\.hessian"):
+        jax.eval_shape(twice, 1.0)

@@ -8,6 +8,7 @@ transposing it, which is what `grad` does, runs the checkpointed one.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
@@ -55,10 +56,18 @@ def _abstract(*avals: Any, **params: Any) -> Arrays:
     return jax.make_jaxpr(lambda *arrays: _apply(*arrays, **params))(*avals).out_avals
 
 
+def _forward_only(derivatives: Arrays) -> Arrays:
+    message = (
+        "Reverse mode cannot pass through a derivative of jp.simulate. For second derivatives use "
+        "jax.hessian, or put jax.jacfwd on the outside."
+    )
+    return eqxi.nondifferentiable_backward(derivatives, msg=message)
+
+
 def _transpose(
     cotangents: Arrays, *arrays: Any, push: LinearMap, pull: LinearMap, count: int
 ) -> Arrays:
-    results = pull(arrays[:count], [ad.instantiate_zeros(x) for x in cotangents])
+    results = _forward_only(pull(arrays[:count], [ad.instantiate_zeros(x) for x in cotangents]))
     pairs = zip(arrays[count:], results, strict=True)
     return [None] * count + [x if ad.is_undefined_primal(array) else None for array, x in pairs]
 
@@ -68,7 +77,7 @@ def _jvp(arrays: Arrays, tangents: Arrays, **params: Any) -> tuple[Arrays, Array
 
     def f(*moved: Any) -> Arrays:
         replaced = dict(zip(moving, moved, strict=True))
-        return _apply(*(replaced.get(k, array) for k, array in enumerate(arrays)), **params)
+        return _forward_only(_apply(*(replaced.get(k, x) for k, x in enumerate(arrays)), **params))
 
     return jax.jvp(f, [arrays[k] for k in moving], [tangents[k] for k in moving])
 
