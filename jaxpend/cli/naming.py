@@ -24,9 +24,7 @@ _STRUCTURE = {
 def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> System:
     """Return the named system, shaped by the `structure` flags and with each --set applied."""
     structure = {
-        flag: value
-        for flag, value in structure.items()
-        if value not in (None,) and value is not False
+        flag: value for flag, value in structure.items() if value is not None and value is not False
     }
     path, colon, attribute = name.rpartition(":")
     if name.endswith(".py"):
@@ -34,8 +32,8 @@ def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> Sy
     if not colon:
         name = name.replace("_", "-")
         check_choice("system", name, [*_catalogue.BUILT_IN, "FILE.py:NAME"])
-    for flag in structure.keys() - _STRUCTURE.get(name, ()):
-        raise InputError(f"--{flag} does not apply to {name}. It shapes the built-in chain.")
+    if stray := sorted(structure.keys() - _STRUCTURE.get(name, ())):
+        raise InputError(f"--{stray[0]} does not apply to {name}. It shapes the built-in chain.")
 
     if "actuated" in structure:
         structure["actuated"] = values.numbers("--actuated", structure["actuated"])

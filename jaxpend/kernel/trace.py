@@ -1,5 +1,6 @@
 """Run a JAX function on arrays of graph nodes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -77,7 +78,12 @@ def _apply(graph: Graph, eqn: JaxprEqn, arrays: list[np.ndarray]) -> list[Any]:
     for x in eqn.outvars:
         _check_real(dtype_of(x))
     rule = _RULES.get(eqn.primitive.name, _evaluate)
-    results = rule(graph, eqn, *arrays)
+    try:
+        results = rule(graph, eqn, *arrays)
+    except KeyError as error:  # a later JAX has renamed a parameter
+        raise UnsupportedError(
+            f"its rule for the primitive '{eqn.primitive.name}' does not fit JAX {jax.__version__}"
+        ) from error
     return results if eqn.primitive.multiple_results else [results]
 
 
@@ -93,6 +99,13 @@ def _evaluate(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> Any:
 
 def _call(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]:
     return _run(graph, eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], arrays)
+
+
+def _expand(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]:
+    """Run a primitive that JAX defines in terms of simpler ones."""
+    shapes = [jax.ShapeDtypeStruct(shape_of(x), dtype_of(x)) for x in eqn.invars]
+    expansion = functools.partial(eqn.primitive.to_lojax, **eqn.params)
+    return _run(graph, jax.make_jaxpr(expansion)(*shapes), arrays)
 
 
 def _linear_solve(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]:
@@ -115,7 +128,11 @@ def _cond(graph: Graph, eqn: JaxprEqn, index: np.ndarray, *arrays: np.ndarray) -
 
 
 def _scan(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]:
-    length, fixed, carried = (eqn.params[key] for key in ("length", "num_consts", "num_carry"))
+    length = eqn.params["length"]
+    if "ft_in" in eqn.params:  # from JAX 0.11
+        fixed, carried, _ = map(len, eqn.params["ft_in"].unpack())
+    else:
+        fixed, carried = eqn.params["num_consts"], eqn.params["num_carry"]
     if length > LONGEST_LOOP:
         raise UnsupportedError(f"its 'scan' has {length} steps, more than {LONGEST_LOOP}")
     carry = list(arrays[fixed : fixed + carried])
@@ -145,7 +162,8 @@ def _while(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]
     )
 
 
-_CALLS = "jit pjit closed_call core_call checkpoint remat2 custom_jvp_call custom_vjp_call"
+_CALLS = "jit closed_call eval_jaxpr checkpoint remat2 custom_jvp_call custom_vjp_call"
 _RULES: dict[str, Rule] = arithmetic.RULES | movement.RULES | linalg.RULES
 _RULES |= dict.fromkeys(_CALLS.split(), _call)
+_RULES |= {"call_hi_primitive": _expand}
 _RULES |= {"cond": _cond, "custom_linear_solve": _linear_solve, "scan": _scan, "while": _while}

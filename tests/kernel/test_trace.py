@@ -79,6 +79,7 @@ FUNCTIONS = {
         lax.cond(x[0] > 0, jnp.sin, jnp.exp, x)
         + lax.switch((x[1] * 3).astype(int), [jnp.sin, jnp.cos, jnp.tanh], x)
     ),
+    "other bases": lambda x: jnp.log2(2 + x) + jnp.log10(2 + x) + jnp.deg2rad(x) + 10**x,
     "constants": lambda x: x * special.gammaln(4.5),
 }
 

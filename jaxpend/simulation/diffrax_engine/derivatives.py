@@ -1,0 +1,89 @@
+"""The derivative of a solve."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import stop_gradient
+
+from jaxpend.kernel.status import Status
+from jaxpend.mechanics.euler_lagrange import Scalar
+from jaxpend.simulation.diffrax_engine import both_modes
+from jaxpend.simulation.diffrax_engine.integration import integrate
+from jaxpend.simulation.diffrax_engine.task import Task
+from jaxpend.simulation.inputs import Pieces
+from jaxpend.simulation.trajectory import State
+
+
+@eqx.filter_custom_jvp
+def differentiable(task: Task) -> Any:
+    values, counts = integrate(task, reverse=False, probe_from=None)
+    # Under vmap, JAX needs a value to be batched whenever its derivative is. Adding an empty sum
+    # over every input sees to that.
+    arrays = [leaf for leaf in jax.tree.leaves(task) if eqx.is_array(leaf)]
+    zero = jnp.concatenate([jnp.ravel(x)[:0].astype(task.y0.dtype) for x in arrays]).sum()
+    return [value + zero for value in values], counts
+
+
+@differentiable.def_jvp
+def _(primals: tuple[Task], tangents: tuple[Any]) -> Any:
+    leaves, treedef = jax.tree.flatten(primals[0], is_leaf=lambda x: x is None)
+    vectors = treedef.flatten_up_to(tangents[0])
+    moved = [k for k, x in enumerate(vectors) if x is not None and eqx.is_inexact_array(leaves[k])]
+    fixed = [k for k, leaf in enumerate(leaves) if eqx.is_array(leaf) and k not in moved]
+    rest = [None if eqx.is_array(leaf) else leaf for leaf in leaves]
+
+    def solver(reverse: bool) -> Any:
+        def f(fixed_values: Any, moved_values: Any) -> list[jax.Array]:
+            given = dict(zip(fixed + moved, [*fixed_values, *moved_values], strict=True))
+            values = [given.get(k, leaf) for k, leaf in enumerate(rest)]
+            direction = [_some_change(x, k) if k in moved else None for k, x in enumerate(values)]
+            return _with_probe(treedef.unflatten(values), treedef.unflatten(direction), reverse)
+
+        return f
+
+    changes = both_modes.derivative(
+        solver(reverse=False),
+        solver(reverse=True),
+        [leaves[k] for k in fixed],
+        [leaves[k] for k in moved],
+        [vectors[k] for k in moved],
+    )
+    return differentiable(*primals), (list(changes), (None,) * 4)
+
+
+def _some_change(x: Any, seed: int) -> Any:
+    """Return a fixed, generic direction in which to move `x`, of about its own size."""
+    direction = np.random.default_rng(seed).uniform(0.5, 1, jnp.shape(x)).astype(x.dtype)
+    size = stop_gradient(jnp.abs(x))
+    return direction * jnp.where(size > 0, size, 1)
+
+
+def _with_probe(task: Task, direction: Task, reverse: bool) -> list[jax.Array]:
+    """Integrate with steps that suit the derivatives too.
+
+    Steps chosen for the motion alone can be far too long for its derivatives: at rest they grow
+    without bound. So one sensitivity, the probe, is integrated along and held to the tolerance.
+    """
+    size, width = len(task.y0), task.pieces.table.shape[-1]
+    table, change = task.pieces.table, direction.pieces.table
+    change = jnp.zeros_like(table) if change is None else change
+    frozen = stop_gradient(task.rate)
+
+    def rate(t: Scalar, y: State, row: jax.Array) -> State:
+        at, probe = stop_gradient((t, y[:size], row[:width])), stop_gradient(y[size:])
+        _, probe_rate = eqx.filter_jvp(
+            lambda f, *at: f(*at), (frozen, *at), (direction.rate, None, probe, row[width:])
+        )
+        probe_rate = stop_gradient(jnp.where(jnp.isfinite(probe_rate), probe_rate, 0))
+        return jnp.concatenate([task.rate(t, y[:size], row[:width]), probe_rate])
+
+    watch = eqx.tree_at(lambda w: w.g, task.watch, lambda t, y: task.watch.g(t, y[:size]))
+    y0 = jnp.concatenate([task.y0, _some_change(jnp.zeros_like(task.y0), 0)])
+    pieces = Pieces(task.pieces.breaks, jnp.concatenate([table, change], axis=-1))
+    probed = Task(rate, watch, y0, pieces, task.times, task.span, task.settings)
+    (between, t_end, y_end, event_times), (status, *_) = integrate(probed, reverse, size)
+    valid = jnp.where(status <= Status.EVENT.value, 1, jnp.nan).astype(y0.dtype)
+    return [valid * x for x in (between[:, :size], t_end, y_end[:size], event_times)]
