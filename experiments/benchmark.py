@@ -124,8 +124,7 @@ def main() -> None:
         def error(ends: np.ndarray) -> float:
             return float(np.median(np.abs(ends - reference).max(axis=1)))
 
-        width = min(HEYOKA_WIDTHS * 3, key=lambda width: heyoka.solve(width, HEYOKA_TOL)[0])
-        target = error(heyoka.solve(width, HEYOKA_TOL)[1])
+        target = error(heyoka.solve(HEYOKA_WIDTHS[0], HEYOKA_TOL)[1])
         plain = plain_diffrax.end_states(HORIZON)
         fast = {"kernel": ours("kernel", 1), "kernel, two cores": ours("kernel", 2)}
         slow = {
@@ -137,7 +136,9 @@ def main() -> None:
             tols[name] = 1e-10
             for _ in range(3 if name in fast else 1):  # the first also compiles
                 tols[name] *= target / error(solver(tols[name])[1])
-        fast["heyoka"] = lambda tol: heyoka.solve(width, tol)
+        fast["heyoka"] = lambda tol: min(
+            (heyoka.solve(width, tol) for width in HEYOKA_WIDTHS), key=lambda result: result[0]
+        )
 
         seconds: dict[str, float] = {}
         errors: dict[str, float] = {}
@@ -153,7 +154,7 @@ def main() -> None:
         peak = in_new_process(_MEMORY, folder) * 1024
 
     print(f"{host().name}, {8 * host().vector_bytes}-bit vectors, {len(cores)} cores;", end=" ")
-    print(f"heyoka {heyoka.version} with {width} lanes\n")
+    print(f"heyoka {heyoka.version}\n")
     print("| solver | tol | error | seconds |\n|---|---|---|---|")
     for name, took in seconds.items():
         print(f"| {name} | {tols[name]:.1e} | {errors[name]:.1e} | {took:.3g} |")

@@ -87,6 +87,7 @@ _SCALAR: dict[str, Callable[..., Node]] = {name: _op(name) for name in _SAME_NAM
     "clamp": lambda low, x, high: x.graph.apply("min", x.graph.apply("max", x, low), high),
     "eq_to": equal,
     "exp2": lambda x: x.graph.apply("exp", x * math.log(2)),
+    "fma": lambda a, b, c: a * b + c,
     "fmuladd": lambda a, b, c: a * b + c,
     "ge": lambda a, b: a.graph.apply("le", b, a),
     "gt": lambda a, b: less(b, a),
