@@ -88,12 +88,17 @@ def window_error(run: jp.Run, measured: np.ndarray) -> float:
     return float(np.degrees(np.sqrt(np.mean((run.q - measured) ** 2))))
 
 
-def main() -> None:
-    from matplotlib.figure import Figure
-
+def data_folder() -> Path:
     folder = Path(os.environ.get("JAXPEND_DATA", ""))
     if not (folder / "multiarm").is_dir():
         sys.exit("Set JAXPEND_DATA to a folder that holds multiarm/. See docs/experiments.md.")
+    return folder
+
+
+def main() -> None:
+    from matplotlib.figure import Figure
+
+    folder = data_folder()
     jp.enable_x64()
     figure = Figure(figsize=(10, 7), layout="constrained")
     for name, (motion, residual) in zip(PUBLISHED, figure.subplots(3, 2), strict=True):

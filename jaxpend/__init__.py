@@ -11,7 +11,12 @@ if TYPE_CHECKING:
     from jaxpend._precision import enable_x64
     from jaxpend.chaos.map import chaos_map
     from jaxpend.chaos.result import ChaosMap
+    from jaxpend.fitting.compare import Comparison, compare
+    from jaxpend.fitting.data import Data
+    from jaxpend.fitting.fit import fit
+    from jaxpend.fitting.result import Fit
     from jaxpend.io.files import load
+    from jaxpend.io.reading.read import read
     from jaxpend.kernel.status import Status
     from jaxpend.mechanics.system import System
     from jaxpend.simulation.events import Event
@@ -21,17 +26,23 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ChaosMap",
+    "Comparison",
+    "Data",
     "Error",
     "Event",
+    "Fit",
     "Run",
     "Status",
     "System",
     "__version__",
     "chaos_map",
+    "compare",
     "enable_x64",
+    "fit",
     "hold",
     "interpolate",
     "load",
+    "read",
     "simulate",
     "systems",
 ]
@@ -39,15 +50,21 @@ __all__ = [
 # Loaded on first use, so that `jaxpend --help` does not wait for JAX.
 _HOMES = {
     "ChaosMap": "chaos.result",
+    "Comparison": "fitting.compare",
+    "Data": "fitting.data",
     "Event": "simulation.events",
+    "Fit": "fitting.result",
     "Run": "simulation.run",
     "Status": "kernel.status",
     "System": "mechanics.system",
     "chaos_map": "chaos.map",
+    "compare": "fitting.compare",
     "enable_x64": "_precision",
+    "fit": "fitting.fit",
     "hold": "simulation.inputs",
     "interpolate": "simulation.inputs",
     "load": "io.files",
+    "read": "io.reading.read",
     "simulate": "simulation.simulate",
 }
 

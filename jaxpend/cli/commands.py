@@ -1,51 +1,43 @@
-"""The commands and their options."""
+"""The application, and the commands that simulate."""
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import jaxpend as jp
 from jaxpend._errors import InputError
 from jaxpend.cli import report, values
-
-if TYPE_CHECKING:
-    from jaxpend.mechanics.system import System
+from jaxpend.cli.fitting import fit
+from jaxpend.cli.options import (
+    STRUCTURE,
+    Actuated,
+    Cart,
+    Device,
+    Dtype,
+    Engine,
+    Json,
+    Kind,
+    Links,
+    MaxSteps,
+    Name,
+    Outputs,
+    Rates,
+    Relative,
+    Sets,
+    Zero,
+    prepare,
+)
 
 app = typer.Typer(
-    help="Simulate pendulums and small mechanisms from one Lagrangian, and map their chaos.",
+    help="Simulate pendulums and small mechanisms from one Lagrangian, fit them to data, swing them up and map their chaos.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-Name = Annotated[str, Argument(metavar="SYSTEM", help="A built-in's name, or FILE.py:NAME.")]
-Sets = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Set a parameter; repeatable.")
-]
-Links = Annotated[int | None, Option(help="Chain: the number of links. [default: 3]")]
-Kind = Annotated[str | None, Option(help="Chain: rod, point or body. [default: rod]")]
-Zero = Annotated[str | None, Option(help="Chain: angle zero is down or up. [default: down]")]
-Relative = Annotated[bool, Option("--relative", help="Chain: angles from the link before.")]
-Cart = Annotated[bool, Option("--cart", help="Chain: hang it from a cart.")]
-Actuated = Annotated[str | None, Option(help="Chain: the joints with a torque, as in 1,2.")]
-Rates = Annotated[str | None, Option(help="The starting rates. [default: at rest]")]
-Engine = Annotated[str, Option(help="auto, kernel or diffrax.")]
-Device = Annotated[str, Option(help="auto, cpu or gpu.")]
-Dtype = Annotated[str, Option(help="float64 or float32.")]
-MaxSteps = Annotated[
-    int | None, Option(help="The most steps for a trajectory. [default: no limit]")
-]
-Outputs = Annotated[
-    list[Path] | None,
-    Option("-o", "--output", help="Save as .nc, .zarr, .csv, .png, .pdf or .svg; repeatable."),
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
-
-_STRUCTURE = ("links", "kind", "zero", "relative", "cart", "actuated")
 
 
 def _version(wanted: bool) -> None:
@@ -61,17 +53,6 @@ def _(
     ] = False,
 ) -> None:
     pass
-
-
-def _prepare(options: dict[str, Any]) -> tuple["System", list[Path]]:
-    """Return the system that a command's options name, and its outputs, checked before the job."""
-    jp.enable_x64()
-    from jaxpend.cli.naming import find_system
-    from jaxpend.io.files import check_destination
-
-    outputs = [check_destination(path) for path in options["output"] or ()]
-    structure = {flag: options.get(flag) for flag in _STRUCTURE}
-    return find_system(options["name"], structure, options.get("sets") or []), outputs
 
 
 @app.command()
@@ -107,7 +88,7 @@ def systems(as_json: Json = False) -> None:
     if as_json:
         typer.echo(json.dumps(report.plain(listed)))
     else:
-        typer.echo(f"Shape a chain with {', '.join('--' + flag for flag in _STRUCTURE)}.")
+        typer.echo(f"Shape a chain with {', '.join('--' + flag for flag in STRUCTURE)}.")
         typer.echo("Name a system of your own as FILE.py:NAME.")
 
 
@@ -149,7 +130,7 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Integrate the motion from one start."""
-    system, outputs = _prepare(locals())
+    system, outputs = prepare(locals())
     import numpy as np
 
     from jaxpend._arguments import check_fits_in_memory, positive_number
@@ -208,7 +189,7 @@ def chaos_map(
     as_json: Json = False,
 ) -> None:
     """Map the time to the first flip over a plane of starts or parameters."""
-    system, outputs = _prepare(locals())
+    system, outputs = prepare(locals())
     import numpy as np
 
     chaos = jp.chaos_map(
@@ -230,3 +211,6 @@ def chaos_map(
     if not outputs and not as_json:
         typer.echo("Nothing is saved without -o, as in -o map.png.", err=True)
     report.finish(chaos, outputs, fields | chaos.stats if as_json else None)
+
+
+app.command()(fit)

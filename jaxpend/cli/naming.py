@@ -40,7 +40,9 @@ def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> Sy
     if name == "chain":
         structure["n"] = structure.pop("links", 3)
     system = _from_file(Path(path), attribute) if colon else _catalogue.build(name, structure)
-    changes = dict(_change(system, *values.assignment(setting)) for setting in settings)
+    assignments = dict(map(values.assignment, settings))
+    system = _catalogue.with_terms(system, assignments)
+    changes = dict(_change(system, *assignment) for assignment in assignments.items())
     # A built-in is built anew, since some of its defaults follow from other parameters.
     return system.with_params(**changes) if colon else _catalogue.build(name, structure | changes)
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 from jaxpend._errors import InputError
 
@@ -51,3 +52,25 @@ def size(text: str) -> tuple[int, int]:
     if not match:
         raise InputError(f"--size takes pixels, as in 512 or 800x600, not {text!r}.")
     return int(match[2] or match[1]), int(match[1])
+
+
+def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
+    """Read name=text, from repeats of an option or with commas between."""
+    found = {}
+    for text in texts or ():
+        for part in re.split(r",(?=[^,=]+=)", text):
+            name, equals, value = part.partition("=")
+            if not equals:
+                raise InputError(f"{option} takes pairs, as in {option} {example}, not {part!r}.")
+            found[name.strip()] = value.strip()
+    return found
+
+
+def ranges(option: str, texts: list[str] | None, example: str) -> dict[str, tuple[Any, ...]]:
+    """Read name=a:b, where either number may be left out."""
+    found = {}
+    for name, text in pairs(option, texts, example).items():
+        if text.count(":") != 1:
+            raise InputError(f"{option} takes two numbers, as in {option} {example}, not {text!r}.")
+        found[name] = tuple(number(option, x) if x.strip() else None for x in text.split(":"))
+    return found

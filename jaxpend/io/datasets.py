@@ -13,6 +13,7 @@ from jaxpend._errors import InputError
 from jaxpend._version import __version__
 from jaxpend.chaos.plane import Axis
 from jaxpend.chaos.result import ChaosMap
+from jaxpend.io import plain_kinds
 from jaxpend.mechanics.parameters import array_leaves, is_number
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.result import Origin, Result
@@ -42,9 +43,10 @@ def to_dataset(result: Result) -> xr.Dataset:
     origin = result._origin
     if isinstance(result, Run):
         dataset, header = _run_dataset(result)
-    else:
-        assert isinstance(result, ChaosMap)
+    elif isinstance(result, ChaosMap):
         dataset, header = _map_dataset(result)
+    else:
+        dataset, header = plain_kinds.to_dataset(result)
     dataset.coords["coord"] = np.array(origin.coords, dtype=object)
     for name in _UNITS.keys() & dataset.variables.keys():
         dataset[name].attrs["units"] = _UNITS[str(name)]
@@ -137,6 +139,8 @@ def from_dataset(dataset: xr.Dataset, system: System | None) -> Result:
     shared: dict[str, Any] = {"system": system, "params": params, "_origin": origin}
     if header["kind"] == "run":
         return Run(**shared, **_run_fields(dataset))
+    if header["kind"] != "chaos_map":
+        return plain_kinds.from_dataset(dataset, header, shared)
     return ChaosMap(
         **shared,
         **{name: dataset[name].values for name in ("x", "y", "q0", "v0")},

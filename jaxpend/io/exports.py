@@ -1,13 +1,14 @@
 """One-way exports: tables and pictures."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxpend.chaos.result import ChaosMap
+from jaxpend.fitting.result import Fit
 from jaxpend.mechanics.system import RATE_SUFFIX
 from jaxpend.simulation.result import Result
 from jaxpend.simulation.run import Run
@@ -16,19 +17,12 @@ _DOTS_PER_INCH = 150
 _MAP_INCHES = 5.4  # about the width of the map within its figure
 
 
+Rows = tuple[list[str], Iterable[Iterable[Any]]]  # a header, and the rows below it
+
+
 def write_csv(result: Result, path: Path) -> None:
-    """Write one row for each output time or pixel, with every digit."""
-    origin = result._origin
-    if isinstance(result, Run):
-        rates = [name + RATE_SUFFIX for name in result.coords]
-        header = ["t (s)", *map(origin.label, (*result.coords, *rates)), *origin.inputs]
-        header = ["trajectory"] * (np.ndim(result.status) > 0) + header
-        rows = _run_rows(result)
-    else:
-        assert isinstance(result, ChaosMap)
-        names = (result.x_axis.name, result.y_axis.name)
-        header = [*map(origin.label, names), f"{result.measure} (s)"]
-        rows = _map_rows(result)
+    """Write one row for each time or pixel, with every digit."""
+    header, rows = _TABLES[type(result)](result)
     with open(path, "w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         # A spreadsheet would run a cell that starts like a formula.
@@ -36,26 +30,55 @@ def write_csv(result: Result, path: Path) -> None:
         writer.writerows(rows)
 
 
-def _run_rows(run: Run) -> Iterator[Iterable[Any]]:
-    times = np.broadcast_to(run.t, run.q.shape[:-1])
-    for k, at in enumerate(np.ndindex(np.shape(run.status))):
-        for row in np.column_stack([times[at], run.q[at], run.v[at], run.u[at]]):
-            yield [k] * bool(at) + row.tolist()
+def _state_header(result: Result) -> list[str]:
+    rates = [name + RATE_SUFFIX for name in result.coords]
+    return ["t (s)", *map(result._origin.label, (*result.coords, *rates)), *result._origin.inputs]
 
 
-def _map_rows(chaos: ChaosMap) -> Iterator[Iterable[Any]]:
-    xs = chaos.x.tolist()
-    for y, values in zip(chaos.y.tolist(), chaos.values, strict=True):
-        yield from ((x, y, value) for x, value in zip(xs, values.tolist(), strict=True))
+def _run_table(run: Run) -> Rows:
+    def rows() -> Iterator[Iterable[Any]]:
+        times = np.broadcast_to(run.t, run.q.shape[:-1])
+        for k, at in enumerate(np.ndindex(np.shape(run.status))):
+            for row in np.column_stack([times[at], run.q[at], run.v[at], run.u[at]]):
+                yield [k] * bool(at) + row.tolist()
+
+    return ["trajectory"] * (np.ndim(run.status) > 0) + _state_header(run), rows()
+
+
+def _map_table(chaos: ChaosMap) -> Rows:
+    def rows() -> Iterator[Iterable[Any]]:
+        xs = chaos.x.tolist()
+        for y, values in zip(chaos.y.tolist(), chaos.values, strict=True):
+            yield from ((x, y, value) for x, value in zip(xs, values.tolist(), strict=True))
+
+    names = (chaos.x_axis.name, chaos.y_axis.name)
+    return [*map(chaos._origin.label, names), f"{chaos.measure} (s)"], rows()
+
+
+def _fit_table(fit: Fit) -> Rows:
+    header = ["run", "t (s)"]
+    for kind in ("measured", "model", "residual"):
+        header += [f"{name} {kind}" + f" ({unit})" * bool(unit) for name, unit in fit.units.items()]
+    numbers = np.column_stack([fit.t, fit.measured, fit.measured - fit.residuals, fit.residuals])
+    return header, (
+        [run, *row.tolist()] for run, row in zip(fit.run.tolist(), numbers, strict=True)
+    )
+
+
+_TABLES: dict[type, Callable[[Any], Rows]] = {
+    Run: _run_table,
+    ChaosMap: _map_table,
+    Fit: _fit_table,
+}
 
 
 def write_picture(result: Result, path: Path) -> None:
     """Save the result's plot, without opening a window or touching pyplot's state."""
     from matplotlib.figure import Figure
 
-    from jaxpend.plot import chaos_map, run
+    from jaxpend.plot import chaos_map, fit, run
 
-    size, dpi = run.FIGURE_SIZE, _DOTS_PER_INCH
+    size, dpi = (fit if isinstance(result, Fit) else run).FIGURE_SIZE, _DOTS_PER_INCH
     if isinstance(result, ChaosMap):
         side = min(max(result.values.shape), chaos_map.MOST_DRAWN)
         size, dpi = chaos_map.FIGURE_SIZE, max(dpi, round(side / _MAP_INCHES))

@@ -66,7 +66,7 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str], system: System | None = None) -> Any:
-    """Read a `Run` or a `ChaosMap` that was saved as .nc or .zarr. No code in the file is run.
+    """Read a result that was saved as .nc or .zarr. No code in the file is run.
 
     A built-in system is restored from its description. One written in Python is not stored: hand
     it back as `system`, and it takes the stored parameters. The numbers load without it.

@@ -20,6 +20,7 @@ from jaxpend.kernel.simplify import cost
 from jaxpend.kernel.stepper import Stepper
 
 _FIRST_LAUNCH_WORK = 200_000  # graph operations per stage; a few milliseconds
+_CACHE_LINE = 64  # bytes
 _INLINE_COST = 400  # past this, twelve copies of the rate cost more to compile than they save
 
 
@@ -57,6 +58,20 @@ def initialize_llvm() -> None:
     llvm.initialize_all_asmprinters()
 
 
+def target_machine(processor: Processor) -> llvm.TargetMachine:
+    initialize_llvm()
+    return llvm.Target.from_triple(processor.triple).create_target_machine(
+        cpu=processor.name, features=processor.features, opt=2, jit=True
+    )
+
+
+def loaded(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> llvm.ExecutionEngine:
+    """Return a module as machine code, which lasts as long as what is returned."""
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return engine
+
+
 def optimized(module: ir.Module, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     """Parse a module and optimise it for `machine`."""
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -73,16 +88,20 @@ def build(
     problem: Problem, dtype: np.dtype, processor: Processor
 ) -> tuple[llvm.ModuleRef, llvm.TargetMachine, frame.Frame]:
     """Return the optimised module of a kernel whose last parameter is its first lane."""
-    initialize_llvm()
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*frame.TYPES, INDEX]), "kernel")
     lanes = Lanes(function, processor.vector_bytes // dtype.itemsize, dtype)
     kernel_frame = frame.Frame(lanes, function.args[-1])
     Stepper(problem, kernel_frame, hot_cost=_INLINE_COST, cold_cost=0).emit()
-    machine = llvm.Target.from_triple(processor.triple).create_target_machine(
-        cpu=processor.name, features=processor.features, opt=2, jit=True
-    )
+    machine = target_machine(processor)
     return optimized(module, machine), machine, kernel_frame
+
+
+def _aligned_zeros(rows: int, columns: int) -> np.ndarray:
+    """Return integers that start on a cache line, so that threads' lanes share as few as can be."""
+    spare = np.zeros(rows * columns + _CACHE_LINE // 8, np.int64)
+    first = -spare.ctypes.data % _CACHE_LINE // 8
+    return spare[first : first + rows * columns].reshape(rows, columns)
 
 
 class CpuKernel:
@@ -94,8 +113,7 @@ class CpuKernel:
         self.problem, self.dtype = problem, dtype
         module, machine, kernel_frame = build(problem, dtype, processor or host())
         self.width, self._slots = kernel_frame.lanes.width, kernel_frame.slots
-        self._engine = llvm.create_mcjit_compiler(module, machine)
-        self._engine.finalize_object()
+        self._engine = loaded(module, machine)
         signature = ctypes.CFUNCTYPE(None, *frame.C_TYPES, ctypes.c_int64)
         self._function = signature(self._engine.get_function_address("kernel"))
         self._first_budget = 1 + _FIRST_LAUNCH_WORK // (1 + cost(problem.rate))
@@ -112,7 +130,7 @@ class CpuKernel:
         for name, shape in frame.output_shapes(self.problem, batch).items():
             arrays[name] = np.full(shape, np.nan, self.dtype)
         arrays["queue"] = np.zeros(1, np.int64)
-        workspace = arrays["workspace"] = np.zeros((self._slots, threads * self.width), np.int64)
+        workspace = arrays["workspace"] = _aligned_zeros(self._slots, threads * self.width)
         values = {name: array.ctypes.data for name, array in arrays.items()}
         values |= frame.settings(batch) | {"all_lanes": workspace.shape[1]}
         cancelled = threading.Event()

@@ -50,9 +50,10 @@ def input_arrays(batch: Batch, dtype: np.dtype) -> dict[str, np.ndarray]:
 
 
 def output_shapes(problem: Problem, batch: Batch) -> dict[str, tuple[int, ...]]:
+    saving = len(batch.columns) if problem.stretches else batch.size
     return {
         "reports": (batch.size, len(problem.report)),
-        "saved": (batch.size, len(batch.times), problem.saved),
+        "saved": (saving, len(batch.times), problem.saved),
         "event_times": (batch.size, len(problem.crossings), batch.max_events),
     }
 

@@ -50,8 +50,8 @@ class Functions:
                 self._own.append(node)
         self._rate_function = self._define_rate()
 
-    def begin(self, row: Value, column: Value, mask: Value) -> tuple[list[Value], Value]:
-        """Load the coefficients of new trajectories, and return their starts and spans."""
+    def begin(self, row: Value, column: Value, mask: Value) -> list[Value]:
+        """Load the coefficients of new trajectories; return their spans, stretches and starts."""
         known = {}
         for name, nodes, index in [
             ("columns", self.problem.per_column, column),
@@ -60,12 +60,11 @@ class Functions:
             first = index * len(nodes)
             for k, node in enumerate(nodes):
                 known[node] = self.lanes.gather(self.frame.parameters[name], first + k, mask)
-        span, *values = self._of_arguments(
-            [self.problem.span, *self._own, *self.problem.start], known
-        )
+        first = [self.problem.span, *self.problem.stretches, *self.problem.start]
+        values = self._of_arguments([*self._own, *first], known)
         for node, value in zip(self._own, values, strict=False):
             self._held[node].set(value, mask)
-        return values[len(self._own) :], span
+        return values[len(self._own) :]
 
     def rate(self, t: Value, y: Sequence[Value], hot: bool = False) -> list[Value]:
         """Return dy/dt. `hot` marks the evaluations that every step makes."""

@@ -60,6 +60,11 @@ class Problem:
     saved: int = 0  # the first so many are written at each output time
     records_events: bool = False
 
+    # For the CPU target: two nodes that give each row its own output times and breaks. They say
+    # where its stretch of `times` and its stretch of `breaks` and `pieces` begin. Each stretch
+    # ends in infinity, and a column's saved states line up with `times`.
+    stretches: tuple[Node, ...] = ()
+
     def at_every_step(self) -> list[Node]:
         return [*self.rate, *(node for crossing in self.crossings for node in crossing[:2])]
 
@@ -67,7 +72,8 @@ class Problem:
         return [*self.report, *(total.node for total in self.totals)]
 
     def roots(self) -> list[Node]:
-        return [*self.start, self.span, *self.at_every_step(), *self.at_the_end()]
+        first = [*self.start, self.span, *self.stretches]
+        return [*first, *self.at_every_step(), *self.at_the_end()]
 
     @cached_property
     def fingerprint(self) -> str:

@@ -90,7 +90,11 @@ class Stepper:
         mask = wanted & (job < self.frame["size"])
         row = job // self.frame["n_columns"] if self.problem.per_row else job.like(0)
         column = job - row * self.frame["n_columns"]
-        start, span = self.functions.begin(row, column, mask)
+        span, *start = self.functions.begin(row, column, mask)
+        first_output = first_break = 0
+        if self.problem.stretches:
+            first_output, first_break = (x.cast("fptosi", INDEX) for x in start[:2])
+            start = start[2:]
         self.job.set(job, mask)
         self.span.set(span, mask)
         self.stop.set(span, mask)
@@ -100,10 +104,10 @@ class Stepper:
         for count in self.crossings.counts:
             count.set(0, mask)
         if self.problem.piece:
-            self.piece_index.set(0, mask)
+            self.piece_index.set(first_break, mask)
             self.first_piece.set(column * self.frame["piece_stride"], mask)
         if self.problem.saved:
-            self.n_saved.set(0, mask)
+            self.n_saved.set(first_output, mask)
             self._save(start, mask)
         self.phase.set(_DRAINED, wanted)
         self.phase.set(_FRESH, mask)
@@ -111,8 +115,10 @@ class Stepper:
 
     def _save(self, y: list[Value], mask: Value) -> None:
         """Write the state for the next output time, and look up the one after."""
-        n_times = self.frame["n_times"]
-        row = self.job.value * n_times + self.n_saved.value
+        n_times, job = self.frame["n_times"], self.job.value
+        if self.problem.stretches:
+            job -= job // self.frame["n_columns"] * self.frame["n_columns"]
+        row = job * n_times + self.n_saved.value
         self._write("saved", row, y[: self.problem.saved], mask)
         self.n_saved.count(mask)
         index, times = self.n_saved.value, self.frame.parameters["times"]

@@ -104,7 +104,8 @@ def _call(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]:
 def _expand(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]:
     """Run a primitive that JAX defines in terms of simpler ones."""
     shapes = [jax.ShapeDtypeStruct(shape_of(x), dtype_of(x)) for x in eqn.invars]
-    expansion = functools.partial(eqn.primitive.to_lojax, **eqn.params)
+    primitive: Any = eqn.primitive
+    expansion = functools.partial(primitive.to_lojax, **eqn.params)
     return _run(graph, jax.make_jaxpr(expansion)(*shapes), arrays)
 
 

@@ -6,11 +6,29 @@ from typing import Any
 
 from matplotlib.ticker import FuncFormatter, MultipleLocator
 
+_EDGES = ("left", "bottom", "right", "top")
+
 
 def new_axes(size: tuple[float, float]) -> Any:
     import matplotlib.pyplot as plt
 
     return plt.subplots(figsize=size, layout="constrained")[1]
+
+
+def stacked(ax: Any, heights: tuple[float, ...]) -> list[Any]:
+    """Share the place of `ax` among it and new axes below it, all with one time axis."""
+    figure, place = ax.figure, ax.get_subplotspec()
+    if place is None:  # axes that were placed by hand
+        place = figure.add_gridspec(
+            1, 1, **dict(zip(_EDGES, ax.get_position().extents, strict=True))
+        )[0]
+    grid = place.subgridspec(len(heights), 1, height_ratios=heights)
+    ax.set_subplotspec(grid[0])
+    column = [ax, *(figure.add_subplot(grid[k], sharex=ax) for k in range(1, len(heights)))]
+    for axes in column:
+        axes.tick_params(labelbottom=axes is column[-1])
+        axes.grid(alpha=0.3)
+    return column
 
 
 def literal(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpend._arguments import positive_integer, positive_number, real_array
+from jaxpend._arguments import is_traced, positive_integer, positive_number, real_array
 from jaxpend._errors import InputError
 from jaxpend._precision import check_tolerance, x64_enabled
 from jaxpend.mechanics import parameters
@@ -27,6 +27,16 @@ def check_system(system: Any) -> dict[str, int]:
             "Lagrangian in jp.System."
         )
     return parameters.batch_sizes(system._declarations, system.params)
+
+
+def check_single(system: Any, job: str) -> None:
+    """Raise unless this is one system whose parameters are plain numbers."""
+    if batched := check_system(system):
+        raise InputError(
+            f"Parameter {next(iter(batched))} holds a batch, but {job} takes one system."
+        )
+    if is_traced(system):
+        raise InputError(f"{job} does not run under jit, vmap or grad. Call it on plain values.")
 
 
 def batched_leaves(system: System) -> list[Any]:

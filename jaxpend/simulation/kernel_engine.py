@@ -23,6 +23,19 @@ from jaxpend.simulation.trajectory import Settings, Solution, Trajectory, with_r
 _COUNTS = 3  # status, steps and rejected steps come first in an outcome
 
 
+def solved(
+    M: np.ndarray, f: np.ndarray, others: Sequence[Node], dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return M, the solution a of M a = f, and the other nodes, all simplified together."""
+    # M and f are simplified before the solve, so that no pivot is multiplied into a sum.
+    n, lower = len(f), np.tril_indices(len(f))
+    simple = np.array(simplify([*f, *others, *M[lower]]))
+    f, rest, entries = np.split(simple, [n, n + len(others)])
+    M = np.empty((n, n), dtype=object)
+    M[lower] = M.T[lower] = entries
+    return M, trace(f[0].graph, lambda M, f: solve_definite(M, f, dtype), M, f), rest
+
+
 class Traced:
     """A trajectory's equations as graph nodes.
 
@@ -42,13 +55,7 @@ class Traced:
 
         n = self.example.n
         M, f, integrands = self.of(Trajectory.terms, self.time, self.state, self.piece)
-        # M and f are simplified before the solve, so that no pivot is multiplied into a sum.
-        lower = np.tril_indices(n)
-        simple = np.array(simplify([*f, *integrands, *M[lower]]))
-        f, integrands, entries = np.split(simple, [n, n + len(integrands)])
-        self.mass_matrix = np.empty((n, n), dtype=object)
-        self.mass_matrix[lower] = self.mass_matrix.T[lower] = entries
-        a = trace(graph, lambda M, f: solve_definite(M, f, dtype), self.mass_matrix, f)
+        self.mass_matrix, a, integrands = solved(M, f, integrands, dtype)
         self.rate = (*self.state[n : 2 * n], *a, *integrands)
 
         (self.energy,) = simplify([self.of(Trajectory.energy, self.time, self.state)[()]])

@@ -1,12 +1,13 @@
 """The built-in systems by name, as the command line and stored files refer to them."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from jaxpend._errors import check_choice
 from jaxpend.mechanics.system import System
 from jaxpend.systems import _chain, _pendulum
+from jaxpend.systems._friction import Friction
 
 BUILT_IN: dict[str, tuple[Callable[..., System], str]] = {
     "pendulum": (_pendulum.pendulum, "A point mass on a massless arm, with a torque at the pivot."),
@@ -23,9 +24,12 @@ def build(name: str, options: dict[str, Any]) -> System:
 def describe(system: System) -> dict[str, Any] | None:
     """Return the arguments of `build` that give this system's structure, if it is built in."""
     if isinstance(system.lagrangian, _chain.Chain):
-        description = {"name": "chain", "options": dataclasses.asdict(system.lagrangian)}
-    elif system.lagrangian is _pendulum.lagrangian:
-        description = {"name": "pendulum", "options": {}}
+        options = dataclasses.asdict(system.lagrangian)
+        friction = options.pop("friction")
+        description = {"name": "chain", "options": options | friction}
+    elif isinstance(system.dissipation, _pendulum.Dissipation):
+        options = dataclasses.asdict(system.dissipation.friction)
+        description = {"name": "pendulum", "options": options}
     else:
         return None
     # A user may have built another system around a built-in Lagrangian.
@@ -33,3 +37,15 @@ def describe(system: System) -> dict[str, Any] | None:
     fields = [field.name for field in dataclasses.fields(System) if field.name != "params"]
     same = all(getattr(built, field) == getattr(system, field) for field in fields)
     return description if same else None
+
+
+def with_terms(system: System, names: Iterable[str]) -> System:
+    """Return a built-in with the friction terms that these parameters belong to, at zero."""
+    missing = [name for name in names if name not in system.params]
+    description = describe(system) if missing else None
+    if description is None:
+        return system
+    options = description["options"]
+    friction = Friction.of(options["dry_friction"], options["quadratic_drag"], missing)
+    extended = build(description["name"], options | dataclasses.asdict(friction))
+    return extended.with_params(**system.params)

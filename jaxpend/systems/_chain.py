@@ -14,6 +14,7 @@ from jaxpend._errors import InputError, check_choice
 from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
+from jaxpend.systems._friction import SLIP_SPEED, Friction
 from jaxpend.systems._pendulum import STANDARD_GRAVITY
 
 MOST_LINKS = 200  # the solve is unrolled, so compile time grows as n³
@@ -26,6 +27,9 @@ def chain(
     relative: bool = False,
     cart: bool = False,
     actuated: Sequence[int] = (),
+    *,
+    dry_friction: str | None = None,
+    quadratic_drag: bool = False,
     **params: Any,
 ) -> System:
     """Return a planar chain of `n` links.
@@ -41,6 +45,10 @@ def chain(
         relative: Measure each angle from the link before, not from the vertical.
         cart: Hang the chain from a cart, whose `force` is then the first input.
         actuated: The joints, counted from 1, that get a torque `tau1`, `tau2`, … as an input.
+        dry_friction: "smooth" adds a torque of size `c1`, `c2`, … against each joint's motion,
+            and a force `c0` against the cart's. Passing one of those is enough.
+        quadratic_drag: Adds a torque of `a1`, `a2`, … times the square of each link's absolute
+            rate. Passing one of those is enough.
         **params: For link 1, and likewise for the others: mass `m1` and length `l1` (1); viscous
             friction `b1` and spring `k1` in its joint, and drag `d1` on its absolute rate (0);
             for "body", the distance `r1` from joint to centre of mass and the inertia `I1` about
@@ -57,7 +65,8 @@ def chain(
     if max(joints, default=0) > n or len(set(joints)) < len(joints):
         raise InputError(f"actuated must list joints from 1 to {n}, each once, not {joints}.")
 
-    system = _default_system(Chain(n, kind, zero, bool(relative), bool(cart), joints))
+    friction = Friction.of(dry_friction, quadratic_drag, params)
+    system = _default_system(Chain(n, kind, zero, bool(relative), bool(cart), joints, friction))
     system = system.with_params(**params)
     if kind == "body":
         rod = {}
@@ -83,6 +92,7 @@ class Chain:
     relative: bool
     cart: bool
     actuated: tuple[int, ...]
+    friction: Friction
 
     def __call__(self, q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
         up = 1 if self.zero == "up" else -1
@@ -106,9 +116,10 @@ class Chain:
         return jnp.asarray(L)
 
     def dissipation(self, q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
-        R = p["b0"] * v[0] ** 2 / 2 if self.cart else 0.0
+        R = p["b0"] * v[0] ** 2 / 2 + self.friction.dry(p, 0, v[0]) if self.cart else 0.0
         for i, (omega, in_joint) in enumerate(self._links(v), 1):
             R += (p[f"b{i}"] * in_joint**2 + p[f"d{i}"] * omega**2) / 2
+            R += self.friction.dry(p, i, in_joint) + self.friction.drag(p, i, omega)
         return jnp.asarray(R)
 
     def force(self, q: Vector, v: Vector, t: Scalar, p: Params, u: Vector) -> Vector:
@@ -139,8 +150,9 @@ def _default_system(chain: Chain) -> System:
     params = {"m0": 1.0, "b0": 0.0} if chain.cart else {}
     params |= {f"{letter}{i}": value for i in links for letter, value in link.items()}
     params["g"] = STANDARD_GRAVITY
-
     cart = int(chain.cart)
+    params |= chain.friction.params(range(1 - cart, chain.n + 1), links)
+
     angles = tuple(f"theta{i}" for i in links)
     inputs = ("force",) * cart + tuple(f"tau{joint}" for joint in chain.actuated)
     at_zero = [0.0] * (cart + chain.n)
@@ -156,7 +168,7 @@ def _default_system(chain: Chain) -> System:
         force=chain.force if inputs else None,
         hanging=at_zero if chain.zero == "down" else turned,
         upright=turned if chain.zero == "down" else at_zero,
-        positive=[key for key in params if key[0] == "l"],
-        nonnegative=[key for key in params if key[0] in "mI"],
+        positive=[key for key in params if key[0] == "l" or key == SLIP_SPEED],
+        nonnegative=[key for key in params if key[0] in "mIca"],
         name=name + " on a cart" * cart,
     )

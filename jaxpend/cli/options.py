@@ -1,0 +1,47 @@
+"""The options that the commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import jaxpend as jp
+
+if TYPE_CHECKING:
+    from jaxpend.mechanics.system import System
+
+Name = Annotated[str, Argument(metavar="SYSTEM", help="A built-in's name, or FILE.py:NAME.")]
+Sets = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Set a parameter; repeatable.")
+]
+Links = Annotated[int | None, Option(help="Chain: the number of links. [default: 3]")]
+Kind = Annotated[str | None, Option(help="Chain: rod, point or body. [default: rod]")]
+Zero = Annotated[str | None, Option(help="Chain: angle zero is down or up. [default: down]")]
+Relative = Annotated[bool, Option("--relative", help="Chain: angles from the link before.")]
+Cart = Annotated[bool, Option("--cart", help="Chain: hang it from a cart.")]
+Actuated = Annotated[str | None, Option(help="Chain: the joints with a torque, as in 1,2.")]
+Rates = Annotated[str | None, Option(help="The starting rates. [default: at rest]")]
+Engine = Annotated[str, Option(help="auto, kernel or diffrax.")]
+Device = Annotated[str, Option(help="auto, cpu or gpu.")]
+Dtype = Annotated[str, Option(help="float64 or float32.")]
+MaxSteps = Annotated[
+    int | None, Option(help="The most steps for a trajectory. [default: no limit]")
+]
+Outputs = Annotated[
+    list[Path] | None,
+    Option("-o", "--output", help="Save as .nc, .zarr, .csv, .png, .pdf or .svg; repeatable."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
+
+STRUCTURE = ("links", "kind", "zero", "relative", "cart", "actuated")
+
+
+def prepare(options: dict[str, Any]) -> tuple["System", list[Path]]:
+    """Return the system that a command's options name, and its outputs, checked before the job."""
+    jp.enable_x64()
+    from jaxpend.cli.naming import find_system
+    from jaxpend.io.files import check_destination
+
+    outputs = [check_destination(path) for path in options["output"] or ()]
+    structure = {flag: options.get(flag) for flag in STRUCTURE}
+    return find_system(options["name"], structure, options.get("sets") or []), outputs

@@ -1,0 +1,129 @@
+"""Rank candidate models by how well they predict data that they were not fitted to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxpend._errors import InputError, check_choice, unknown_name
+from jaxpend.fitting import fit
+from jaxpend.fitting.data import Data
+from jaxpend.fitting.result import Fit, with_unit
+from jaxpend.mechanics.system import System
+
+_STILL_GOOD = 0.05  # of the motion; the horizon grows while the best model does better
+_TIE = 1.03
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Candidate models, the best first.
+
+    Attributes:
+        fits: Each one's fit to all the data.
+        errors: Its RMS prediction error on held-out data: that of the one channel, or for several
+            their geometric mean.
+        horizon: The length of the predictions, in s.
+    """
+
+    fits: dict[str, Fit]
+    errors: dict[str, float]
+    horizon: float
+
+    @property
+    def ranking(self) -> tuple[str, ...]:
+        return tuple(self.fits)
+
+    @property
+    def best(self) -> str:
+        return self.ranking[0]
+
+    def summary(self) -> str:
+        least, width = self.errors[self.best], max(map(len, self.fits))
+        units = set(self.fits[self.best].units.values())
+        lines = [f"Models by their error over {self.horizon:.3g} s on data not fitted"]
+        for name, error in self.errors.items():
+            size = with_unit(error, min(units) if len(units) == 1 else "")
+            free = ", ".join(self.fits[name].stderr) + "; NOT OK" * (not self.fits[name].ok)
+            lines.append(f"  {name:<{width}}  {size:>9}  {error / least:5.2f}×  {free}")
+        if len(tied := [name for name, x in self.errors.items() if x <= _TIE * least]) > 1:
+            lines.append(f"  The data do not tell {' and '.join(tied)} apart. Prefer the simpler.")
+        return "\n".join(lines)
+
+    __repr__ = summary
+
+
+def compare(
+    models: Mapping[str, Any] | Sequence[Any],
+    data: Data | Sequence[Data],
+    free: Sequence[str] | None = None,
+    **options: Any,
+) -> Comparison:
+    """Fit each model, and rank them by their predictions of the same held-out data.
+
+    Args:
+        models: By name, or as a list: a system, or a pair of a system and its free parameters.
+        data: One run or several.
+        free: The free parameters of the systems that name none. Each takes those that it has.
+        **options: The other arguments of `jp.fit`, such as `validation`.
+    """
+    for option in options:
+        check_choice("option", option, fit.Options._fields)
+    outcomes = {
+        name: fit.run(system, data, names, fit.Options(**options))
+        for name, (system, names) in _candidates(models, free).items()
+    }
+    first = next(iter(outcomes.values()))
+    if any(outcome.fit.units != first.fit.units for outcome in outcomes.values()):
+        raise InputError("The models measure different channels. Give them the same coordinates.")
+
+    def errors(horizon: float) -> dict[str, float]:
+        with jax.enable_x64(True):
+            return {name: _mean(x.trial.errors(horizon)) for name, x in outcomes.items()}
+
+    horizon, longest = first.trial.usual, first.trial.longest
+    found, good = (
+        errors(horizon),
+        max(_STILL_GOOD * _mean(first.survey.motion), 3 * _mean(first.survey.noise)),
+    )
+    if np.isnan(list(found.values())).any():
+        raise InputError(
+            "The data are too short to hold a part out. Pass validation=, or more data."
+        )
+    while horizon < longest and min((longer := errors(min(2 * horizon, longest))).values()) < good:
+        horizon, found = min(2 * horizon, longest), longer
+    ranking = sorted(found, key=found.__getitem__)
+    return Comparison(
+        {k: outcomes[k].fit for k in ranking}, {k: found[k] for k in ranking}, float(horizon)
+    )
+
+
+def _mean(sizes: np.ndarray) -> float:
+    return float(np.exp(np.log(sizes + 1e-300).mean()))
+
+
+def _candidates(models: Any, free: Any) -> dict[str, tuple[System, Any]]:
+    if not isinstance(models, Mapping | list | tuple) or len(models) < 2:
+        raise InputError(
+            "Give two or more models, as in {'viscous': (system, ['b']), 'dry': (system, ['c'])}."
+        )
+    named = (
+        models if isinstance(models, Mapping) else {f"model {k}": x for k, x in enumerate(models)}
+    )
+    free, candidates = [free] if isinstance(free, str) else free, {}
+    for name, model in named.items():
+        if isinstance(model, System) and free:
+            model = model, [key for key in free if key in model.params]
+        if (
+            not isinstance(model, list | tuple)
+            or len(model) != 2
+            or not isinstance(model[0], System)
+        ):
+            raise InputError(f"{name} must be a pair (system, free), or a system with free= given.")
+        candidates[str(name)] = tuple(model)
+    known = {key: None for system, _ in candidates.values() for key in system.params}
+    if stray := [key for key in free or () if key not in known]:
+        raise unknown_name("parameter in free:", stray[0], known)
+    return candidates

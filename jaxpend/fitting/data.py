@@ -1,0 +1,119 @@
+"""One recording, as users give it."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxpend._arguments import increasing_times
+from jaxpend._errors import InputError, check_choice
+from jaxpend.simulation.inputs import Samples
+
+
+class Data:
+    """One run of measurements, in SI units and radians. NaN marks a value that is missing.
+
+    Args:
+        t: The increasing times, (T,). They may be uneven.
+        q: The coordinates: (T, n), (T,) for one, or a dict of some by name. Angles may be wrapped.
+        v: Their rates, likewise.
+        u: The inputs at those times, likewise, or `jp.hold(...)` or `jp.interpolate(...)`.
+        markers: Where the links' ends are in a picture, in any unit: (T, links, 2), or (T, 2).
+        pivot: Where the pivot is in that picture, if it was tracked: (T, 2).
+        y: What the `observe` function of `jp.fit` predicts: (T, k), or (T,).
+        source: What messages call this run.
+        notes: What a report should say about where the numbers came from.
+    """
+
+    def __init__(
+        self,
+        t: Any,
+        q: Any = None,
+        v: Any = None,
+        u: Any = None,
+        *,
+        markers: Any = None,
+        pivot: Any = None,
+        y: Any = None,
+        source: str = "the data",
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.t: np.ndarray = increasing_times("t", t, at_least=2)
+        self.source, self.notes = str(source), tuple(notes)
+        self.q: Any = self._named("q", q)
+        self.v: Any = self._named("v", v)
+        self.u: Any = u if isinstance(u, Samples) else self._named("u", u)
+        self.y: Any = self._array("y", y, (2,))
+        self.pivot: Any = self._array("pivot", pivot, (2,))
+        self.markers: Any = self._array("markers", markers, (2, 3))
+        if all(x is None for x in (q, v, markers, y)):
+            raise InputError("The data hold no measurement. Give q, v, markers or y.")
+        if self.markers is not None and self.markers.ndim == 2:
+            self.markers = self.markers[:, None]
+        for name, points in (("markers", self.markers), ("pivot", self.pivot)):
+            if points is not None and points.shape[-1] != 2:
+                raise InputError(f"The last axis of {name} must be x and y, not {points.shape}.")
+
+    def _named(self, name: str, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return self._array(name, value, (2,))
+        columns = {key: self._array(f"{name}[{key!r}]", x, (2,)) for key, x in value.items()}
+        if wide := [key for key, x in columns.items() if x is None or x.shape[1] != 1]:
+            raise InputError(f"{name}[{wide[0]!r}] must be one value for each time.")
+        return {key: x[:, 0] for key, x in columns.items()}
+
+    def _array(self, name: str, value: Any, ranks: tuple[int, ...]) -> Any:
+        if value is None:
+            return None
+        try:
+            if np.iscomplexobj(value):
+                raise TypeError
+            array = np.ma.filled(np.ma.array(value, dtype=np.float64, copy=True), np.nan)
+        except (TypeError, ValueError):
+            raise InputError(f"{name} must be real numbers, not {reprlib.repr(value)}.") from None
+        given, array = array.shape, array[:, None] if array.ndim == 1 else array
+        if array.ndim not in ranks or len(array) != len(self.t):
+            raise InputError(
+                f"There are {len(self.t)} times, so {name} needs {len(self.t)} rows, but has shape "
+                f"{given}. Give a row for each time, and a list of jp.Data for several runs."
+            )
+        if np.isinf(array).any():
+            row = np.argwhere(np.isinf(array))[0, 0]
+            raise InputError(f"{name}[{row}] is infinite. Mark a missing value with NaN.")
+        return array
+
+    def __repr__(self) -> str:
+        held = [key for key in ("q", "v", "u", "markers", "y") if getattr(self, key) is not None]
+        times = f"{len(self.t):,} samples from {self.t[0]:g} to {self.t[-1]:g} s"
+        return "\n  ".join([f"Data of {self.source}: {', '.join(held)}; {times}", *self.notes])
+
+
+def columns_of(data: Data, field: str, names: tuple[str, ...]) -> np.ndarray:
+    """Return `q`, `v` or `u` with a column for each name, and NaN for what was not measured."""
+    value, table = getattr(data, field), np.full((len(data.t), len(names)), np.nan)
+    if isinstance(value, dict):
+        for key, column in value.items():
+            key = key.removesuffix("_dot") if field == "v" and key not in names else key
+            check_choice(f"name in {field} of {data.source}:", key, names)
+            table[:, names.index(key)] = column
+    elif value is not None:
+        if value.shape[1] != len(names):
+            raise InputError(
+                f"{data.source}: {field} has {value.shape[1]} columns, but the system has "
+                f"{len(names)} ({', '.join(names) or 'none'}). Give each a column, or name those "
+                f"that were measured, as in {field}={{name: values}}."
+            )
+        table = value
+    return table
+
+
+def as_runs(name: str, data: Any) -> list[Data]:
+    runs = list(data) if isinstance(data, list | tuple) else [data]
+    runs = [run for item in runs for run in (item if isinstance(item, list) else [item])]
+    if not runs or not all(isinstance(run, Data) for run in runs):
+        raise InputError(
+            f"{name} must be a jp.Data or a list of them, not {reprlib.repr(data)}. Read a file "
+            "with jp.read(path, system)."
+        )
+    return runs

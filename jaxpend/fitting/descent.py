@@ -1,0 +1,103 @@
+"""Minimise with an Optax optimiser, by reverse-mode gradients through Diffrax.
+
+A gradient costs the same for any number of parameters, which suits a network.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend._errors import InputError
+from jaxpend.fitting import gauss_newton, joining
+from jaxpend.fitting.joining import Joined
+from jaxpend.fitting.recordings import Survey
+from jaxpend.fitting.shooting import Model, Shooting, cuts
+from jaxpend.mechanics.signatures import check_function
+from jaxpend.simulation.functions import count
+
+_TOL = 1e-7
+_MOST_SAMPLES = 50  # of a segment
+_UNIT = 0.1  # what a start, or a number of unknown size, moves the model by per unit: of the motion
+
+
+def descend(
+    model: Model,
+    start: Joined,
+    seen: list[np.ndarray],
+    survey: Survey,
+    optimizer: Any,
+    steps: int,
+    loss: Callable[..., Any] | None,
+) -> np.ndarray:
+    """Return the best w that `steps` steps reach from the fit `start`, which had all samples.
+
+    It uses the samples up to the last of the bounds `seen`. The segments are half a period long and loosely joined, since stiff joins would stall it.
+    """
+    import optax
+
+    seen = seen or start.shooting.bounds
+    recordings, unknowns = start.shooting.recordings[: len(seen)], model.unknowns
+    ends = zip(recordings, seen, strict=True)
+    bounds = [cuts(r.t[: edges[-1] + 1], survey.half_period) for r, edges in ends]
+    shooting = Shooting(
+        Model(model.system, model.sensor, unknowns, _TOL), recordings, bounds, _MOST_SAMPLES
+    )
+    first = shooting.starts_from(start.shooting.per_sample(start.solved.values.x)[: len(seen)])
+    sizes = joining.join_scale(first, 2 * survey.half_period)
+    motion = np.maximum(survey.motion, 1e-3 * survey.motion.max())
+    weights = start.weights._replace(joins=sizes * np.max(start.weights.channels / motion))
+    scales, p = _scales(start, unknowns.free), count(model.sensor.structure)
+    if loss is not None:
+        check_function("loss", "residuals", loss, (shooting.y,), ((),))
+
+    def w_of(z: Any) -> Any:
+        return jnp.asarray(start.w).at[unknowns.free].add(scales * z[0])
+
+    def objective(z: Any) -> Any:
+        w, starts = w_of(z), first + _UNIT * sizes * z[1]
+        x = shooting.flow.differentiable(w[:p], starts)
+        y = jax.vmap(model.sensor.predict, (None, 0))(w, x)
+        residuals, defects = shooting.differences(y, x[shooting.edges[1:] - 1], starts, jnp)
+        if loss is None:
+            return shooting.cost(w, residuals, defects, weights, jnp) / (shooting.thinning * y.size)
+        return loss(residuals)
+
+    lower = np.maximum(unknowns.lower, np.where(unknowns.positive, 1e-3 * start.w, -np.inf))
+    room = [(bound - start.w)[unknowns.free] / scales for bound in (lower, unknowns.upper)]
+    optimizer = optax.with_extra_args_support(optimizer)
+
+    @jax.jit
+    def step(z: Any, state: Any) -> Any:
+        value, slope = jax.value_and_grad(objective)(z)
+        updates, state = optimizer.update(
+            slope, state, z, value=value, grad=slope, value_fn=objective
+        )
+        numbers, starts = optax.apply_updates(z, updates)  # pyright: ignore[reportGeneralTypeIssues]
+        return value, (jnp.clip(numbers, *room), starts), state
+
+    z = (jnp.zeros(len(scales)), jnp.zeros_like(first))
+    # With its types settled first, the state does not make the step compile twice.
+    state = jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), optimizer.init(z))
+    best, least = z, np.inf
+    for taken in range(steps + 1):
+        value, following, state = step(z, state)
+        if not np.isfinite(value):
+            raise InputError(
+                f"The loss is not finite after {taken} steps of the optimizer. "
+                + ("Lower its learning rate." if taken else "Check the loss at zero residuals.")
+            )
+        best, least = (z, value) if value < least else (best, least)
+        z = following
+    return np.clip(w_of(best), unknowns.lower, unknowns.upper)
+
+
+def _scales(start: Joined, free: np.ndarray) -> np.ndarray:
+    """Return each number's unit: its own size, or one for the entries of an array."""
+    fitted = start.shooting.model.unknowns.free
+    held = gauss_newton.parameter_scales(start.shooting, start.solved)
+    scales = np.ones(len(start.w))
+    scales[fitted] = np.maximum(np.abs(start.w[fitted]), np.sqrt(start.shooting.seen.sum()) / held)
+    return scales[free]

@@ -1,0 +1,224 @@
+"""Fit a system's parameters to recordings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from jaxpend._arguments import check_fits_in_memory, positive_integer, positive_number
+from jaxpend._errors import InputError, check_choice
+from jaxpend._precision import check_tolerance
+from jaxpend.fitting import descent, joining, prediction, reporting
+from jaxpend.fitting.data import Data, as_runs
+from jaxpend.fitting.estimation import estimate, holding
+from jaxpend.fitting.first_guess import first_guess
+from jaxpend.fitting.losses import LOSSES
+from jaxpend.fitting.markers import Markers
+from jaxpend.fitting.observed import Observed
+from jaxpend.fitting.prediction import Trial
+from jaxpend.fitting.recordings import Survey, survey
+from jaxpend.fitting.result import Fit
+from jaxpend.fitting.sensors import Direct, Sensor
+from jaxpend.fitting.shooting import Model
+from jaxpend.fitting.unknowns import declare
+from jaxpend.mechanics.system import System
+from jaxpend.simulation.checks import check_single
+from jaxpend.simulation.functions import FLOAT64
+from jaxpend.simulation.inputs import Samples
+from jaxpend.simulation.kernel_engine import flat
+from jaxpend.simulation.structure import Structure, split
+from jaxpend.systems._catalogue import with_terms
+
+MOST_FREE = 300  # numbers for which the Jacobian is formed
+
+
+class Options(NamedTuple):
+    observe: Callable[..., Any] | None = None
+    offsets: Any = "auto"
+    bounds: Any = None
+    priors: Any = None
+    loss: Any = "squared"
+    optimizer: Any = None
+    steps: int = 500
+    validation: Any = None
+    tol: float = 1e-10
+
+
+class Outcome(NamedTuple):
+    fit: Fit
+    trial: Trial
+    survey: Survey
+
+
+def fit(
+    system: System,
+    data: Data | Sequence[Data],
+    free: Sequence[str],
+    *,
+    observe: Callable[..., Any] | None = None,
+    offsets: Any = "auto",
+    bounds: Mapping[str, Any] | None = None,
+    priors: Mapping[str, Any] | None = None,
+    loss: str | Callable[..., Any] = "squared",
+    optimizer: Any = None,
+    steps: int = 500,
+    validation: Data | Sequence[Data] | None = None,
+    tol: float = 1e-10,
+) -> Fit:
+    """Return the parameters that best explain the data, with their standard errors.
+
+    The system's values are the first guess, and may be a few times off, or zero. A model that does
+    not explain the data raises nothing: the result's `ok` is false. The work is in float64.
+
+    Args:
+        system: The model.
+        data: One run or several, from `jp.read` or `jp.Data`.
+        free: The parameters to fit. Naming `c1` or `a1` gives a built-in that friction term.
+        observe: What the data's `y` measures, as a function `observe(q, v, p)`.
+        offsets: The channels whose zero is fitted too: names, True for all or False for none.
+            "auto" takes a gyroscope's, and angles that are plainly off.
+        bounds: `(low, high)` by parameter, with None for no bound. Masses, lengths, inertias and
+            parameters that only the dissipation reads stay at or above zero by default.
+        priors: `(mean, standard deviation)` by parameter, for what is known beforehand.
+        loss: "squared", or "huber" or "cauchy" against outliers. With an optimizer, also a
+            function from the residuals, (samples, channels), to a scalar.
+        optimizer: An Optax optimizer, for a custom loss or a network's weights.
+        steps: How many steps the optimizer takes.
+        validation: Runs on which to measure the predictions. By default that is the last fifth of
+            the data, with parameters fitted to the rest.
+        tol: The tolerance of an integration step.
+    """
+    options = Options(observe, offsets, bounds, priors, loss, optimizer, steps, validation, tol)
+    return run(system, data, free, options).fit
+
+
+def run(system: System, data: Any, free: Any, options: Options) -> Outcome:
+    check_single(system, "fit")
+    runs, free = as_runs("data", data), _names("free", free)
+    others = None if options.validation is None else as_runs("validation", options.validation)
+    system = with_terms(system, free)
+    for name in free:
+        check_choice("parameter in free:", name, system.params)
+    options = _checked(options)
+    functions = (system.lagrangian, system.dissipation, system.force)
+    # The matrices are small, and BLAS's idle threads would hold the cores that the kernel needs.
+    with (
+        jax.enable_x64(True),
+        threadpool_limits(1),
+        split(system, functions) as (structure, numbers),
+    ):
+        sensor = _sensor(system, structure, runs, options.observe)
+        own = sensor.first_guess([sensor.measured(data) for data in runs])
+        w = np.concatenate([flat(numbers), own, np.zeros(len(sensor.channels))])
+        offsets, doubtful = _offsets(sensor, options.offsets)
+        unknowns = declare(
+            system, sensor, w, free, offsets, options.bounds or {}, options.priors or {}
+        )
+        model = Model(system, sensor, unknowns, options.tol)
+        surveyed = survey(system, sensor, unknowns.guess, runs)
+        _check_size(model, surveyed, options)
+
+        loss = LOSSES["squared" if callable(options.loss) else options.loss]
+        may_hold = not any(isinstance(data.u, Samples) for data in runs)
+        arrays = [k for k in unknowns.free if unknowns.names[k].endswith("]")]
+        first = model if options.optimizer is None else model.fixing(arrays)
+        joined, held = estimate(first, surveyed, loss, doubtful, may_hold)
+        if options.optimizer is not None:
+            model = joined.shooting.model.freeing(arrays)
+            joined = _descended(model, joined, surveyed, options)
+        if others is None:
+            trial = prediction.by_holding_out(joined, surveyed, refit=options.optimizer is None)
+        else:
+            there = survey(system, sensor, joined.w, others)
+            known = replace(unknowns, guess=joined.w, free=np.zeros(0, int))
+            recordings = first_guess(system, sensor, known, there).recordings
+            there = replace(there, half_period=surveyed.half_period)
+            trial = prediction.on_other_runs(
+                joined, holding(recordings) if held else recordings, there
+            )
+        notes = reporting.notes(runs, joined, surveyed, held)
+        return Outcome(reporting.as_fit(joined, surveyed, trial, free, notes), trial, surveyed)
+
+
+def _descended(model: Model, start: joining.Joined, surveyed: Survey, options: Options) -> Any:
+    """Descend on the data that are not held out, and follow all the data with what is found."""
+    recordings, custom = start.shooting.recordings, options.loss if callable(options.loss) else None
+    bounds = start.shooting.bounds if options.validation else prediction.seen_bounds(start.shooting)
+    w = descent.descend(model, start, bounds, surveyed, options.optimizer, options.steps, custom)
+    followed = joining.join(model.fixing(), w, recordings, surveyed, start.weights.loss)
+    followed = joining.with_all_samples(followed, surveyed)
+    return (
+        joining.relinearized(followed, model) if len(model.unknowns.free) <= MOST_FREE else followed
+    )
+
+
+def _names(argument: str, names: Any) -> list[str]:
+    listed = [names] if isinstance(names, str) else names
+    if not isinstance(listed, list | tuple | set) or not listed:
+        raise InputError(f"{argument} must list names, as in {argument}=['l', 'b'], not {names!r}.")
+    return sorted(listed) if isinstance(listed, set) else list(dict.fromkeys(listed))
+
+
+def _checked(options: Options) -> Options:
+    if options.observe is not None and not callable(options.observe):
+        raise InputError("observe must be a function observe(q, v, p).")
+    if not callable(options.loss):
+        check_choice("loss", options.loss, LOSSES)
+    elif options.optimizer is None:
+        raise InputError("A loss of your own needs an optimizer, as in optimizer=optax.adam(1e-2).")
+    if options.optimizer is not None and not hasattr(options.optimizer, "update"):
+        raise InputError("optimizer must be one of Optax, as in optimizer=optax.adam(1e-2).")
+    tol = positive_number("tol", options.tol)
+    check_tolerance(tol, FLOAT64)
+    return options._replace(tol=tol, steps=positive_integer("steps", options.steps))
+
+
+def _sensor(system: System, structure: Structure, runs: list[Data], observe: Any) -> Sensor:
+    if observe is not None:
+        return Observed(observe, system, structure, runs)
+    if all(data.q is None and data.v is None for data in runs):
+        if runs[0].markers is None:
+            raise InputError("The data hold only y. Say what it measures with observe=.")
+        return Markers.of(system, structure, runs)
+    return Direct.of(system, structure, runs)
+
+
+def _offsets(sensor: Sensor, offsets: Any) -> tuple[list[int], list[int]]:
+    """Return the channels that get an offset, and those that may."""
+    names = [channel.name for channel in sensor.channels]
+    if isinstance(offsets, str) and offsets == "auto":
+        likely = sensor.likely_offsets()
+        return [k for k in likely if not sensor.wrapped[k]], [
+            k for k in likely if sensor.wrapped[k]
+        ]
+    if offsets is True or not offsets:
+        return list(range(len(names) * (offsets is True))), []
+    for name in _names("offsets", offsets):
+        check_choice("measured channel in offsets:", name, names)
+    return [names.index(name) for name in _names("offsets", offsets)], []
+
+
+def _check_size(model: Model, surveyed: Survey, options: Options) -> None:
+    size, free = 2 * len(model.system.coords), len(model.unknowns.free)
+    if free > MOST_FREE and options.optimizer is None:
+        raise InputError(
+            f"{free:,} numbers are free, past the limit of {MOST_FREE} for Gauss–Newton. Pass an "
+            "optimizer, as in optimizer=optax.adam(1e-2)."
+        )
+    values = sum(np.isfinite(r.y).sum() for r in surveyed.recordings)
+    if options.optimizer is None and values < (
+        least := 2 * (free + size * len(surveyed.recordings))
+    ):
+        raise InputError(
+            f"There are too few samples: {values} values, where {free} free numbers and the start "
+            f"need at least {least}. Record for longer, or free fewer parameters."
+        )
+    samples, channels = sum(len(r.t) for r in surveyed.recordings), len(model.sensor.channels)
+    check_fits_in_memory(
+        f"A fit to {samples:,} samples",
+        8 * samples * (size + min(free, MOST_FREE)) * (3 * size + 5 * channels),
+        "Use every tenth sample, or fewer runs.",
+    )

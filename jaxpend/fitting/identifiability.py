@@ -1,0 +1,99 @@
+"""Which numbers the data cannot separate, and which combinations of them they do fix."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxpend.fitting import gauss_newton, uncertainty
+from jaxpend.fitting.joining import Joined
+from jaxpend.fitting.uncertainty import Uncertainty
+
+_NUDGE, _REACH = 30, 100  # standard errors
+_ROUNDING = 1e-6
+
+
+class Combination(NamedTuple):
+    formula: str
+    value: float
+    stderr: float
+    exact: bool  # otherwise the formula holds only near the fitted values
+
+
+def undetermined(joined: Joined, found: Uncertainty) -> np.ndarray:
+    """Tell which free numbers move along a direction that changes nothing."""
+    shooting, point = joined.shooting, joined.solved.point
+    unknowns, stderr = shooting.model.unknowns, np.sqrt(np.diag(found.covariance))
+    moving = _moving(found.null, point.w[unknowns.free], stderr)
+    # Friction of zero stays zero as all masses grow, yet its error bar would not.
+    small = (np.abs(point.w[unknowns.free]) < _NUDGE * stderr) & ~moving
+    small &= unknowns.size[unknowns.free] == 0
+    if found.null.size and small.any():
+        w = point.w.copy()
+        w[unknowns.free] += small * _NUDGE * stderr
+        if solved := gauss_newton.at(shooting, point._replace(w=w), joined.weights):
+            null = uncertainty.decompose(shooting, solved, solved.reduced())[1]
+            moving |= _moving(null, w[unknowns.free], stderr)
+    return moving
+
+
+def _relative(null: np.ndarray, values: np.ndarray, stderr: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return an orthonormal basis of the null directions, in units of each number's own size."""
+    reach = np.maximum(np.abs(values), _REACH * stderr)
+    reach = np.where(reach > 0, reach, 1.0)
+    return np.linalg.qr(null / reach[:, None])[0], reach
+
+
+def _moving(null: np.ndarray, values: np.ndarray, stderr: np.ndarray) -> np.ndarray:
+    basis, reach = _relative(null, values, stderr)
+    share = np.linalg.norm(basis, axis=1)
+    return (share > _ROUNDING) & (share * reach > 0.3 * stderr)
+
+
+def combinations(names: list[str], values: np.ndarray, found: Uncertainty) -> list[Combination]:
+    """Write each undetermined number together with a few others, so that the whole is fixed."""
+    stderr = np.sqrt(np.diag(found.covariance))
+    basis, reach = _relative(found.null, values, stderr)
+    held, rest = [], basis.copy()
+    for _ in range(basis.shape[1]):  # the first that will do, since masses tend to come first
+        share = np.linalg.norm(rest, axis=1)
+        held.append(int(np.argmax(share > 0.2 * share.max())))
+        rest -= np.outer(rest @ rest[held[-1]], rest[held[-1]]) / share[held[-1]] ** 2
+    listed = []
+    for k in np.setdiff1d(np.flatnonzero(_moving(found.null, values, stderr)), held):
+        slope = np.eye(len(values))[k]
+        slope[held] = -np.linalg.solve(basis[held].T, basis[k])
+        slope = np.where(np.abs(slope) > _ROUNDING, slope, 0) * reach[k] / reach
+        error = float(np.sqrt(max(slope @ found.covariance @ slope, 0)))
+        listed.append(_written(names, values, [k, *(j for j in held if slope[j])], slope, error))
+    return listed
+
+
+def _written(
+    names: list[str], values: np.ndarray, terms: list[int], slope: np.ndarray, error: float
+) -> Combination:
+    """Return the product of powers, or the sum, that has this slope."""
+
+    def simple(numbers: np.ndarray) -> bool:
+        return bool(
+            np.abs(2 * numbers - np.round(2 * numbers)).max() < 1e-4 and numbers.round(2).all()
+        )
+
+    x, factors, names = values[terms], slope[terms], [names[k] for k in terms]
+    powers = factors * x / x[0] if x.all() else np.zeros(len(x))
+    exact = simple(powers)
+    if exact or (not simple(factors) and (x > 0).all()):
+        powers = np.round(2 * powers) / 2 if exact else powers
+        value = float(np.prod(np.sign(x) ** powers.round() * np.abs(x) ** powers))
+        parts = [
+            name if abs(p) == 1 else f"{name}^{abs(p):.3g}"
+            for name, p in zip(names, powers, strict=True)
+        ]
+        above, below = (
+            [s for s, p in zip(parts, powers, strict=True) if p * side > 0] for side in (1, -1)
+        )
+        divisor = f"/({' '.join(below)})" if len(below) > 1 else "".join(f"/{s}" for s in below)
+        return Combination(" ".join(above) + divisor, value, abs(error * value / x[0]), exact)
+    text = names[0]
+    for name, factor in zip(names[1:], factors[1:], strict=True):
+        text += f" {'+' if factor > 0 else '−'} " + f"{abs(factor):.3g} {name}".removeprefix("1 ")
+    return Combination(text, float(factors @ x), error, simple(factors))

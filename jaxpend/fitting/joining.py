@@ -1,0 +1,181 @@
+"""Join the segments as far as the data allow.
+
+A join is a penalty on the gap between one segment's end and the next one's start. Loose joins leave
+no local minima. They are tightened step by step, until the segments are one trajectory or the
+residuals have doubled. A model that is right thus uses all that a long recording says, and one that
+misses something is not bent to hide it.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxpend._errors import InputError
+from jaxpend.fitting import gauss_newton
+from jaxpend.fitting.gauss_newton import Solved
+from jaxpend.fitting.losses import LOSSES, Loss
+from jaxpend.fitting.recordings import Recording, Survey
+from jaxpend.fitting.shooting import Model, Point, Shooting, Weights, cuts
+
+# The gap that a join allows, as a share of the motion.
+_SLACKS = 0.3 * 10 ** -np.arange(0, 6.6, 0.5)
+_MOST_GROWTH = 2.0  # of the residuals
+_CLOSED = 0.05  # the joins' χ² when they no longer give
+_SEGMENTS_PER_HALF_PERIOD, _LEAST_SAMPLES = 3, 8
+THINNED = 12  # samples of a segment, until the last steps
+_LEAST_NOISE = 1e-6  # of the motion; well above the error of integration
+_POOLED = 20  # a run's noise is drawn toward that of all runs with the weight of so many samples
+_ATTEMPTS, _SCATTER = 8, 2.0
+
+
+class Joined(NamedTuple):
+    shooting: Shooting
+    solved: Solved
+    weights: Weights
+    slack: float
+    closed: bool  # each recording is one trajectory
+
+    @property
+    def w(self) -> np.ndarray:
+        return self.solved.point.w
+
+    @property
+    def spread(self) -> np.ndarray:
+        return self.shooting.spread(self.solved.values, self.weights.loss != LOSSES["squared"])
+
+
+def join(
+    model: Model, w: np.ndarray, recordings: list[Recording], survey: Survey, loss: Loss
+) -> Joined:
+    """Fit the thinned samples. Where coordinates are hidden, try several guesses of them."""
+    bounds = [cuts(r.t, segment_length(r.t, survey.half_period)) for r in recordings]
+    shooting = Shooting(model, recordings, bounds, THINNED)
+    hidden = any(np.isnan(r.x).all(axis=0).any() for r in recordings)
+    rng, found = np.random.default_rng(0), []
+    for attempt in range(_ATTEMPTS if hidden else 1):
+        states = [_filled(model, r, attempt, rng) for r in recordings]
+        start = Point(w if attempt < 2 else _scattered(model, w, rng), shooting.starts_from(states))
+        if joined := _tighten(shooting, start, survey, loss):
+            found.append(joined)
+            if joined.closed:
+                break
+    if not found:
+        raise InputError(
+            "The system cannot be integrated along the data with its present parameters: the mass "
+            "matrix is singular there, or the motion blows up. Give it a nearer first guess, and "
+            "check the data's units."
+        )
+    return min(found, key=lambda joined: (not joined.closed, _gaps(joined)))
+
+
+def _gaps(joined: Joined) -> float:
+    return float(np.linalg.norm(joined.solved.values.defects / joined.weights.joins) * joined.slack)
+
+
+def segment_length(t: np.ndarray, half_period: float) -> float:
+    enough = _LEAST_SAMPLES * np.median(np.diff(t))
+    return float(np.clip(enough, half_period / _SEGMENTS_PER_HALF_PERIOD, half_period))
+
+
+def _scattered(model: Model, w: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return replace(model.unknowns, guess=w).scattered(rng, _SCATTER)
+
+
+def _filled(
+    model: Model, recording: Recording, attempt: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the states with their gaps bridged. A hidden coordinate follows a measured one."""
+    x, t, n = recording.x.copy(), recording.t, len(model.system.coords)
+    for column in x.T:
+        if (known := np.isfinite(column)).any():
+            column[:] = np.interp(t, t[known], column[known])
+    rest = np.r_[model.system.hanging, np.zeros(n)]
+    away = (x - rest).reshape(len(t), 2, n)
+    measured = np.flatnonzero(np.isfinite(away[0]).all(axis=0))
+    for k in np.flatnonzero(np.isnan(away[0, 0])) if len(measured) else ():
+        share = 1 - attempt if attempt < 2 else rng.uniform(-1.5, 1.5)
+        followed = share * away[..., measured[np.abs(measured - k).argmin()]]
+        away[..., k] = np.where(np.isnan(away[..., k]), followed, away[..., k])
+    return rest + np.nan_to_num(away.reshape(x.shape), nan=0.1 * (attempt + 1) * (-1) ** attempt)
+
+
+def join_scale(starts: np.ndarray, half_period: float) -> np.ndarray:
+    """Return the size of each component of the state: what a force that is missed would change."""
+    rates = np.sqrt(np.mean(np.hsplit(starts, 2)[1] ** 2, axis=0))
+    rates = np.maximum(rates, 0.1 * rates.max()) if rates.any() else np.ones_like(rates)
+    return np.r_[rates * half_period / (2 * _SEGMENTS_PER_HALF_PERIOD), rates]
+
+
+def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Joined | None:
+    scale, least = join_scale(point.starts, survey.half_period), _least_noise(survey)
+    runs = 1 + max(r.run for r in shooting.recordings)
+    channels = np.tile(np.maximum(survey.noise, 1e3 * least), (runs, 1))
+    best, values, baseline = None, None, np.inf
+    for slack in _SLACKS:
+        weights = Weights(channels, slack * scale, loss)
+        if not (solved := gauss_newton.at(shooting, point, weights, values)):
+            break
+        solved = gauss_newton.minimize(shooting, solved, weights, 0.1 * shooting.thinning, 25)
+        point, values = solved.point, solved.values
+        joined = Joined(shooting, solved, weights, slack, False)
+        # Starts that are free take up part of the noise.
+        kept = max(0.1, 1 - point.starts.size / shooting.seen.sum())
+        baseline = np.minimum(baseline, np.max([joined.spread / kept**0.5, survey.noise, least], 0))
+        if best and np.sqrt(np.mean((joined.spread / baseline) ** 2)) > _MOST_GROWTH:
+            break
+        giving = np.sum((values.defects / weights.joins) ** 2) / shooting.thinning
+        tight = slack < 0.1 * np.min(baseline / (least / _LEAST_NOISE)) or slack == _SLACKS[-1]
+        best, channels = joined._replace(closed=tight and giving < _CLOSED), _noise(joined, survey)
+        if best.closed:
+            break
+    return best
+
+
+def _least_noise(survey: Survey) -> np.ndarray:
+    return _LEAST_NOISE * np.maximum(survey.motion, 1e-3 * survey.motion.max())
+
+
+def _noise(joined: Joined, survey: Survey) -> np.ndarray:
+    """Return each run's and channel's standard deviation, from the residuals."""
+    shooting, robust = joined.shooting, joined.weights.loss != LOSSES["squared"]
+    channels, pooled = joined.weights.channels.copy(), joined.spread
+    for run in np.unique(shooting.run):
+        own = shooting.spread(joined.solved.values, robust, run)
+        count = shooting.seen[shooting.run == run].sum(axis=0)
+        channels[run] = np.sqrt((count * own**2 + _POOLED * pooled**2) / (count + _POOLED))
+    # No channel may win all the weight by being fitted exactly.
+    return np.maximum(
+        channels, np.maximum(survey.noise / 2 * (not joined.closed), _least_noise(survey))
+    )
+
+
+def again(joined: Joined, shooting: Shooting, weights: Weights, enough: float) -> Joined | None:
+    """Solve a problem like the one that was solved, on its first segments or on all."""
+    w, starts = joined.solved.point
+    solved = gauss_newton.at(shooting, Point(w, starts[: len(shooting.joined)]), weights)
+    if solved is None:
+        return None
+    solved = gauss_newton.minimize(shooting, solved, weights, enough, 60)
+    return joined._replace(shooting=shooting, solved=solved, weights=weights)
+
+
+def with_all_samples(joined: Joined, survey: Survey) -> Joined:
+    shooting = joined.shooting
+    if shooting.thinning > 1:
+        shooting = Shooting(shooting.model, shooting.recordings, shooting.bounds)
+    weights = joined.weights._replace(channels=_noise(joined, survey))
+    polished = again(joined, shooting, weights, 1e-3)
+    assert polished  # the same segments have just been integrated
+    return polished
+
+
+def relinearized(joined: Joined, model: Model) -> Joined:
+    """Return the same fit with the slopes by the free numbers of `model`."""
+    shooting = Shooting(model, joined.shooting.recordings, joined.shooting.bounds)
+    solved = gauss_newton.at(shooting, joined.solved.point, joined.weights)
+    if solved is None:
+        return joined
+    return joined._replace(
+        shooting=shooting, solved=solved._replace(converged=joined.solved.converged)
+    )

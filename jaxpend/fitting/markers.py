@@ -1,0 +1,114 @@
+"""Markers on the links, seen by a camera whose pivot, scale and tilt are unknown."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from scipy.optimize import least_squares
+
+from jaxpend._errors import InputError
+from jaxpend.fitting.data import Data
+from jaxpend.fitting.sensors import Channel, Sensor, wrap
+from jaxpend.mechanics.system import System
+from jaxpend.simulation.functions import count
+from jaxpend.simulation.structure import Structure
+from jaxpend.systems._chain import Chain
+
+_TILT = 2  # its place among the camera's unknowns
+_MOST_POINTS = 2000  # for the circle
+
+
+@dataclass(frozen=True)
+class Markers(Sensor):
+    """Marker i is at a fixed radius from marker i − 1, or from the pivot, along link i.
+
+    The tilt is the direction of a hanging link in the picture, from +y toward +x. Each radius is
+    fitted, so the markers give the angles and say nothing of the lengths.
+    """
+
+    structure: Structure
+    channels: tuple[Channel, ...]
+    own_names: tuple[str, ...]
+    hanging: tuple[float, ...]
+    relative: bool
+    tracks_pivot: bool
+
+    @classmethod
+    def of(cls, system: System, structure: Structure, runs: list[Data]) -> "Markers":
+        kinds = {(np.shape(run.markers)[1:], run.pivot is None) for run in runs}
+        if len(kinds) > 1:
+            raise InputError("The runs hold different markers. Track the same ones in each.")
+        links = runs[0].markers.shape[1]
+        if system.angles != system.coords or links > len(system.coords):
+            raise InputError(
+                f"{runs[0].source} holds {links} marker(s), but markers need a system whose "
+                "coordinates are the angles of links on a fixed pivot, at least one for each "
+                "marker. For another system, give jp.fit an observe function."
+            )
+        numbers = range(1, links + 1)
+        channels = tuple(Channel(f"{axis}{i}", "px") for i in numbers for axis in "xy")
+        own = ("pivot_x", "pivot_y", "tilt", *(f"radius{i}" for i in numbers))
+        relative = isinstance(system.lagrangian, Chain) and system.lagrangian.relative
+        hanging = tuple(system.hanging.tolist())
+        return cls(structure, channels, own, hanging, relative, runs[0].pivot is not None)
+
+    def measured(self, data: Data) -> np.ndarray:
+        """Where the pivot was tracked, count from it, which takes out the camera's shake."""
+        if data.markers is None or data.markers[0].size != len(self.channels):
+            raise InputError(f"{data.source} does not hold the markers that the other runs do.")
+        points = data.markers if data.pivot is None else data.markers - data.pivot[:, None]
+        return points.reshape(len(points), -1)
+
+    def ideal(self, p: Any, own: Any, x: Any) -> Any:
+        radii = own[_TILT + 1 :]
+        turned = (x[: len(self.hanging)] - np.array(self.hanging))[: len(radii)]
+        angles = own[_TILT] + (jnp.cumsum(turned) if self.relative else turned)
+        links = radii[:, None] * jnp.stack([jnp.sin(angles), jnp.cos(angles)], axis=1)
+        return (own[:_TILT] + jnp.cumsum(links, axis=0)).ravel()
+
+    def first_guess(self, ys: list[np.ndarray]) -> np.ndarray:
+        y = np.concatenate(ys)
+        y = y[np.isfinite(y).all(axis=1)]
+        if len(y) < 3:
+            raise InputError("Too few frames show every marker at once. Track more frames.")
+        pivot = np.zeros(2) if self.tracks_pivot else _centre(y[:: 1 + len(y) // _MOST_POINTS, :2])
+        links = _links(y, pivot)
+        tilt = np.arctan2(*links[:, 0].mean(axis=0))
+        return np.array([*pivot, tilt, *np.median(np.linalg.norm(links, axis=2), axis=0)])
+
+    def states(self, w: np.ndarray, y: np.ndarray) -> np.ndarray:
+        own = w[count(self.structure) :]
+        links = _links(y, own[:_TILT])
+        angles = np.arctan2(links[..., 0], links[..., 1]) - own[_TILT]
+        angles = wrap(np.diff(angles, axis=1, prepend=0) if self.relative else angles)
+        states = np.full((len(y), 2 * len(self.hanging)), np.nan)
+        states[:, : angles.shape[1]] = angles + self.hanging[: angles.shape[1]]
+        return states
+
+    def shifts(self) -> dict[int, np.ndarray]:
+        n = len(self.hanging)
+        return {count(self.structure) + _TILT: -(np.eye(n)[0] if self.relative else np.ones(n))}
+
+
+def _links(y: np.ndarray, pivot: np.ndarray) -> np.ndarray:
+    return np.diff(y.reshape(len(y), -1, 2) - pivot, axis=1, prepend=0)
+
+
+def _centre(points: np.ndarray) -> np.ndarray:
+    """Return the centre of the circle that is nearest to the points."""
+    mean = points.mean(axis=0)
+    axes = np.linalg.svd(points - mean, full_matrices=False)[2]
+    along, across = axes @ (points - mean).T
+    # The algebraic fit is good for a long arc, and a parabola for a short and noisy one.
+    ones = np.ones_like(along)
+    algebraic = np.linalg.lstsq(np.c_[along, across, ones], along**2 + across**2)[0][:2] / 2
+    bend, slope, _ = np.linalg.lstsq(np.c_[along**2, along, ones], across)[0]
+    starts = [algebraic] + ([np.array([-slope, 1]) / (2 * bend)] if bend else [])
+
+    def misfit(centre: np.ndarray) -> np.ndarray:
+        distance = np.hypot(along - centre[0], across - centre[1])
+        return distance - distance.mean()
+
+    fits = [least_squares(misfit, start, x_scale="jac") for start in starts]
+    return mean + min(fits, key=lambda fit: fit.cost).x @ axes

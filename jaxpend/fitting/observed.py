@@ -1,0 +1,93 @@
+"""A user's own `observe(q, v, p)`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend._errors import InputError
+from jaxpend.fitting.data import Data
+from jaxpend.fitting.sensors import Channel, Sensor
+from jaxpend.mechanics.parameters import SuggestingDict, as_jax
+from jaxpend.mechanics.signatures import check_function
+from jaxpend.mechanics.system import System
+from jaxpend.simulation.functions import Function, unflatten
+from jaxpend.simulation.structure import Structure
+
+_STARTS, _ITERATIONS = 4, 20  # of the search for each row's state
+_LONGEST_STEP = 0.7  # rad
+_DETERMINED = 0.99  # the share of a component that must lie in the Jacobian's row space
+
+
+class Observed(Sensor):
+    def __init__(
+        self, observe: Callable[..., Any], system: System, structure: Structure, runs: list[Data]
+    ) -> None:
+        self.structure, self._observe, self._system = structure, observe, system
+        self.own_names = ()
+        k, q = _values(runs[0]).shape[1], system.hanging
+        self.channels = tuple(Channel(f"y{i}", "") for i in range(k))
+
+        def call(q: Any, v: Any) -> Any:
+            return observe(q, v, SuggestingDict(as_jax(system.params)))
+
+        check_function("observe", "q, v, p", call, (q, q), ((k,), ())[: 1 + (k == 1)])
+        self._function = self.compile(2 * len(q))
+
+    def function(self, size: int) -> Function:
+        return self._function
+
+    def measured(self, data: Data) -> np.ndarray:
+        if _values(data).shape[1] != len(self.channels):
+            raise InputError(
+                f"{data.source} needs {len(self.channels)} columns in y, as observe has."
+            )
+        return _values(data)
+
+    def ideal(self, p: Any, own: Any, x: Any) -> Any:
+        params = as_jax(unflatten(self.structure, p).params)
+        return jnp.asarray(self._observe(*jnp.split(x, 2), params), x.dtype).reshape(-1)
+
+    def states(self, w: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Invert row by row, from several starts. Of equal answers, keep the first start's."""
+        n, whole = len(self._system.coords), np.isfinite(y).all(axis=1)
+        states, y = np.full((len(y), 2 * n), np.nan), y[whole]
+        if not whole.any():
+            return states
+        scale = np.where(y.std(axis=0) > 0, y.std(axis=0), 1.0)
+        rest = np.concatenate([self._system.hanging, np.zeros(n)])
+        angles = np.isin(self._system.coords + self._system.rates, self._system.angles)
+        rng, seeds = np.random.default_rng(0), (np.zeros((2 * n, len(w))), np.eye(2 * n)[:, None])
+        best, least, share = np.tile(rest, (len(y), 1)), np.full(len(y), np.inf), np.zeros(2 * n)
+        for start in range(_STARTS):
+            x = rest + rng.normal(size=best.shape) * np.where(angles & (start > 0), 2.0, 0.01)
+            for _ in range(_ITERATIONS):
+                value, slopes = self._function.jvp(w, x, *seeds)
+                J = np.nan_to_num(slopes.transpose(1, 2, 0)) / scale[:, None]
+                normal = J.mT @ J
+                damping = 1e-6 * np.trace(normal, axis1=1, axis2=2)[:, None, None] + 1e-30
+                inverse = np.linalg.solve(normal + damping * np.eye(2 * n), J.mT)
+                step = (inverse @ np.nan_to_num((y - value) / scale)[..., None])[..., 0]
+                longest = np.abs(step * angles).max(axis=1, keepdims=True)
+                x += step / np.maximum(1, longest / _LONGEST_STEP)
+                share = np.median(np.einsum("nij,nji->ni", inverse, J), axis=0)
+                if np.quantile(np.abs(step), 0.99) < 1e-6:
+                    break
+            error = np.linalg.norm((self._function(w, x) - y) / scale, axis=1)
+            better = error < least - 0.05
+            best[better], least[better] = x[better], error[better]
+            if (least < 0.05).all():
+                break
+        states[whole] = np.where(share > _DETERMINED, best, np.nan)
+        return states
+
+
+def _values(data: Data) -> np.ndarray:
+    values = data.q if data.y is None else data.y
+    if not isinstance(values, np.ndarray):
+        raise InputError(
+            f"observe is given, but {data.source} holds nothing to compare it with. Pass the "
+            "measurements as jp.Data(t, y=...), or name their columns with columns={'y': [...]}."
+        )
+    return values

@@ -1,0 +1,109 @@
+"""Free predictions of data that a fit has not seen.
+
+Each starts from the state that a short lead-in suggests, and gets only the recorded inputs.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxpend.fitting import gauss_newton, joining
+from jaxpend.fitting.joining import Joined
+from jaxpend.fitting.losses import LOSSES
+from jaxpend.fitting.recordings import Recording, Survey
+from jaxpend.fitting.shooting import Model, Point, Shooting, Weights
+
+HELD_OUT = 0.2  # of the time, at the end
+_HALF_PERIODS = 4  # the usual horizon
+_MOST_WINDOWS, _MOST_SAMPLES, _LEAST_SAMPLES = 40, 200, 6
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Parameters, and data from which they were not fitted."""
+
+    model: Model
+    w: np.ndarray
+    weights: Weights
+    unseen: list[tuple[Recording, float]]  # each from this time on; its states are a first guess
+    half_period: float
+
+    @property
+    def longest(self) -> float:
+        """Return the longest horizon that the data have room for."""
+        rooms = [r.t[-1] - max(since, r.t[0] + self._lead(r)) for r, since in self.unseen]
+        return max([0.0, *rooms])
+
+    @property
+    def usual(self) -> float:
+        return min(self.longest, _HALF_PERIODS * self.half_period)
+
+    def _lead(self, recording: Recording) -> float:
+        partial = len(self.model.sensor.channels) < len(self.model.system.coords)
+        least = (_LEAST_SAMPLES + len(recording.x[0])) * np.median(np.diff(recording.t))
+        return max(self.half_period, least) * (1 + partial)
+
+    def errors(self, horizon: float) -> np.ndarray:
+        """Return each channel's RMS error over windows of this length; NaN if there are none."""
+        windows = []
+        for r, since in self.unseen:
+            first, last = max(since, r.t[0] + self._lead(r)), r.t[-1] - horizon * (1 - 1e-9)
+            count = 1 + int((last - first) / (horizon / 2)) if last >= first and horizon > 0 else 0
+            for begin in np.linspace(first, last, count):
+                a, b, c = np.searchsorted(r.t, [begin - self._lead(r), begin, begin + horizon])
+                if a < b < min(c, len(r.t) - 1):
+                    windows.append((r.part(slice(a, b + 1)), r.part(slice(b, c + 1))))
+        if not windows:
+            return np.full(len(self.model.sensor.channels), np.nan)
+        leads, predicted = zip(*windows[:: 1 + len(windows) // _MOST_WINDOWS], strict=True)
+        lead, ahead = (self._whole(list(parts)) for parts in (leads, predicted))
+        point = Point(self.w, np.array([r.x[0] for r in leads]))
+        solved = gauss_newton.at(lead, point, self.weights)
+        if solved is None:
+            return np.full(len(self.model.sensor.channels), np.inf)
+        solved = gauss_newton.minimize(lead, solved, self.weights, 0.1, 10)
+        values = ahead.evaluate(Point(self.w, solved.values.x[lead.edges[1:] - 1]), slopes=False)
+        errors = ahead.spread(values, self.weights.loss != LOSSES["squared"])
+        return np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
+
+    def _whole(self, parts: list[Recording]) -> Shooting:
+        bounds = [np.array([0, len(part.t) - 1]) for part in parts]
+        return Shooting(self.model.fixing(), parts, bounds, _MOST_SAMPLES)
+
+
+def _with_states(joined: Joined) -> list[Recording]:
+    states = joined.shooting.per_sample(joined.solved.values.x)
+    return [replace(r, x=x) for r, x in zip(joined.shooting.recordings, states, strict=True)]
+
+
+def _held_from(recordings: list[Recording]) -> list[float]:
+    spans = np.array([np.ptp(r.t) for r in recordings])
+    kept = (1 - HELD_OUT) * spans.sum() - np.r_[0, np.cumsum(spans)[:-1]]
+    return [r.t[0] + length for r, length in zip(recordings, kept, strict=True)]
+
+
+def seen_bounds(shooting: Shooting) -> list[np.ndarray]:
+    """Return the bounds of the segments that are not held out, for the first recordings."""
+    parts = zip(shooting.recordings, shooting.bounds, _held_from(shooting.recordings), strict=True)
+    bounds = [edges[r.t[edges] <= time] for r, edges, time in parts]
+    return [edges for edges in bounds if len(edges) > 1]
+
+
+def by_holding_out(joined: Joined, survey: Survey, refit: bool) -> Trial:
+    """Predict the end of the data. `refit` says that the fit has seen it."""
+    shooting, recordings = joined.shooting, _with_states(joined)
+    bounds = seen_bounds(shooting)
+    refitted = joined if bounds else None
+    if bounds and refit:
+        seen = Shooting(shooting.model, recordings[: len(bounds)], bounds, 4 * joining.THINNED)
+        refitted = joining.again(joined, seen, joined.weights, 0.01 * seen.thinning)
+    unseen = list(zip(recordings, _held_from(recordings), strict=True)) if refitted else []
+    return Trial(shooting.model, (refitted or joined).w, joined.weights, unseen, survey.half_period)
+
+
+def on_other_runs(joined: Joined, recordings: list[Recording], survey: Survey) -> Trial:
+    model = joined.shooting.model
+    followed = joining.join(model.fixing(), joined.w, recordings, survey, joined.weights.loss)
+    followed = joining.with_all_samples(followed, survey)
+    unseen = [(r, r.t[0]) for r in _with_states(followed)]
+    return Trial(model, joined.w, followed.weights, unseen, survey.half_period)

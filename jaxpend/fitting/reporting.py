@@ -1,0 +1,107 @@
+"""Gather what a fit found into its result."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxpend.fitting import identifiability, uncertainty, verdict
+from jaxpend.fitting.data import Data
+from jaxpend.fitting.joining import Joined
+from jaxpend.fitting.prediction import Trial
+from jaxpend.fitting.recordings import Survey
+from jaxpend.fitting.result import Fit
+from jaxpend.fitting.sensors import Direct
+from jaxpend.fitting.unknowns import places
+from jaxpend.mechanics.parameters import is_number
+from jaxpend.mechanics.system import with_raw_params
+from jaxpend.simulation.functions import count, unflatten
+from jaxpend.simulation.result import provenance
+
+
+def notes(runs: list[Data], joined: Joined, survey: Survey, held: bool) -> list[str]:
+    found = [note for data in runs for note in data.notes] + survey.notes
+    sensor = joined.shooting.model.sensor
+    names = [channel.name for channel in sensor.channels]
+    if isinstance(sensor, Direct) and any(data.v is not None for data in runs):
+        if not any(name.endswith("_dot") for name in names):
+            found.append(
+                "The rates are left out: they are rougher than the coordinates, and add nothing."
+            )
+    if any(r.u for r in survey.recordings) and all(
+        isinstance(x.u, np.ndarray | dict) for x in runs
+    ):
+        found.append(
+            f"The inputs fit best as {'held' if held else 'linear'} between their samples."
+        )
+    return list(dict.fromkeys(found))
+
+
+def as_fit(joined: Joined, survey: Survey, trial: Trial, free: list[str], notes: list[str]) -> Fit:
+    shooting, w = joined.shooting, joined.w
+    model, sensor = shooting.model, shooting.model.sensor
+    unknowns, p = model.unknowns, count(sensor.structure)
+    names, values = [unknowns.names[k] for k in unknowns.free], w[unknowns.free]
+    stderr, lost = np.full(len(w), np.nan), np.zeros(len(w), bool)
+    covariance, widening, combinations = np.zeros((0, 0)), np.zeros(0), []
+    if names:
+        found = uncertainty.assess(joined)
+        undetermined = identifiability.undetermined(joined, found)
+        combinations = identifiability.combinations(names, values, found)
+        covariance, widening = found.covariance.copy(), found.widening
+        covariance[undetermined] = covariance[:, undetermined] = np.nan
+        covariance[undetermined, undetermined] = np.inf
+        stderr[unknowns.free] = np.sqrt(np.diag(covariance))
+        # A mass or a length whose error is its own size is not determined either.
+        lost = np.isinf(stderr) | (
+            (unknowns.size > 0) & (stderr > np.maximum(unknowns.size, abs(w)))
+        )
+
+    fitted = unflatten(sensor.structure, w[:p]).params
+    system = with_raw_params(model.system, {name: fitted[name] for name in model.system.params})
+    errors, where = unflatten(sensor.structure, stderr[:p]).params, places(sensor.structure)
+    at_bound = (values <= unknowns.lower[unknowns.free]) | (values >= unknowns.upper[unknowns.free])
+    predicted = trial.errors(trial.usual)
+    channels = [channel.name for channel in sensor.channels]
+
+    def by_channel(numbers: np.ndarray) -> dict[str, float]:
+        return dict(zip(channels, numbers.tolist(), strict=True))
+
+    def by_sample(rows: np.ndarray) -> np.ndarray:
+        return np.concatenate(shooting.per_sample(rows))
+
+    measured = by_sample(np.where(shooting.seen, shooting.y, np.nan))
+    return Fit(
+        stderr={name: _plain(errors[name]) for name in free},
+        sensor={
+            unknowns.names[k]: (float(w[k]), float(stderr[k])) for k in unknowns.free if k >= p
+        },
+        names=tuple(names),
+        covariance=covariance,
+        widening=widening,
+        unidentifiable=tuple(name for name in free if lost[where[name]].any()),
+        combinations=tuple(map(tuple, combinations)),
+        at_bound=tuple(name for name, at in zip(names, at_bound, strict=True) if at),
+        problems=tuple(verdict.problems(joined, survey, predicted, trial.usual)),
+        joined=bool(joined.closed),
+        units=dict(sensor.channels),
+        noise=by_channel(survey.noise),
+        rms_residual=by_channel(joined.spread),
+        prediction_error=by_channel(predicted),
+        horizon=float(trial.usual),
+        notes=tuple(notes),
+        t=by_sample(shooting.t),
+        run=by_sample(shooting.run),
+        measured=measured,
+        residuals=np.where(np.isnan(measured), np.nan, -by_sample(joined.solved.values.residuals)),
+        q=by_sample(joined.solved.values.x)[:, : len(system.coords)],
+        v=by_sample(joined.solved.values.x)[:, len(system.coords) :],
+        **provenance(system, shooting.flow.choice, model.tol),
+    )
+
+
+def _plain(errors: Any) -> Any:
+    """Return a number's error as a float, and those of a pytree as one vector."""
+    if is_number(errors):
+        return float(errors) if np.ndim(errors) == 0 else errors
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(errors) if is_number(x)])

@@ -1,0 +1,163 @@
+"""The result of `fit`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxpend.simulation.result import Result, table
+
+_MOST_CORRELATIONS, _STRONG = 4, 0.9
+
+
+class Fit(Result):
+    """Fitted parameters, and how far they can be trusted.
+
+    Attributes:
+        system: The system with the fitted values.
+        params: All its parameters.
+        stderr: The standard error of each free one; infinite if the data do not determine it. A
+            pytree's come as one vector.
+        sensor: The value and standard error of each offset, and of a camera's pivot, tilt and radii.
+        names: The fitted numbers, in the order of `covariance`, `correlation` and `widening`.
+        covariance: Their covariance.
+        widening: The factor by which correlated residuals have widened each standard error.
+        unidentifiable: The free parameters that the data cannot separate.
+        combinations: What the data do fix of those: `(formula, value, standard error, exact)`.
+            A formula that is not exact holds near the fitted values.
+        at_bound: The numbers that ended on a bound.
+        problems: Why `ok` is false.
+        joined: Whether each run is followed by one trajectory, and not by segments with small gaps.
+        units: The measured channels, with their units.
+        noise: Each channel's standard deviation about a smooth curve.
+        rms_residual: Its deviation about the model; estimated from the median for a robust loss.
+        prediction_error: The same for free predictions of data that were not fitted.
+        horizon: The length of those predictions, in s.
+        notes: What was assumed about the data.
+        t: The times of the samples that were used, run after run, (N,).
+        run: The number of each sample's run.
+        measured: The channels, (N, C), with angles unwrapped.
+        residuals: Measured less modelled.
+        q: The model's coordinates, (N, n).
+        v: Their rates.
+    """
+
+    stderr: dict[str, Any]
+    sensor: dict[str, tuple[float, float]]
+    names: tuple[str, ...]
+    covariance: np.ndarray
+    widening: np.ndarray
+    unidentifiable: tuple[str, ...]
+    combinations: tuple[Any, ...]
+    at_bound: tuple[str, ...]
+    problems: tuple[str, ...]
+    joined: bool
+    units: dict[str, str]
+    noise: dict[str, float]
+    rms_residual: dict[str, float]
+    prediction_error: dict[str, float]
+    horizon: float
+    notes: tuple[str, ...]
+    t: np.ndarray
+    run: np.ndarray
+    measured: np.ndarray
+    residuals: np.ndarray
+    q: np.ndarray
+    v: np.ndarray
+
+    __repr__ = Result.__repr__
+
+    @property
+    def ok(self) -> bool:
+        """Whether the fit converged and the model explains the data."""
+        return not self.problems
+
+    @property
+    def correlation(self) -> np.ndarray:
+        """The correlation of the fitted numbers; NaN for one that is not determined."""
+        deviations = np.sqrt(np.diag(self.covariance))
+        with np.errstate(invalid="ignore"):
+            return self.covariance / np.outer(deviations, deviations)
+
+    def summary(self) -> str:
+        runs = len(np.unique(self.run))
+        title = (
+            f"Fit of {self._origin.name} to {len(self.t):,} samples in {runs} run{'s' * (runs > 1)}"
+        )
+        rows = {"verdict": "\n".join(["NOT OK", *self.problems]) if self.problems else "ok"}
+        rows["values"] = self._values()
+        if self.unidentifiable:
+            lines = [f"the data cannot determine {', '.join(self.unidentifiable)}"]
+            lines[0] += ". They do fix" * bool(self.combinations)
+            for formula, value, error, exact in self.combinations:
+                lines.append(
+                    f"{formula} = {with_error(value, error)}" + " (near these values)" * (not exact)
+                )
+            rows["open"] = "\n".join([*lines, "Hold some at known values, or give priors."])
+        if strong := self._correlations():
+            rows["linked"] = strong
+        widest = self.widening.max(initial=1.0)
+        rows["errors"] = "one standard deviation"
+        if widest > 1:
+            rows["errors"] += f", widened up to {widest:.1f} times for correlated residuals"
+        how = (
+            "each run as one trajectory" if self.joined else "with small gaps left between segments"
+        )
+        rows["residual"] = f"{self._sizes(self.rms_residual)}, {how}"
+        rows["noise"] = self._sizes(self.noise)
+        rows["predicts"] = "not measured: the data are too short to hold a part out"
+        if not np.isnan(list(self.prediction_error.values())).all():
+            rows["predicts"] = (
+                f"{self._sizes(self.prediction_error)} over {self.horizon:.3g} s, on data not fitted"
+            )
+        rows["engine"] = self._origin.engine_line("float64")
+        return table(title, rows | ({"notes": "\n".join(self.notes)} if self.notes else {}))
+
+    def _values(self) -> str:
+        lines = {}
+        for name, error in self.stderr.items():
+            value = self.params[name]
+            if np.ndim(error) == 0:
+                lines[name] = with_error(value, error) + ", at its bound" * (name in self.at_bound)
+            elif np.size(error) <= 6 and isinstance(value, np.ndarray):
+                lines[name] = ", ".join(map(with_error, value.ravel(), np.ravel(error)))
+            else:
+                lines[name] = f"{np.size(error):,} numbers"
+        for name, (value, error) in self.sensor.items():
+            angle = name == "tilt" or self.units.get(name.removesuffix(" offset")) == "rad"
+            lines[name] = with_error(value, error) + f" rad ({math.degrees(value):.3g}°)" * angle
+        width = max(map(len, lines))
+        return "\n".join(f"{name:<{width}} = {text}" for name, text in lines.items())
+
+    def _correlations(self) -> str:
+        correlation = np.nan_to_num(np.triu(self.correlation, 1))
+        order = np.argsort(-np.abs(correlation), axis=None)[:_MOST_CORRELATIONS]
+        pairs = zip(*np.unravel_index(order, correlation.shape), strict=True) if order.size else ()
+        return ", ".join(
+            f"{self.names[i]}–{self.names[j]} {correlation[i, j]:+.3f}"
+            for i, j in pairs
+            if abs(correlation[i, j]) > _STRONG
+        )
+
+    def _sizes(self, sizes: dict[str, float]) -> str:
+        return ", ".join(f"{name} {with_unit(x, self.units[name])}" for name, x in sizes.items())
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the data and the model on `ax`, or on new axes, with the residuals below."""
+        from jaxpend.plot.fit import plot_fit
+
+        return plot_fit(self, ax)
+
+
+def with_unit(size: float, unit: str) -> str:
+    if unit.startswith("rad"):
+        return f"{math.degrees(size):.3g}°{unit.removeprefix('rad')}"
+    return f"{size:.3g}"
+
+
+def with_error(value: float, error: float) -> str:
+    """Write a value to the second digit of its error."""
+    if not 0 < error < math.inf:
+        return f"{value:.4g}" + " (not determined)" * math.isinf(error)
+    decimals = min(15, max(0, 1 - math.floor(math.log10(error))))
+    return f"{value:.{decimals}f} ± {error:.{decimals}f}"

@@ -1,0 +1,179 @@
+"""Multiple shooting: each segment of a recording is integrated from a start of its own."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxpend.fitting.elimination import Linearized, triangle
+from jaxpend.fitting.losses import LOSSES, Loss
+from jaxpend.fitting.recordings import Recording
+from jaxpend.fitting.sensors import Sensor, wrap
+from jaxpend.fitting.smoothing import MAD_TO_DEVIATION
+from jaxpend.fitting.unknowns import Unknowns
+from jaxpend.mechanics.system import System
+from jaxpend.simulation.flow import Flow, Segment
+from jaxpend.simulation.functions import count
+from jaxpend.simulation.trajectory import Settings
+
+# A wild trial step must fail soon. Each sample of an input may take a few steps more.
+_MOST_STEPS, _STEPS_PER_SAMPLE = 5000, 20
+
+
+class Point(NamedTuple):
+    w: np.ndarray
+    starts: np.ndarray  # (segments, 2n)
+
+
+class Weights(NamedTuple):
+    """Standard deviations: of each run's channels, and of each component of a state at a join."""
+
+    channels: np.ndarray
+    joins: np.ndarray
+    loss: Loss = LOSSES["squared"]
+
+
+class Values(NamedTuple):
+    """Model less data, and ends less next starts. The slopes have a leading axis of directions."""
+
+    x: np.ndarray  # (rows, 2n)
+    residuals: np.ndarray  # (rows, channels); zero where nothing was measured
+    defects: np.ndarray  # (segments, 2n); zero at the end of a recording
+    residual_slopes: np.ndarray
+    end_slopes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Model:
+    """What is fitted, apart from the data."""
+
+    system: System
+    sensor: Sensor
+    unknowns: Unknowns
+    tol: float
+
+    def fixing(self, indices: Any = None) -> "Model":
+        """Return the model with some numbers held, or all."""
+        held = self.unknowns.free if indices is None else indices
+        return replace(self, unknowns=self.unknowns.fixing(held))
+
+    def freeing(self, indices: Any) -> "Model":
+        return replace(self, unknowns=self.unknowns.freeing(indices))
+
+
+def cuts(t: np.ndarray, length: float) -> np.ndarray:
+    """Return the samples at which segments of about this length begin, and the last sample."""
+    times = np.linspace(t[0], t[-1], max(1, round((t[-1] - t[0]) / length)) + 1)
+    return np.unique(np.interp(times, t, np.arange(len(t))).round().astype(int))
+
+
+class Shooting:
+    """The rows are the segments' samples. One at a join has a row, without data, in the first.
+
+    `most_samples` thins each segment out.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        recordings: list[Recording],
+        bounds: list[np.ndarray],
+        most_samples: int | None = None,
+    ) -> None:
+        self.model, self.recordings, self.bounds = model, recordings, bounds
+        segments, ys, runs, joined, every = [], [], [], [], 0
+        for recording, edges in zip(recordings, bounds, strict=True):
+            for a, b in zip(edges, edges[1:], strict=False):
+                rows = np.r_[a : b : 1 + (b - a - 1) // (most_samples or b - a), b]
+                segments.append(Segment(recording.t[rows], recording.u))
+                ys.append(recording.y[rows])
+                runs.append(np.full(len(rows), recording.run))
+                joined.append(b != edges[-1])
+                ys[-1][-1] = np.nan if joined[-1] else ys[-1][-1]
+                every += b - a
+        self.joined, self.run = np.array(joined), np.concatenate(runs)
+        self.t = np.concatenate([segment.t for segment in segments])
+        self.edges = np.cumsum([0, *map(len, ys)])
+        y = np.concatenate(ys)
+        self.seen, self.y = np.isfinite(y), np.nan_to_num(y)
+        self.thinning = every / (len(y) - len(ys))
+
+        system, longest = model.system, max(np.ptp(segment.t) for segment in segments)
+        self.angles = np.isin(system.coords + system.rates, system.angles)
+        breaks = max(
+            np.diff(np.searchsorted(s.u.t, s.t[[0, -1]]))[0] if s.u else 0 for s in segments
+        )
+        most_steps = _MOST_STEPS + _STEPS_PER_SAMPLE * int(breaks)
+        interval = np.median(np.diff(recordings[0].t))
+        max_dt = max(3 * interval, longest / 100) if system._time_dependent else np.inf
+        self.flow = Flow(model.sensor.structure, segments, Settings(model.tol, max_dt, most_steps))
+        self._observe = model.sensor.function(len(self.angles))
+
+    def starts_from(self, states: list[np.ndarray]) -> np.ndarray:
+        """Pick the segments' starts from a state for each sample of each recording."""
+        return np.concatenate([x[edges[:-1]] for x, edges in zip(states, self.bounds, strict=True)])
+
+    def per_sample(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Return a value for each row as one for each sample of each recording; not if thinned."""
+        kept = np.delete(rows, self.edges[1:][self.joined] - 1, axis=0)
+        return np.split(kept, np.cumsum([edges[-1] - edges[0] + 1 for edges in self.bounds])[:-1])
+
+    def evaluate(self, point: Point, slopes: bool = True) -> Values:
+        """Integrate. The directions are the components of the starts, then the free numbers."""
+        size, p = len(self.angles), count(self.model.sensor.structure)
+        free = self.model.unknowns.directions()
+        dw = np.vstack([np.zeros((size, len(point.w))), free])
+        dstart = np.eye(len(dw), size)
+        if not slopes:
+            dw, dstart = dw[:1], 0 * dstart[:1]
+        moving = max(1, np.count_nonzero(dw[:, :p].any(axis=1) | dstart.any(axis=1)))
+        x, dx = self.flow.jvp(point.w[:p], point.starts, dw[:moving, :p], dstart[:moving])
+        if moving < len(dw):
+            dx = np.concatenate([dx, np.zeros((len(dw) - moving, *x.shape))])
+        y, dy = self._observe.jvp(point.w, x, dw, dx)
+        ends = self.edges[1:] - 1
+        with np.errstate(invalid="ignore"):
+            residuals, defects = self.differences(y, x[ends], point.starts, np)
+        return Values(x, residuals, defects, dy, dx[:, ends])
+
+    def differences(self, y: Any, ends: Any, starts: Any, xp: Any) -> tuple[Any, Any]:
+        """Return the residuals and the defects, with angles modulo 2π."""
+        residuals, defects = y - self.y, ends - xp.roll(starts, -1, axis=0)
+        residuals = xp.where(self.model.sensor.wrapped, wrap(residuals), residuals)
+        defects = xp.where(self.angles, wrap(defects), defects)
+        return xp.where(self.seen, residuals, 0), defects * self.joined[:, None]
+
+    def cost(self, w: Any, residuals: Any, defects: Any, weights: Weights, xp: Any = np) -> Any:
+        """Return χ². Thinned samples stand for those between them."""
+        unknowns = self.model.unknowns
+        data = weights.loss.value(residuals / weights.channels[self.run], xp).sum() * self.thinning
+        priors = (w - unknowns.prior_mean) * unknowns.prior_weight
+        return data + ((defects / weights.joins) ** 2).sum() + (priors**2).sum()
+
+    def row_weights(self, values: Values, weights: Weights) -> np.ndarray:
+        deviations = weights.channels[self.run]
+        robust = weights.loss.weight(values.residuals / deviations)
+        return self.seen * np.sqrt(robust * self.thinning) / deviations
+
+    def linearized(self, w: np.ndarray, values: Values, weights: Weights) -> Linearized:
+        scale = self.row_weights(values, weights)
+        data = []
+        for a, b in zip(self.edges, self.edges[1:], strict=False):
+            rows = np.concatenate([values.residual_slopes[:, a:b], values.residuals[None, a:b]])
+            data.append(triangle((rows * scale[a:b]).reshape(len(rows), -1).T))
+        join_weights = self.joined[:, None] / weights.joins
+        joins = np.concatenate([values.end_slopes, values.defects[None]]).transpose(1, 2, 0)
+        unknowns = self.model.unknowns
+        misfit = (w - unknowns.prior_mean)[unknowns.free]
+        priors = np.c_[np.eye(len(misfit)), misfit] * unknowns.prior_weight[unknowns.free, None]
+        return Linearized(np.array(data), joins * join_weights[..., None], join_weights, priors)
+
+    def spread(self, values: Values, robust: bool, run: int | None = None) -> np.ndarray:
+        """Return the standard deviation of each channel's residuals, in one run or in all."""
+        rows = slice(None) if run is None else self.run == run
+        spreads = []
+        for residuals, seen in zip(values.residuals[rows].T, self.seen[rows].T, strict=True):
+            sizes = np.abs(residuals[seen]) if seen.any() else np.zeros(1)
+            rms = np.sqrt(np.mean(sizes**2))
+            spreads.append(MAD_TO_DEVIATION * np.median(sizes) if robust else rms)
+        return np.array(spreads)

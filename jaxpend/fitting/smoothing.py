@@ -1,0 +1,62 @@
+"""Smooth curves through noisy, uneven samples."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.interpolate import BSpline, make_lsq_spline
+
+LEAST_SAMPLES = 10
+_DEGREE = 5
+_DENSEST, _SPARSER = 1.6, 1.4  # samples between knots at first, and their growth
+_OUTLIER = 6.0  # standard deviations
+MAD_TO_DEVIATION = 1.4826  # for a normal distribution
+
+
+class Smooth(NamedTuple):
+    curve: Any  # a BSpline
+    noise: float  # the standard deviation of the samples about it
+
+
+def smooth(t: np.ndarray, y: np.ndarray) -> Smooth:
+    """Fit a spline whose number of knots the Bayesian information criterion picks."""
+    spacings = _DENSEST * _SPARSER ** np.arange(40)
+    knots = np.unique(((len(t) - 2 * _DEGREE) / spacings).astype(int))[::-1]
+    best, lowest, worse = Smooth(None, 0.0), np.inf, 0
+    for count in knots:
+        fitted = _fit(t, y, count)
+        free = count + _DEGREE + 1
+        squares = max(fitted.noise**2 * (len(t) - free), 1e-300)
+        score = len(t) * np.log(squares) + free * np.log(len(t))
+        best, lowest, worse = (fitted, score, 0) if score < lowest else (best, lowest, worse + 1)
+        if worse == 4:
+            break
+    return best
+
+
+def smooth_without_outliers(t: np.ndarray, y: np.ndarray) -> Smooth:
+    fitted = smooth(t, y)
+    for _ in range(3):
+        misfit = np.abs(fitted.curve(t) - y)
+        kept = misfit <= max(_OUTLIER * MAD_TO_DEVIATION * np.median(misfit), 0.05 * y.std())
+        kept[[0, -1]] = True
+        if kept.all() or kept.sum() < LEAST_SAMPLES:
+            break
+        t, y = t[kept], y[kept]
+        fitted = smooth(t, y)
+    return fitted
+
+
+def _fit(t: np.ndarray, y: np.ndarray, count: int) -> Smooth:
+    """Place `count` inner knots at even steps of the samples' index, so that none lacks data."""
+    margin = min(_DEGREE / 2, (len(t) - 1) / 4)
+    index = np.linspace(margin, len(t) - 1 - margin, count + 2)[1:-1]
+    inner = np.interp(index, np.arange(len(t)), t)
+    knots = np.r_[[t[0]] * (_DEGREE + 1), inner, [t[-1]] * (_DEGREE + 1)]
+    try:
+        # SciPy's QR method takes time quadratic in the samples.
+        curve = make_lsq_spline(t, y, knots, _DEGREE, method="norm-eq")
+    except np.linalg.LinAlgError:  # too many knots for times this uneven
+        return (
+            _fit(t, y, count // 2) if count else Smooth(BSpline(t[[0, -1]], [y.mean()], 0), y.std())
+        )
+    return Smooth(curve, float(np.sqrt(np.sum((curve(t) - y) ** 2) / (len(t) - len(curve.c)))))

@@ -1,0 +1,137 @@
+"""Which numbers are fitted, and what is known of them beforehand."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from jaxpend._arguments import positive_number, real_number
+from jaxpend._errors import InputError, check_choice
+from jaxpend.fitting.sensors import Sensor
+from jaxpend.mechanics.parameters import array_leaves
+from jaxpend.mechanics.system import System
+from jaxpend.simulation.functions import count, unflatten
+from jaxpend.simulation.structure import Structure
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """The vector w of a fit. Every array after `order` has an entry for each of its numbers."""
+
+    free: np.ndarray  # the indices of those that are fitted
+    order: np.ndarray  # all indices, as the system lists its parameters, and then the sensor's
+    names: tuple[str, ...]
+    guess: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    positive: np.ndarray  # must stay above zero, not just at it
+    size: np.ndarray  # the guess's, or 0 for those that may well be zero, as friction may
+    prior_mean: np.ndarray
+    prior_weight: np.ndarray  # one over the standard deviation; 0 for no prior
+
+    def fixing(self, indices: Any) -> "Unknowns":
+        return replace(self, free=self.free[~np.isin(self.free, indices)])
+
+    def freeing(self, indices: Any) -> "Unknowns":
+        return replace(self, free=self.order[np.isin(self.order, [*self.free, *indices])])
+
+    def directions(self) -> np.ndarray:
+        """Return a unit vector in w for each free number."""
+        directions = np.zeros((len(self.free), len(self.guess)))
+        directions[np.arange(len(self.free)), self.free] = 1
+        return directions
+
+    def scattered(self, rng: np.random.Generator, factor: float) -> np.ndarray:
+        """Return the guess with its free sizes each off by up to `factor`."""
+        w, chosen = self.guess.copy(), self.free[self.size[self.free] > 0]
+        w[chosen] *= factor ** rng.uniform(-1, 1, len(chosen))
+        return np.clip(w, self.lower, self.upper)
+
+
+def places(structure: Structure) -> dict[str, np.ndarray]:
+    """Return the indices in w of each parameter's numbers."""
+    numbered = unflatten(structure, np.arange(count(structure), dtype=float)).params
+    return {
+        name: np.concatenate([[], *map(np.ravel, array_leaves(value))]).astype(int)
+        for name, value in numbered.items()
+    }
+
+
+def declare(
+    system: System,
+    sensor: Sensor,
+    guess: np.ndarray,
+    free: Sequence[str],
+    offsets: Sequence[int],
+    bounds: Mapping[str, Any],
+    priors: Mapping[str, Any],
+) -> Unknowns:
+    """Check a fit's arguments, and return what they say."""
+    where, frictions = places(sensor.structure), _friction_numbers(sensor.structure)
+    names = [""] * count(sensor.structure)
+    names += [*sensor.own_names, *(f"{channel.name} offset" for channel in sensor.channels)]
+    lower, upper = np.full(len(guess), -np.inf), np.full(len(guess), np.inf)
+    positive, size = np.zeros(len(guess), bool), np.zeros(len(guess))
+    for name, shapes, sign in system._declarations:
+        at = where[name]
+        for k, index in enumerate(at):
+            names[index] = name if shapes == ((),) else f"{name}[{k}]"
+        is_friction = shapes == ((),) and frictions[at[0]] and guess[at[0]] >= 0
+        lower[at], positive[at] = 0 if sign or is_friction else -np.inf, sign == "positive"
+        size[at] = np.abs(guess[at]) if shapes == ((),) and not is_friction else 0
+
+    for name, pair in _pairs("bounds", bounds, free, "(low, high)").items():
+        low, high = (
+            default if x is None or x == default else real_number(f"A bound of {name}", x)
+            for x, default in zip(pair, (-math.inf, math.inf), strict=True)
+        )
+        signed = next(d.sign for d in system._declarations if d.name == name)
+        low = max(low, 0.0) if signed else low
+        if not low < high:
+            raise InputError(
+                f"The bounds of {name} leave no room: {low:g} to {high:g}. Widen them."
+            )
+        lower[where[name]], upper[where[name]] = low, high
+    mean, weight = np.zeros(len(guess)), np.zeros(len(guess))
+    for name, (centre, spread) in _pairs("priors", priors, free, "(mean, deviation)").items():
+        mean[where[name]] = real_number(f"The prior mean of {name}", centre)
+        weight[where[name]] = 1 / positive_number(f"The prior deviation of {name}", spread)
+
+    own = range(count(sensor.structure), sensor.first_offset)
+    indices = [*(k for name in free for k in where[name]), *own]
+    indices += [sensor.first_offset + channel for channel in offsets]
+    guess = np.clip(guess, lower, upper)
+    order = [k for declaration in system._declarations for k in where[declaration.name]]
+    order = np.array([*order, *range(len(order), len(guess))], int)
+    arrays = (guess, lower, upper, positive, size, mean, weight)
+    return Unknowns(order[np.isin(order, indices)], order, tuple(names), *arrays)
+
+
+def _pairs(argument: str, given: Any, free: Sequence[str], form: str) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping) or any(np.shape(x) != (2,) for x in given.values()):
+        raise InputError(f"{argument} must be a dict of pairs, as in {{'l': {form}}}.")
+    for name in given:
+        check_choice(f"free parameter in {argument}", name, free)
+    return given
+
+
+def _friction_numbers(structure: Structure) -> np.ndarray:
+    """Tell which numbers the dissipation reads and the Lagrangian does not."""
+    numbers = [np.zeros(shape) for shape in structure.shapes]
+    system: System = structure.combine(numbers)
+
+    def read_by(function: Any) -> np.ndarray:
+        def call(numbers: Any, q: Any, t: Any) -> Any:
+            return function(q, q, t, structure.combine(numbers).params)
+
+        jaxpr = jax.make_jaxpr(call)(numbers, system.hanging, 0.0).jaxpr
+        used = dce_jaxpr(jaxpr, True)[1][: len(numbers)]
+        return np.repeat(used, [x.size for x in numbers]).astype(bool)
+
+    if system.dissipation is None:
+        return np.zeros(count(structure), bool)
+    return read_by(system.dissipation) & ~read_by(system.lagrangian)

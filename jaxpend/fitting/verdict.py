@@ -1,0 +1,77 @@
+"""Does the model explain the data?"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxpend.fitting.joining import Joined
+from jaxpend.fitting.recordings import Survey
+from jaxpend.mechanics import euler_lagrange
+from jaxpend.mechanics.system import bound_lagrangian
+from jaxpend.simulation.functions import Function, count, unflatten
+from jaxpend.simulation.structure import MOST_CACHED, Structure
+
+# Shares of the motion, beyond the noise, that a model may miss.
+_MOST_RESIDUAL, _MOST_PREDICTED = 0.15, 0.2
+_MOST_ENERGY = 0.3  # of the energy of the motion, that the joins may add or take on the whole
+_AS_NOISE = 1.3
+_CURE = "Free more parameters, add a term to the model, or check the units and the angles' zero."
+
+
+def motion_sizes(joined: Joined, survey: Survey) -> np.ndarray:
+    """Return each channel's motion. One that barely moves is judged by its like."""
+    units = np.array([channel.unit for channel in joined.shooting.model.sensor.channels])
+    likes = np.array([survey.motion[units == unit].max() if unit else 0 for unit in units])
+    return np.max([survey.motion, 0.5 * likes, 1e-3 * survey.motion.max() + 0 * likes], axis=0)
+
+
+def problems(joined: Joined, survey: Survey, predicted: np.ndarray, horizon: float) -> list[str]:
+    found = [] if joined.solved.converged else ["The fit did not converge. Give a nearer guess."]
+    if joined.closed and (joined.spread <= _AS_NOISE * survey.noise).all():
+        return found
+    sizes, channels = motion_sizes(joined, survey), joined.shooting.model.sensor.channels
+    for errors, most, what in [
+        (joined.spread, _MOST_RESIDUAL, "The model misses"),
+        (predicted, _MOST_PREDICTED, f"Over {horizon:.3g} s its predictions miss"),
+    ]:
+        missed = np.sqrt(np.maximum(np.nan_to_num(errors) ** 2 - 4 * survey.noise**2, 0)) / sizes
+        if missed.max() > most:
+            name, share = channels[missed.argmax()].name, f"{missed.max():.0%}"
+            return [
+                *found,
+                f"{what} {share if missed.max() < 1 else 'all'} of the motion of {name}. {_CURE}",
+            ]
+    if not joined.closed and abs(gained := _energy_at_joins(joined)) > _MOST_ENERGY:
+        cure = "Free a friction parameter." if gained < 0 else "Is an input missing?"
+        found.append(
+            f"The motion {'loses' if gained < 0 else 'gains'} energy that the model does not. {cure}"
+        )
+    return found
+
+
+def _energy_at_joins(joined: Joined) -> float:
+    """Return the energy that the joins add, as a share of the motion's, if that is no chance."""
+    shooting, (w, starts) = joined.shooting, joined.solved.point
+    structure, edges = shooting.model.sensor.structure, shooting.edges
+    ends, n = joined.solved.values.x[edges[1:] - 1], starts.shape[1] // 2
+
+    def energy(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return _energy(structure, n)(w[: count(structure)], np.c_[x, shooting.t[rows]])[:, 0]
+
+    before, begun = energy(ends, edges[1:] - 1), energy(starts, edges[:-1])
+    jumps = energy(ends - joined.solved.values.defects, edges[1:] - 1) - before
+    if abs(jumps.sum()) < 4 * np.linalg.norm(jumps):
+        return 0.0
+    kinetic = begun - energy(starts * (np.arange(2 * n) < n), edges[:-1])
+    peaks = np.maximum.reduceat(kinetic, np.r_[0, np.flatnonzero(~shooting.joined)[:-1] + 1])
+    return float(jumps.sum() / (peaks.sum() + np.abs(before - begun).sum()))
+
+
+@functools.lru_cache(MOST_CACHED)
+def _energy(structure: Structure, n: int) -> Function:
+    def energy(p: Any, x: Any) -> Any:
+        L = bound_lagrangian(unflatten(structure, p))
+        return euler_lagrange.energy(L, x[:n], x[n:-1], x[-1])[None]
+
+    return Function(energy, count(structure), 2 * n + 1)

@@ -1,0 +1,230 @@
+"""Turn matched columns into runs in SI units, or say what is wrong with them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxpend._errors import InputError, unknown_name
+from jaxpend.fitting.data import Data
+from jaxpend.fitting.sensors import wrap
+from jaxpend.io.reading import layouts, matching, units
+from jaxpend.io.reading.matching import Match
+from jaxpend.io.reading.table import Column, Table
+from jaxpend.mechanics.system import System
+
+_SI = {"time": "s", "angle": "rad", "angular rate": "rad/s"}
+_LARGEST_STEP = 1.0  # rad between samples, for most of them
+_WIDEST_SWING = 2.5 * np.pi
+
+
+def to_runs(
+    table: Table, system: System, match: Match, given: Any, rate: float | None, split: bool
+) -> list[Data]:
+    kinds, stated = matching.roles(system), _stated_units(table, system, match, given)
+    values, parts, assumed = {}, [], []
+    for role, columns in match.items():
+        for column in columns:
+            if column.fault:
+                raise InputError(
+                    f"{table.source}, {column.fault} is not a number, or could be two. Correct it, or leave the cell empty."
+                )
+        found = [stated.get(x.number, x.unit) for x in columns]
+        factors = [
+            _factor(table, role, kinds[role], x, unit, system)
+            for x, unit in zip(columns, found, strict=True)
+        ]
+        values[role] = np.column_stack([x.values for x in columns]) * factors
+        if np.isinf(values[role]).any():
+            line = table.lines[np.isinf(values[role]).any(axis=1).argmax()]
+            raise InputError(
+                f"{table.source}, {table.word} {line}: {role} is infinite. Mark a missing value with NaN."
+            )
+        labels = [
+            x.label + f" in {unit}" * (unit not in x.header)
+            for x, unit in zip(columns, found, strict=True)
+        ]
+        parts.append(f"{role} ← {', '.join(labels)}")
+        if not found[0] and not matching.is_group(system, role):
+            assumed.append(role)
+    notes = [*table.notes, f"Columns: {'; '.join(parts)}."]
+    t = values.pop("t")[:, 0] if "t" in values else _counted_times(table, rate or table.rate, notes)
+    if "t" in assumed and rate and _counts(t):
+        t, assumed = t / rate, [role for role in assumed if role != "t"]
+        notes.append(f"The first column counts samples, at {rate:g} a second.")
+    if assumed:
+        listed = ", ".join(
+            role + f" ({_SI.get(kinds[role])})" * bool(kinds[role]) for role in assumed
+        )
+        notes.append(f"No unit is stated, so SI is taken for {listed}.")
+
+    filled = np.isfinite(np.hstack(list(values.values()))).any(axis=1)
+    if timeless := np.count_nonzero(filled & np.isnan(t)):
+        notes.append(f"{timeless} {table.word}(s) with no time are left out.")
+    pieces = _pieces(
+        table, t, np.hstack(list(values.values())), np.flatnonzero(filled & np.isfinite(t)), split
+    )
+    runs = []
+    for k, rows in enumerate(pieces):
+        source = table.source + f", run {k}" * (len(pieces) > 1)
+        if len(rows) < 2:
+            raise InputError(f"{source} has too few samples: {len(rows)}. Record a few swings.")
+        own = {role: x[rows] for role, x in values.items()}
+        _check_plausible(
+            source, system, t[rows], {role: x[:, 0] for role, x in own.items()}, assumed
+        )
+        runs.append(_as_data(system, t[rows], own, source, notes))
+    return runs
+
+
+def _stated_units(table: Table, system: System, match: Match, given: Any) -> dict[int, str]:
+    """Return the units that the user gave, by column."""
+    if isinstance(given, str):
+        unit, kinds = units.find(given), matching.roles(system)
+        if unit is None:
+            raise InputError(f"Unknown unit {given!r}. Use, for example, {units.EXAMPLES}.")
+        text, given = given, {role: given for role in match if kinds[role] == unit.kind}
+        if unit.kind == "angle":
+            given |= {
+                r: f"{text}/s" for r in match if kinds[r] == "angular rate" and not match[r][0].unit
+            }
+    if not isinstance(given, Mapping | None):
+        raise InputError("units must be a dict by role or column, as in {'theta': 'deg'}.")
+    stated = {}
+    for key, unit in (given or {}).items():
+        key = "t" if key == "time" and "t" in match else key
+        if not isinstance(unit, str) or not units.find(unit):
+            raise InputError(
+                f"Unknown unit {unit!r} for {key}. Use, for example, {units.EXAMPLES}."
+            )
+        try:
+            columns = match.get(key) or [matching.find_column(table, key)]
+        except InputError:
+            raise unknown_name("role or column in units:", key, match) from None
+        stated |= {column.number: unit for column in columns}
+    return stated
+
+
+def _factor(table: Table, role: str, kind: str, column: Column, text: str, system: System) -> float:
+    unit = units.find(text)
+    if not text or (unit is None and matching.is_group(system, role)):
+        return 1.0
+    if unit is None or (kind and unit.kind not in (kind, "any")):
+        what = f"no unit of {kind}" if kind else "no unit that is known"
+        raise InputError(
+            f"{table.source}: {column.label} is taken for {role}, but {text!r} is {what}. State "
+            f"the unit, as in units={{{role!r}: {_SI.get(kind, 'SI')!r}}}, or name another column with columns=."
+        )
+    return unit.factor
+
+
+def _counts(t: np.ndarray) -> bool:
+    t = t[np.isfinite(t)]
+    return len(t) > 2 and bool((t == t.round()).all())
+
+
+def _counted_times(table: Table, rate: float | None, notes: list[str]) -> np.ndarray:
+    if rate is None:
+        raise InputError(
+            f"{table.source} has no column of times among {table.listed()}. Give the samples a "
+            "second with rate=, or name the column with columns={'t': ...}."
+        )
+    notes.append(f"The samples are taken as {rate:g} a second.")
+    frames = [x for x in table.columns if matching.meaning(x).kind == "count" and _counts(x.values)]
+    frames = [x for x in frames if np.nanmax(x.values) > np.nanmin(x.values)]
+    return (frames[0].values if frames else np.arange(len(table.lines))) / rate
+
+
+def _pieces(
+    table: Table, t: np.ndarray, values: np.ndarray, rows: np.ndarray, split: bool
+) -> list[np.ndarray]:
+    """Return the rows of each run, without those that merely repeat the row before."""
+    whole = np.nan_to_num(np.column_stack([t, values])[rows], nan=np.inf)
+    rows = rows[np.r_[True, (whole[1:] != whole[:-1]).any(axis=1)][: len(rows)]]
+    steps = np.diff(t[rows])
+    ends = (steps < 0) & split
+    for column in table.columns:
+        if matching.meaning(column).kind == "run" and not matching.meaning(column).words[1:]:
+            ends |= np.nan_to_num(np.diff(column.values[rows])) != 0
+    if (wrong := (steps <= 0) & ~ends).any():
+        before, after = rows[wrong.argmax() :][:2]
+        where = f"{table.source}, {table.word} {table.lines[after]}"
+        if t[after] == t[before]:
+            raise InputError(
+                f"{where}: the time {t[after]:.10g} s stands twice, with other values. Export the "
+                "times with more digits, or give rate= and columns={'t': None}."
+            )
+        raise InputError(
+            f"{where}: time goes back from {t[before]:.10g} to {t[after]:.10g} s. If the file holds "
+            "several runs, pass split=True, or --split."
+        )
+    return np.split(rows, np.flatnonzero(ends) + 1)
+
+
+def _check_plausible(
+    source: str, system: System, t: np.ndarray, values: dict[str, np.ndarray], assumed: list[str]
+) -> None:
+    """Ask for a unit where the values speak against SI."""
+
+    def ask(role: str, why: str, examples: tuple[str, str]) -> InputError:
+        return InputError(
+            f"{source}: {role} has no unit, and {why}. State it, as in units={{{role!r}: "
+            f"{examples[0]!r}}} or {{{role!r}: {examples[1]!r}}}, or with --units {role}={examples[0]}."
+        )
+
+    if "t" in assumed and len(t) > 10 and (_counts(t) or np.median(np.diff(t)) > 2):
+        raise ask("t", "steps by whole seconds; if it counts frames, give rate=", ("ms", "s"))
+    angles = {
+        k: x[np.isfinite(x)] for k, x in values.items() if k in assumed and k in system.angles
+    }
+    for role, angle in angles.items():
+        if len(angle) > 2 and np.quantile(np.abs(wrap(np.diff(angle))), 0.8) > _LARGEST_STEP:
+            raise ask(role, "jumps by whole radians between samples", ("deg", "rad"))
+    if angles and all(_swing(angle) > _WIDEST_SWING for angle in angles.values()):
+        raise ask(next(iter(angles)), "swings to and fro by more than a turn", ("deg", "rad"))
+    for coord, rate in zip(system.coords, system.rates, strict=True):
+        if coord in values and rate in values and {coord, rate, "t"} & set(assumed):
+            ratio, correlation = layouts.rate_ratio(t, values[coord], values[rate])
+            if correlation > 0.9 and not 0.4 < ratio < 2.5:
+                role = next(
+                    x
+                    for x in ((rate, coord, "t") if ratio > 1 else (coord, "t", rate))
+                    if x in assumed
+                )
+                examples = {rate: ("deg/s", "rpm"), coord: ("deg", "mm"), "t": ("ms", "s")}[role]
+                raise ask(role, f"{rate} is {ratio:.3g} times the rate of {coord}", examples)
+
+
+def _swing(angle: np.ndarray) -> float:
+    """Return the usual way from one turning point to the next, if there are several."""
+    angle = np.unwrap(angle)
+    moving = np.diff(angle)
+    ways = np.split(moving, np.flatnonzero(np.diff(np.sign(moving))) + 1)
+    sizes = np.abs([way.sum() for way in ways])
+    sizes = sizes[sizes > 0.05 * sizes.max(initial=0)]
+    regular = len(sizes) >= 4 and np.ptp(angle) < 1.2 * sizes.max()  # unlike a link that tumbles
+    return float(np.median(sizes)) if regular else 0.0
+
+
+def _as_data(
+    system: System, t: np.ndarray, values: dict[str, np.ndarray], source: str, notes: list[str]
+) -> Data:
+    def table(names: tuple[str, ...]) -> np.ndarray | None:
+        if values.keys().isdisjoint(names):
+            return None
+        return np.hstack([values.get(name, np.full((len(t), 1), np.nan)) for name in names])
+
+    groups = {role: x for role, x in values.items() if matching.is_group(system, role)}
+    if "markers" in groups:
+        groups["markers"] = groups["markers"].reshape(len(t), -1, 2)
+    # Clock time would leave a step too few digits.
+    t = t - t[0] if t[0] > 1e6 else t
+    return Data(
+        t,
+        table(system.coords),
+        table(system.rates),
+        table(system.inputs),
+        **groups,
+        source=source,
+        notes=notes,
+    )

@@ -1,0 +1,167 @@
+"""Read a recording, whatever wrote it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxpend._arguments import positive_number
+from jaxpend._errors import InputError, check_choice
+from jaxpend.fitting.data import Data
+from jaxpend.io import files
+from jaxpend.io.reading import arrays, conversion, matching, sheets, text
+from jaxpend.io.reading.table import MOST_BYTES, Column, Table, check_size
+from jaxpend.mechanics.system import System
+from jaxpend.simulation.checks import check_system
+from jaxpend.simulation.run import Run
+
+_BINARY = (".mat", ".npz", ".npy", ".xlsx", ".xlsm", ".ods", ".zip")
+
+
+def read(
+    source: Any,
+    system: System,
+    *,
+    columns: Mapping[str, Any] | Sequence[str | None] | None = None,
+    units: Mapping[str, str] | str | None = None,
+    rate: float | None = None,
+    select: str | None = None,
+    split: bool = False,
+    quiet: bool = False,
+) -> Any:
+    """Return a file's run as a `jp.Data`, or a list if it holds several, and print what was matched.
+
+    It reads delimited text, .xlsx, .xls, .ods, .mat, .npz, zipped text and stored runs. Nothing in
+    the file is run.
+
+    Args:
+        source: A path, a data frame or a `jp.Run`.
+        system: The system whose coordinates, rates and inputs are looked for.
+        columns: For each role, its column's header or number from 0, or None to leave it out. The
+            roles are "t" and the system's names, and, with a list of columns each, "markers" and
+            "pivot" (x and y of each point) and "y" (for `observe`).
+        units: The unit by role or column, in place of the header's, or one unit for all its kind.
+        rate: The samples a second, for a file with no times.
+        select: The sheet, the variable or the member of an archive to read.
+        split: Start a new run wherever the time goes back.
+        quiet: Print nothing.
+    """
+    check_system(system)
+    rate = None if rate is None else positive_number("rate", rate)
+    name, tables = _tables(source)
+    if not tables:
+        raise InputError(f"{name} holds no rows of numbers. Export the measurements as CSV.")
+    if select is not None:
+        check_choice(f"part of {name}:", select, dict.fromkeys(x.part for x in tables if x.part))
+        tables = [table for table in tables if table.part == select]
+
+    parts: dict[str, list[tuple[Table, matching.Match]]] = {}
+    errors = []
+    for table in sorted(
+        tables, key=lambda x: -sum(len(y.lines) for y in tables if y.part == x.part)
+    ):
+        try:
+            found = [(x, matching.match(x, system, columns)) for x in matching.side_by_side(table)]
+            parts.setdefault(table.part, []).extend(found)
+        except InputError as error:
+            errors.append((table.part, error))
+    if not parts or any(part in parts for part, _ in errors):
+        raise next((error for part, error in errors if part in parts), errors[0][1])
+    order = list(dict.fromkeys(table.part for table in tables))
+    runs = [
+        run
+        for part in sorted(_alike(name, parts), key=order.index)
+        for table, match in parts[part]
+        for run in conversion.to_runs(table, system, match, units, rate, split)
+    ]
+    if not quiet:
+        print(describe(name, runs))
+    return runs if len(runs) > 1 else runs[0]
+
+
+def describe(name: str, runs: list[Data]) -> str:
+    samples = sum(len(run.t) for run in runs)
+    title = f"Read {name}: {samples:,} samples in {len(runs)} run{'s' * (len(runs) > 1)}"
+    return "\n  ".join([title, *dict.fromkeys(note for run in runs for note in run.notes)])
+
+
+def _alike(name: str, parts: dict[str, list[tuple[Table, matching.Match]]]) -> list[str]:
+    """Return the parts to read: sheets with the same header, or cells, are more runs."""
+    longest = max(len(table.lines) for runs in parts.values() for table, _ in runs)
+    kept = [part for part, runs in parts.items() if len(runs[0][0].lines) >= min(10, longest)]
+    headers = {tuple(x.header for x in parts[part][0][0].columns) for part in kept}
+    same = len(headers) == 1 and parts[kept[0]][0][0].word != "sample"
+    if len(kept) > 1 and not same and not all(len(parts[part]) > 1 for part in kept):
+        raise InputError(
+            f"{name} holds several tables: {', '.join(kept)}. Pick one, as in select={kept[0]!r}."
+        )
+    if len(kept) > 1:
+        parts[kept[0]][0][0].notes.append(f"All of {', '.join(kept)} are read; select= picks one.")
+    return kept
+
+
+def _tables(source: Any) -> tuple[str, list[Table]]:
+    if isinstance(source, Run):
+        return "the run", _from_run("the run", source)
+    if hasattr(source, "columns"):
+        return "the data frame", sheets.read_frame(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"Give a path or a data frame, not a {type(source).__name__}. Arrays go to jp.Data."
+        )
+    path = Path(source).expanduser()
+    name = str(path)
+    try:
+        if path.suffix.lower() in files.STORED:
+            return name, _from_run(name, files.load(path))
+        if not path.is_file():
+            raise InputError(
+                f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the name and the folder."
+            )
+        check_size(name, path.stat().st_size, MOST_BYTES, "bytes")
+        return name, _by_content(name, path, path.read_bytes())
+    except (InputError, MemoryError):
+        raise
+    except PermissionError:
+        raise InputError(
+            f"{path} may not be read. Close it in other programs, or check its permissions."
+        ) from None
+    except Exception as error:  # each format's library has its own kinds
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(f"{path} is cut off or damaged ({cause}). Export it again.") from error
+
+
+def _by_content(name: str, path: Path, content: bytes) -> list[Table]:
+    """Go by the first bytes, since programs save text as .xls and workbooks as .csv."""
+    if content.startswith(b"PK\x03\x04"):
+        members = sheets.members(name, content)
+        if "mimetype" in members or "[Content_Types].xml" in members:
+            return sheets.read_workbook(name, content)
+        numpy = any(member.endswith(".npy") for member in members)
+        return (arrays.read_numpy if numpy else sheets.read_zipped)(name, content)
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        return sheets.read_workbook(name, content)
+    if content.startswith(b"\x93NUMPY"):
+        return arrays.read_numpy(name, content)
+    if content.startswith(b"MATLAB") and b"MAT-file" in content[:30]:
+        return arrays.read_matlab(name, path)
+    if path.suffix.lower() in _BINARY and b"\0" in content[:200]:
+        raise ValueError(f"it does not begin as a {path.suffix} file does")
+    return text.read(name, content)
+
+
+def _from_run(name: str, run: Any) -> list[Table]:
+    if not isinstance(run, Run):
+        raise InputError(f"{name} holds a {type(run).__name__}, not a run. Open it with jp.load.")
+    origin, whole = run._origin, np.concatenate([run.q, run.v, run.u], axis=-1)
+    names = ("t", *origin.coords, *(coord + "_dot" for coord in origin.coords), *origin.inputs)
+    tables = []
+    for k, values in enumerate(whole.reshape(-1, *whole.shape[-2:])):
+        pairs = enumerate(zip(names, np.c_[run.t, values].T, strict=True))
+        columns = [Column(j, key, "SI", x, key) for j, (key, x) in pairs]
+        tables.append(
+            Table(name + f", run {k}" * (whole.ndim > 2), columns, np.arange(len(run.t)), "sample")
+        )
+    return tables

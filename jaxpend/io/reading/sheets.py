@@ -1,0 +1,88 @@
+"""Spreadsheets, zipped exports and data frames."""
+
+import io
+import re
+import zipfile
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxpend.io.reading import cells, grid, text, units
+from jaxpend.io.reading.table import MOST_COLUMNS, MOST_UNPACKED, Column, Table, check_size
+
+_MOST_CELLS = 50_000_000
+
+
+def read_workbook(source: str, content: bytes) -> list[Table]:
+    """Read .xlsx, .xls and .ods. A formula gives its stored value, and nothing is run."""
+    from python_calamine import CalamineWorkbook
+
+    if content.startswith(b"PK"):
+        _check_extent(source, zipfile.ZipFile(io.BytesIO(content)))
+    book, found = CalamineWorkbook.from_filelike(io.BytesIO(content)), []
+    for name in book.sheet_names:
+        rows = list(enumerate(book.get_sheet_by_name(name).to_python(skip_empty_area=False), 1))
+        where = f"{source}, sheet {name!r}" if len(book.sheet_names) > 1 else source
+        found += [replace(table, part=name) for table in grid.tables(where, rows, "row")]  # pyright: ignore[reportArgumentType]
+    return found
+
+
+def _check_extent(source: str, archive: zipfile.ZipFile) -> None:
+    """A sheet is read as one block, so a stray cell far away could take all memory."""
+    for name in archive.namelist():
+        if name.startswith("xl/worksheets/") and name.endswith(".xml"):
+            places = re.findall(rb'<c r="([A-Z]+)(\d+)"[^>/]*>', archive.read(name))
+            letters = max((column for column, _ in places), key=lambda x: (len(x), x), default=b"A")
+            width = sum((letter - 64) * 26**k for k, letter in enumerate(letters[::-1]))
+            check_size(source, width, MOST_COLUMNS, "columns")
+            check_size(
+                source,
+                width * max((int(row) for _, row in places), default=0),
+                _MOST_CELLS,
+                "cells",
+            )
+
+
+def members(source: str, content: bytes) -> list[str]:
+    """Return the names in a zip archive, if it is not too large to unpack."""
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    check_size(
+        source, sum(x.file_size for x in archive.infolist()), MOST_UNPACKED, "bytes when unpacked"
+    )
+    return archive.namelist()
+
+
+def read_zipped(source: str, content: bytes) -> list[Table]:
+    """Read the text files of an archive, such as phyphox exports."""
+    archive, found = zipfile.ZipFile(io.BytesIO(content)), []
+    for name in archive.namelist():
+        if re.search(r"\.(csv|tsv|txt)$", name, re.I) and not name.startswith(
+            ("meta/", "__MACOSX")
+        ):
+            found += [
+                replace(x, part=name) for x in text.read(f"{source}, {name}", archive.read(name))
+            ]
+    return found
+
+
+def read_frame(frame: Any) -> list[Table]:
+    """Read a data frame of pandas or Polars. An index that has a name or holds times counts too."""
+    named = [(header, frame[header]) for header in frame.columns]
+    if hasattr(frame, "iloc"):
+        named = [(header, frame.iloc[:, k]) for k, header in enumerate(frame.columns)]
+        if frame.index.name or frame.index.dtype.kind in "fmM":
+            named.insert(0, (frame.index.name or "t", frame.index))
+    columns = []
+    for k, (header, series) in enumerate(named):
+        header = "" if isinstance(header, int) else str(header)
+        (name, unit), values, fault = units.split_header(header), np.asarray(series), ""
+        if values.dtype.kind in "mM":
+            values, unit = (values - values[:1]) / np.timedelta64(1, "s"), "s"
+        elif values.dtype.kind not in "iuf" and len(values):
+            given = values.tolist()
+            values, own, bad = cells.parse(given, set())
+            unit = unit or own
+            fault = "" if bad is None else f"row {bad}, {header!r}: {str(given[bad])[:40]!r}"
+        columns.append(Column(k, name, unit, values.astype(float), header, fault))
+    return [Table("the data frame", columns, np.arange(len(frame)), "row")]

@@ -1,0 +1,123 @@
+"""Text files: their encoding and their separator."""
+
+import codecs
+import csv
+import re
+from collections.abc import Sequence
+
+from jaxpend._errors import InputError
+from jaxpend.io.reading import cells, grid
+from jaxpend.io.reading.table import Table, check_size
+
+_SEPARATORS = ("\t", ";", "|", ",", " ", ":")  # the first wins a tie
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_LONGEST_LINE = 100_000
+
+
+def read(source: str, content: bytes) -> list[Table]:
+    text = _decode(source, content).rstrip("\x1a")
+    lines = re.split(r"\r*\n|\r", text)  # CASSY ends a line with two returns
+    check_size(source, max(map(len, lines)), _LONGEST_LINE, "characters in one line")
+    filled = [line for line in lines if line.strip() and not grid.COMMENT.match(line)]
+    sample = filled[len(filled) // 2 :: 1 + len(filled) // 100]
+    separator = max(_SEPARATORS, key=lambda separator: _score(sample, separator))
+    if (
+        separator == ","
+        and filled
+        and len(_split(filled[0], ",")) == 1
+        and _one_column(filled, sample)
+    ):
+        separator = ";"
+    rows = [
+        (number, _split(line, separator)) for number, line in enumerate(lines, 1) if line.strip()
+    ]
+    if lines[-1].strip():
+        _check_whole(source, rows)
+
+    def resplit(row: grid.Row, width: int) -> grid.Row:
+        """Names may hold spaces where numbers do not, or be set apart in another way."""
+        line = (
+            grid.COMMENT.sub("", lines[row[0] - 1], count=1)
+            if grid.COMMENT.match(lines[row[0] - 1])
+            else lines[row[0] - 1]
+        )
+        spaced = [
+            re.split(r"\s{2,}|\t", line.strip()),
+            re.split(r"(?<!/)(?<!\sin)\s+(?![(\[/]|in\s)", line.strip()),
+        ]
+        if line.startswith("DEF="):
+            return row[0], line.split(separator)
+        ways = [_split(line, separator), *spaced, _split(line, ","), _split(line, ";")]
+        if separator != " " and len(ways[0]) > 1:
+            return row[0], ways[0]
+        return row[0], next((way for way in ways if len(way) == width), ways[0] or [""])
+
+    return grid.tables(source, rows, "line", resplit)
+
+
+def _decode(source: str, content: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
+    head = content[:2000]
+    if encoding is None and head.count(0) > len(head) / 4:
+        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    try:
+        text = content.decode(encoding or "utf-8")
+    except UnicodeDecodeError:
+        if encoding:
+            raise InputError(
+                f"{source} is cut off or damaged: it is not {encoding} throughout. Export it again."
+            ) from None
+        # Digits are the same in every Windows code page. Whole words above ASCII are Cyrillic.
+        text = content.decode(
+            "cp1251" if re.search(rb"[\xc0-\xff]{3}", head) else "cp1252", "replace"
+        )
+    if "\0" in text:
+        raise InputError(
+            f"{source} is not text, or is damaged. Export it as CSV, or as .xlsx, .ods, .mat or .npz."
+        )
+    return text
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if '"' in line:
+        line = re.sub(r"\s+", " ", line.strip()) if separator == " " else line
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return line.split(None if separator == " " else separator)
+
+
+def _score(lines: Sequence[str], separator: str) -> float:
+    """Return the share of cells that are numbers. Splitting nothing counts for a little less."""
+    rows = [_split(line, separator) for line in lines]
+    filled = [cell for row in rows for cell in row if not cells.is_empty(cell)]
+    share = sum(map(cells.is_number, filled)) / max(1, len(filled))
+    split = sum(len(row) > 1 for row in rows) > len(rows) / 2
+    # Tabs and semicolons are never part of a number, so a column of text need not count against them.
+    return share * (1 if split else 0.9) + 0.45 * (split and share > 0 and separator in "\t;")
+
+
+def _one_column(lines: list[str], sample: list[str]) -> bool:
+    """Tell whether "0,25" under a single name is one number."""
+    return all(re.fullmatch(r"\s*-?\d+(,\d+)?\s*", line) for line in sample) and not any(
+        "," in line and not cells.is_number(line) for line in lines[:20]
+    )
+
+
+def _check_whole(source: str, rows: list[grid.Row]) -> None:
+    """Refuse a last line that has no end and is shorter than those before it."""
+    if len(rows) < 6 or not cells.is_number(rows[-1][1][0]):
+        return
+    (number, last), before = rows[-1], [row for _, row in rows[-21:-1]]
+    decimals = {len(re.sub(r".*[.,]|^[^.,]*$", "", row[-1].strip())) for row in before[-19:]}
+    own = len(re.sub(r".*[.,]|^[^.,]*$", "", last[-1].strip()))
+    if len(last) < min(map(len, before[-4:])) or (
+        len(before) == 20 and len(decimals) == 1 and own < min(decimals) - 1
+    ):
+        raise InputError(
+            f"{source}, line {number}: the file is cut off in the middle of this line. Export it "
+            "again, or delete the line."
+        )

@@ -1,0 +1,173 @@
+"""Many short trajectories, each at its own times, with their derivatives along given directions.
+
+On the kernel a trajectory carries one tangent, and each direction is one more trajectory. So one
+small kernel serves any choice of directions. The steps follow the motion alone, which makes the
+tangents the exact derivatives of what was computed.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend._errors import UnsupportedError
+from jaxpend.kernel.derivative import tangents
+from jaxpend.kernel.graph import Graph
+from jaxpend.kernel.problem import Batch, Problem
+from jaxpend.mechanics.system import System
+from jaxpend.simulation import inputs
+from jaxpend.simulation.engines import Choice
+from jaxpend.simulation.functions import FLOAT64, count, unflatten
+from jaxpend.simulation.inputs import Drive, Pieces, Samples
+from jaxpend.simulation.kernel_engine import Traced, compiled
+from jaxpend.simulation.structure import MOST_CACHED, Structure
+from jaxpend.simulation.trajectory import Settings, Trajectory
+
+
+class Segment(NamedTuple):
+    t: np.ndarray  # its output times, at least two; it starts at the first
+    u: Samples | None
+
+
+class Flow:
+    """The motion of a system over fixed segments, from any starts and with any parameters.
+
+    States come as the rows of one array, segment after segment. They are NaN past a failure.
+    """
+
+    def __init__(self, structure: Structure, segments: Sequence[Segment], settings: Settings):
+        self.structure, self.settings = structure, settings
+        system: System = unflatten(structure, np.zeros(count(structure)))
+        self._t0 = np.array([segment.t[0] for segment in segments])
+        self._times = [segment.t - segment.t[0] for segment in segments]
+        self._pieces = [_pieces(segment, system.inputs) for segment in segments]
+        problem = _problem(structure)
+        if isinstance(problem, str):
+            self.choice = Choice("diffrax", "cpu", f"the kernel cannot run this: {problem}")
+            return
+        self.choice, self._kernel = Choice("kernel", "cpu"), compiled(problem, FLOAT64, "cpu")
+        times, first_output = _stretches(self._times)
+        breaks, first_break = _stretches([pieces.breaks for pieces in self._pieces])
+        spans = [times[-1] for times in self._times]
+        self._rows = np.column_stack([self._t0, spans, first_output, first_break])
+        table = np.concatenate([pieces.table for pieces in self._pieces])
+        self._tables: dict[str, Any] = {"times": times, "breaks": breaks, "pieces": table[None]}
+        self._outputs = np.flatnonzero(np.isfinite(times))
+
+    def __call__(self, p: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        return self.jvp(p, starts, np.zeros((1, len(p))), np.zeros((1, starts.shape[1])))[0]
+
+    def jvp(
+        self, p: np.ndarray, starts: np.ndarray, dp: np.ndarray, dstart: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the states, (N, 2n), and their derivatives, (D, N, 2n).
+
+        Direction d moves the parameters along `dp[d]`, and every start along `dstart[d]`.
+        """
+        if self.choice.engine == "diffrax":
+            both = [self._diffrax_jvp(p, starts, *seed) for seed in zip(dp, dstart, strict=True)]
+            return np.asarray(both[0][0]), np.stack([derivative for _, derivative in both])
+        rows, columns = np.hstack([starts, self._rows]), np.hstack([dstart, dp])
+        batch = Batch(p, columns, rows=rows, **self._tables, **self.settings._asdict())
+        saved, size = self._kernel.run(batch).saved, starts.shape[1]
+        return saved[0, self._outputs, :size], saved[:, :, size:].take(self._outputs, axis=1)
+
+    def _diffrax_jvp(self, p: Any, starts: Any, dp: Any, dstart: Any) -> Any:
+        tables, kept = self._padded
+        seeds = (dp, np.broadcast_to(dstart, starts.shape))
+        both = _diffrax_jvp(self.structure)((p, starts), seeds, tables, self.settings)
+        return [np.asarray(x)[kept] for x in both]
+
+    def differentiable(self, p: Any, starts: Any) -> jax.Array:
+        """Return the states from Diffrax, so that JAX can differentiate them in either mode."""
+        tables, kept = self._padded
+        return _by_diffrax(self.structure, p, starts, tables, self.settings)[kept]
+
+    @functools.cached_property
+    def _padded(self) -> tuple[Any, np.ndarray]:
+        """Return the segments at one length, by repeating their ends, and which outputs count."""
+
+        def stacked(arrays: Sequence[Any]) -> np.ndarray:
+            longest = max(map(len, arrays))
+            return np.stack([x[np.minimum(np.arange(longest), len(x) - 1)] for x in arrays])
+
+        times = stacked(self._times)
+        ends = zip(self._pieces, self._times, strict=True)
+        breaks = stacked([np.append(pieces.breaks, 2 * t[-1]) for pieces, t in ends])[:, :-1]
+        pieces = Pieces(breaks, stacked([pieces.table for pieces in self._pieces]))  # pyright: ignore[reportArgumentType]
+        kept = np.arange(times.shape[1]) < np.array([len(t) for t in self._times])[:, None]
+        return (self._t0, times, pieces), kept
+
+
+def _pieces(segment: Segment, names: tuple[str, ...]) -> Pieces:
+    """Return the input within a segment as rows of values, slopes and the time they refer to."""
+    t, u, size = segment.t, segment.u, len(names)
+    if u is None:
+        return Pieces(np.zeros(0), np.zeros((1, 2 * size + 1)))  # pyright: ignore[reportArgumentType]
+    first, last = np.searchsorted(u.t, t[0], side="right"), np.searchsorted(u.t, t[-1])
+    near = slice(max(first - 1, 0), last + 1)
+    _, pieces = inputs.prepare(Samples(u.t[near], u.values[near], u.linear), names, t[0])
+    table = pieces.table if u.linear else np.pad(pieces.table, [(0, 0), (0, size + 1)])
+    begun, ended = first - near.start, last - near.start
+    return Pieces(pieces.breaks[begun:ended], table[begun : ended + 1])  # pyright: ignore[reportArgumentType]
+
+
+def _stretches(parts: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Join vectors, each closed by infinity, and return where each begins."""
+    joined = np.concatenate([np.append(part, np.inf) for part in parts])
+    return joined, np.cumsum([0, *(len(part) + 1 for part in parts[:-1])])
+
+
+def _trajectory(structure: Structure, p: Any, start: Any, t0: Any, span: Any) -> Trajectory:
+    system, (q0, v0) = unflatten(structure, p), jnp.split(start, 2)
+    return Trajectory(system, q0, v0, t0, span, Drive("linear", len(system.inputs)))
+
+
+@functools.lru_cache(MOST_CACHED)
+def _problem(structure: Structure) -> Problem | str:
+    """Return the kernel's problem, or why there is none."""
+    size = 2 * len(unflatten(structure, np.zeros(count(structure))).coords)
+    graph = Graph()
+    p, dp = (graph.inputs(count(structure), varies=False) for _ in range(2))
+    start, dstart = (graph.inputs(size, varies=False) for _ in range(2))
+    t0, span, *stretches = graph.inputs(4, varies=False)
+    try:
+        traced = Traced(graph, lambda x: _trajectory(structure, *x), (p, start, t0, span), FLOAT64)
+        x, dx, rate = traced.state[:size], graph.inputs(size, varies=True), traced.rate[:size]
+        drate = tangents(rate, dict(zip([*p, *x], [*dp, *dx], strict=True)))
+    except UnsupportedError as error:
+        return str(error)
+    return traced.problem(
+        shared=tuple(p),
+        per_column=(*dstart, *dp),
+        per_row=(*start, t0, span, *stretches),
+        state=(*x, *dx),
+        slope=tuple(graph.inputs(2 * size, varies=True)),
+        start=(*start, *dstart),
+        rate=(*rate, *drate),
+        saved=2 * size,
+        stretches=tuple(stretches),
+    )
+
+
+def _by_diffrax(structure: Structure, p: Any, starts: Any, tables: Any, settings: Any) -> jax.Array:
+    from jaxpend.simulation.diffrax_engine import batches, single
+
+    def one(start: Any, t0: Any, times: Any, pieces: Pieces) -> jax.Array:
+        trajectory = _trajectory(structure, p, start, t0, times[-1])
+        limits = batches.cast_settings(settings, FLOAT64)
+        return single.solve(trajectory, pieces, times, limits, 0, "cpu").saved
+
+    return jax.vmap(one)(starts, *tables)
+
+
+@functools.lru_cache(MOST_CACHED)
+def _diffrax_jvp(structure: Structure) -> Callable[..., Any]:
+    @jax.jit
+    def jvp(at: Any, seeds: Any, *rest: Any) -> Any:
+        return jax.jvp(lambda *at: _by_diffrax(structure, *at, *rest), at, seeds)
+
+    return jvp

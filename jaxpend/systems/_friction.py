@@ -1,0 +1,47 @@
+"""The optional laws of friction of the built-in systems, as terms of Rayleigh's function."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxpend._errors import check_choice
+from jaxpend.mechanics.euler_lagrange import Scalar
+from jaxpend.mechanics.parameters import Params
+
+SLIP_SPEED = "v_slip"
+_DEFAULT_SLIP_SPEED = 0.01  # rad/s or m/s: far below a swing's rates, yet not stiff
+
+
+@dataclass(frozen=True)
+class Friction:
+    """Which terms a system has. One that is left out costs nothing."""
+
+    dry_friction: str | None
+    quadratic_drag: bool
+
+    @classmethod
+    def of(cls, dry_friction: str | None, quadratic_drag: bool, names: Iterable[str]) -> "Friction":
+        """Return the terms that were asked for, by their option or by naming a parameter."""
+        letters = {name[0] for name in names if re.fullmatch(rf"[ac]\d*|{SLIP_SPEED}", name)}
+        if dry_friction is not None:
+            check_choice("dry_friction", dry_friction, ("smooth",))
+        elif letters - {"a"}:
+            dry_friction = "smooth"
+        return cls(dry_friction, bool(quadratic_drag) or "a" in letters)
+
+    def params(self, joints: Iterable[Any], links: Iterable[Any]) -> Params:
+        """Return the terms' parameters, with their defaults."""
+        dry = {f"c{i}": 0.0 for i in joints} | {SLIP_SPEED: _DEFAULT_SLIP_SPEED}
+        drag = {f"a{i}": 0.0 for i in links}
+        return (dry if self.dry_friction else {}) | (drag if self.quadratic_drag else {})
+
+    def dry(self, p: Params, joint: Any, rate: Scalar) -> Scalar | float:
+        """Give the force −c v / √(v² + v_slip²)."""
+        return p[f"c{joint}"] * jnp.sqrt(rate**2 + p[SLIP_SPEED] ** 2) if self.dry_friction else 0.0
+
+    def drag(self, p: Params, link: Any, rate: Scalar) -> Scalar | float:
+        """Give the force −a v |v|."""
+        return p[f"a{link}"] * jnp.abs(rate) ** 3 / 3 if self.quadratic_drag else 0.0
