@@ -1,5 +1,6 @@
 import pytest
 
+from experiments import fit_recordings
 from experiments import replay_multiarm as replay
 
 WINDOW_ERRORS = {
@@ -20,3 +21,20 @@ def test_diffrax_reproduces_the_double_pendulum_recording(data):
     system, runs = replay.published_system("double"), replay.recorded_angles(data, "double")
     error = replay.window_error(*replay.predict(system, runs, 2.0, "diffrax"))
     assert error == pytest.approx(WINDOW_ERRORS["double"][-1], abs=6e-4)
+
+
+@pytest.mark.parametrize(("name", "most"), [("single", 1.0), ("double", 0.6), ("triple", 0.9)])
+def test_a_fit_predicts_other_runs_better_than_the_published_parameters(data, name, most):
+    result, ours, published = fit_recordings.multiarm(data, name, "bc")
+    assert result.ok and "m1" in result.unidentifiable and ours < most * published
+
+
+def test_a_fit_of_the_driven_arm_beats_the_published_model_with_physical_inertias(data):
+    result, ours, published = fit_recordings.dfki(data)
+    assert result.ok and ours < published
+    assert min(result.params[name] for name in ("m1", "m2", "I1", "I2")) >= 0
+
+
+def test_raw_pixels_give_the_length_that_the_frame_rate_implies(data):
+    result = fit_recordings.ibm(data)
+    assert result.ok and result.params["l1"] == pytest.approx(0.143, abs=0.002)

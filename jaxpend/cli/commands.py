@@ -32,7 +32,7 @@ from jaxpend.cli.options import (
 )
 
 app = typer.Typer(
-    help="Simulate pendulums and small mechanisms from one Lagrangian, fit them to data, swing them up and map their chaos.",
+    help="Simulate, fit, swing up and map pendulums and small mechanisms, from one Lagrangian.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

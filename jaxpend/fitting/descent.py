@@ -34,7 +34,8 @@ def descend(
 ) -> np.ndarray:
     """Return the best w that `steps` steps reach from the fit `start`, which had all samples.
 
-    It uses the samples up to the last of the bounds `seen`. The segments are half a period long and loosely joined, since stiff joins would stall it.
+    It uses the samples up to the last of the bounds `seen`. The segments are half a period long and
+    loosely joined, since stiff joins would stall it.
     """
     import optax
 
@@ -48,7 +49,9 @@ def descend(
     first = shooting.starts_from(start.shooting.per_sample(start.solved.values.x)[: len(seen)])
     sizes = joining.join_scale(first, 2 * survey.half_period)
     motion = np.maximum(survey.motion, 1e-3 * survey.motion.max())
-    weights = start.weights._replace(joins=sizes * np.max(start.weights.channels / motion))
+    weights = start.weights._replace(
+        joins=np.diag(1 / sizes) / np.max(start.weights.channels / motion)
+    )
     scales, p = _scales(start, unknowns.free), count(model.sensor.structure)
     if loss is not None:
         check_function("loss", "residuals", loss, (shooting.y,), ((),))
@@ -75,7 +78,7 @@ def descend(
         updates, state = optimizer.update(
             slope, state, z, value=value, grad=slope, value_fn=objective
         )
-        numbers, starts = optax.apply_updates(z, updates)  # pyright: ignore[reportGeneralTypeIssues]
+        numbers, starts = jax.tree.map(jnp.add, z, updates)
         return value, (jnp.clip(numbers, *room), starts), state
 
     z = (jnp.zeros(len(scales)), jnp.zeros_like(first))

@@ -24,7 +24,7 @@ class Linearized(NamedTuple):
 
     data: np.ndarray  # (segments, columns, columns), each segment's samples reduced to a triangle
     joins: np.ndarray  # (segments, size, columns): its end less the next start
-    join_weights: np.ndarray  # (segments, size); zero at the end of a recording
+    join_weights: np.ndarray  # (segments, size, size); zero at the end of a recording
     priors: np.ndarray  # (rows, columns − size)
 
 
@@ -42,7 +42,7 @@ def eliminate(problem: Linearized, damping: np.ndarray) -> Reduced:
     for first, rows in ((size, problem.data[:, :size]), (2 * size, problem.joins)):
         blocks[:, first : first + size, :size] = rows[..., :size]
         blocks[:, first : first + size, 2 * size :] = rows[..., size:]
-    blocks[:, 2 * size + diagonal, size + diagonal] = -problem.join_weights
+    blocks[:, 2 * size : 3 * size, size : 2 * size] = -problem.join_weights
     blocks[:, 3 * size + diagonal, diagonal] = damping
     upper, carried = np.triu(np.ones(blocks.shape[1:])), np.zeros((size, columns))
     for block in blocks:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpend.fitting import joining
+from jaxpend.fitting import hidden, joining
 from jaxpend.fitting.first_guess import first_guess
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.losses import Loss
@@ -29,14 +29,13 @@ def estimate(
     """Fit. The `doubtful` channels get an offset if they plainly need one."""
     system, sensor = model.system, model.sensor
     offsets, least = sensor.first_offset + np.array(doubtful, int), _PLAIN_OFFSET * survey.motion
-    guess = first_guess(system, sensor, model.unknowns, survey)
-    if doubtful and guess.misfit > _PLAIN_OFFSET:
+    guess, hinted = first_guess(system, sensor, model.unknowns, survey), bool(doubtful)
+    if doubtful and np.isfinite(guess.misfit):
         other = first_guess(system, sensor, model.unknowns.freeing(offsets), survey)
-        if (
-            other.misfit < _CLEARLY_BETTER * guess.misfit
-            and (abs(other.w[offsets]) > _GROSS * least[doubtful]).any()
-        ):
-            model, guess, doubtful = model.freeing(offsets), other, []
+        size = np.max(np.abs(other.w[offsets]) / least[doubtful])
+        hinted = size > 1 / _GROSS
+        if other.misfit < _CLEARLY_BETTER * guess.misfit and size > _GROSS:
+            model, guess, doubtful, hinted = model.freeing(offsets), other, [], False
     recordings = guess.recordings
     joined = joining.join(model, guess.w, recordings, survey, loss)
 
@@ -50,6 +49,10 @@ def estimate(
     if held or off:
         model = model.freeing(offsets) if off else model
         joined = joining.join(model, joined.w, recordings, survey, loss)
+    # Joins that stay open hide an offset from the residuals.
+    if hinted and not off and not joined.closed and not hidden.any_hidden(recordings):
+        other = joining.join(model.freeing(offsets), joined.w, recordings, survey, loss)
+        joined = other if other.closed else joined
     return Estimate(joining.with_all_samples(joined, survey), held)
 
 

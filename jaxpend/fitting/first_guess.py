@@ -5,6 +5,7 @@ acceleration along the smoothed motion. That misfit has few local minima, howeve
 the recording is.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -96,7 +97,9 @@ def _scale(change: np.ndarray) -> np.ndarray:
 
 
 class _Equations:
-    def __init__(self, system: System, sensor: Sensor, unknowns: Unknowns, windows: _Windows):
+    def __init__(
+        self, system: System, sensor: Sensor, unknowns: Unknowns, windows: _Windows
+    ) -> None:
         self.system, self.unknowns, self.windows = system, unknowns, windows
         self.acceleration = functions.acceleration(sensor.structure)
         self.count, shifts = functions.count(sensor.structure), sensor.shifts()
@@ -192,25 +195,43 @@ def _with_positions(
         functions.acceleration(sensor.structure),
         w[: functions.count(sensor.structure)],
     )
-    angles = np.isin(system.coords, system.angles)[lone]
+    angles = lone[np.isin(system.coords, system.angles)[lone]]
     stretches = max(1, round((t[-1] - t[0]) / (_STRETCH * survey.half_period)))
     for rows in np.array_split(np.flatnonzero(np.isfinite(x[:, n + lone]).all(axis=1)), stretches):
         if len(rows) < 2:
             continue
-        q = cumulative_trapezoid(x[rows][:, n + lone], t[rows], axis=0, initial=0)
-        x[np.ix_(rows, lone)] = q - q.mean(axis=0) + system.hanging[lone]
-        windows = _windows(system, [replace(recording, x=x).part(rows)], survey.half_period)
-        if windows is None or not angles.any():
-            continue
-        best, least = np.zeros(len(lone)), np.inf
-        for k in range(_CONSTANTS):  # at first anywhere, then ever nearer to the best so far
-            reach = np.pi * min(1, 2 - 2 * k / _CONSTANTS) ** 2 * angles * (k > 0)
-            constants = best + reach * rng.uniform(-1, 1, len(lone))
-            points = windows.points.copy()
-            points[:, lone] += constants
-            a, scale = _means(acceleration(p, points)), _scale(windows.change)
-            # Compare shapes, since the sizes are off while the parameters are.
-            misfit = np.linalg.norm(a / _scale(a) - windows.change / scale)
-            best, least = (constants, misfit) if misfit < least else (best, least)
-        x[np.ix_(rows, lone)] += wrap(best)
+        times, part = t[rows] - t[rows].mean(), recording.part(rows)
+        q = cumulative_trapezoid(part.x[:, n + lone], times, axis=0, initial=0)
+        # The trend is a gyroscope's bias if the link swings, and is real if it tumbles.
+        found = []
+        for bias in (times @ q / (times @ times), np.zeros(len(lone))):
+            states = part.x.copy()
+            states[:, lone] = q - q.mean(axis=0) - np.outer(times, bias) + system.hanging[lone]
+            states[:, n + lone] -= bias
+            windows = _windows(system, [replace(part, x=states)], survey.half_period)
+            misfit = 0.0
+            if windows is not None:
+                constants, misfit = _constants(lambda x: acceleration(p, x), windows, angles, rng)
+                states[:, angles] += constants
+            found.append((misfit, states))
+        x[rows] = min(found, key=lambda pair: pair[0])[1]
     return replace(recording, x=x)
+
+
+def _constants(
+    acceleration: Callable[[np.ndarray], np.ndarray],
+    windows: _Windows,
+    angles: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, float]:
+    """Search for what to add to the angles: at first anywhere, then ever nearer to the best."""
+    best, least = np.zeros(len(angles)), np.inf
+    for k in range(_CONSTANTS if len(angles) else 1):
+        reach = np.pi * min(1, 2 - 2 * k / _CONSTANTS) ** 2 * (k > 0)
+        constants, points = best + reach * rng.uniform(-1, 1, len(angles)), windows.points.copy()
+        points[:, angles] += constants
+        a = _means(acceleration(points))
+        # Compare shapes, since the sizes are off while the parameters are.
+        misfit = float(np.linalg.norm(a / _scale(a) - windows.change / _scale(windows.change)))
+        best, least = (constants, misfit) if misfit < least else (best, least)
+    return wrap(best), least

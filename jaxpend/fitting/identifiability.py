@@ -80,7 +80,7 @@ def _written(
 
     x, factors, names = values[terms], slope[terms], [names[k] for k in terms]
     powers = factors * x / x[0] if x.all() else np.zeros(len(x))
-    exact = simple(powers)
+    exact = simple(powers) and not (simple(factors) and (factors > 0).all())
     if exact or (not simple(factors) and (x > 0).all()):
         powers = np.round(2 * powers) / 2 if exact else powers
         value = float(np.prod(np.sign(x) ** powers.round() * np.abs(x) ** powers))

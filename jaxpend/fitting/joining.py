@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpend._errors import InputError
-from jaxpend.fitting import gauss_newton
+from jaxpend.fitting import gauss_newton, hidden
 from jaxpend.fitting.gauss_newton import Solved
 from jaxpend.fitting.losses import LOSSES, Loss
 from jaxpend.fitting.recordings import Recording, Survey
@@ -22,11 +22,16 @@ from jaxpend.fitting.shooting import Model, Point, Shooting, Weights, cuts
 _SLACKS = 0.3 * 10 ** -np.arange(0, 6.6, 0.5)
 _MOST_GROWTH = 2.0  # of the residuals
 _CLOSED = 0.05  # the joins' χ² when they no longer give
-_SEGMENTS_PER_HALF_PERIOD, _LEAST_SAMPLES = 3, 8
+_SEGMENTS_PER_HALF_PERIOD, _LEAST_SAMPLES = 2, 8
 THINNED = 12  # samples of a segment, until the last steps
 _LEAST_NOISE = 1e-6  # of the motion; well above the error of integration
-_POOLED = 20  # a run's noise is drawn toward that of all runs with the weight of so many samples
-_ATTEMPTS, _SCATTER = 8, 2.0
+_POOLED = (
+    10  # an estimate of noise is drawn toward what is usual with the weight of so many samples
+)
+# The correlation of the changes in q and in v under a random force.
+_FROM_A_FORCE = np.array([[1, 0.75**0.5], [0.75**0.5, 1]])
+_ATTEMPTS, _SCATTER = 6, 2.0
+_SETTLED = 0.005  # a slack that a wrong guess of hidden coordinates does not reach
 
 
 class Joined(NamedTuple):
@@ -51,14 +56,17 @@ def join(
     """Fit the thinned samples. Where coordinates are hidden, try several guesses of them."""
     bounds = [cuts(r.t, segment_length(r.t, survey.half_period)) for r in recordings]
     shooting = Shooting(model, recordings, bounds, THINNED)
-    hidden = any(np.isnan(r.x).all(axis=0).any() for r in recordings)
     rng, found = np.random.default_rng(0), []
-    for attempt in range(_ATTEMPTS if hidden else 1):
-        states = [_filled(model, r, attempt, rng) for r in recordings]
-        start = Point(w if attempt < 2 else _scattered(model, w, rng), shooting.starts_from(states))
-        if joined := _tighten(shooting, start, survey, loss):
+    for attempt in range(_ATTEMPTS if hidden.any_hidden(recordings) else 1):
+        start = w
+        if attempt < 2:
+            states = [hidden.following(model, r, share=1 - attempt) for r in recordings]
+        else:
+            start = w if attempt == 2 else _scattered(model, w, rng)
+            start, states = hidden.searched(model, start, recordings, survey, rng)
+        if joined := _tighten(shooting, Point(start, shooting.starts_from(states)), survey, loss):
             found.append(joined)
-            if joined.closed:
+            if joined.closed or (attempt >= 2 and joined.slack < _SETTLED):
                 break
     if not found:
         raise InputError(
@@ -70,7 +78,9 @@ def join(
 
 
 def _gaps(joined: Joined) -> float:
-    return float(np.linalg.norm(joined.solved.values.defects / joined.weights.joins) * joined.slack)
+    return float(
+        np.linalg.norm(joined.solved.values.defects @ joined.weights.joins.T) * joined.slack
+    )
 
 
 def segment_length(t: np.ndarray, half_period: float) -> float:
@@ -80,24 +90,6 @@ def segment_length(t: np.ndarray, half_period: float) -> float:
 
 def _scattered(model: Model, w: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return replace(model.unknowns, guess=w).scattered(rng, _SCATTER)
-
-
-def _filled(
-    model: Model, recording: Recording, attempt: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Return the states with their gaps bridged. A hidden coordinate follows a measured one."""
-    x, t, n = recording.x.copy(), recording.t, len(model.system.coords)
-    for column in x.T:
-        if (known := np.isfinite(column)).any():
-            column[:] = np.interp(t, t[known], column[known])
-    rest = np.r_[model.system.hanging, np.zeros(n)]
-    away = (x - rest).reshape(len(t), 2, n)
-    measured = np.flatnonzero(np.isfinite(away[0]).all(axis=0))
-    for k in np.flatnonzero(np.isnan(away[0, 0])) if len(measured) else ():
-        share = 1 - attempt if attempt < 2 else rng.uniform(-1.5, 1.5)
-        followed = share * away[..., measured[np.abs(measured - k).argmin()]]
-        away[..., k] = np.where(np.isnan(away[..., k]), followed, away[..., k])
-    return rest + np.nan_to_num(away.reshape(x.shape), nan=0.1 * (attempt + 1) * (-1) ** attempt)
 
 
 def join_scale(starts: np.ndarray, half_period: float) -> np.ndarray:
@@ -113,7 +105,8 @@ def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Jo
     channels = np.tile(np.maximum(survey.noise, 1e3 * least), (runs, 1))
     best, values, baseline = None, None, np.inf
     for slack in _SLACKS:
-        weights = Weights(channels, slack * scale, loss)
+        gaps = best.solved.values.defects[shooting.joined] if best else np.zeros((0, len(scale)))
+        weights = Weights(channels, _whitening(gaps / scale) / (slack * scale), loss)
         if not (solved := gauss_newton.at(shooting, point, weights, values)):
             break
         solved = gauss_newton.minimize(shooting, solved, weights, 0.1 * shooting.thinning, 25)
@@ -124,12 +117,25 @@ def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Jo
         baseline = np.minimum(baseline, np.max([joined.spread / kept**0.5, survey.noise, least], 0))
         if best and np.sqrt(np.mean((joined.spread / baseline) ** 2)) > _MOST_GROWTH:
             break
-        giving = np.sum((values.defects / weights.joins) ** 2) / shooting.thinning
+        giving = np.sum((values.defects @ weights.joins.T) ** 2) / shooting.thinning
         tight = slack < 0.1 * np.min(baseline / (least / _LEAST_NOISE)) or slack == _SLACKS[-1]
         best, channels = joined._replace(closed=tight and giving < _CLOSED), _noise(joined, survey)
         if best.closed:
             break
     return best
+
+
+def _whitening(gaps: np.ndarray) -> np.ndarray:
+    """Return the matrix of determinant 1 that makes gaps like these independent and of one size.
+
+    What a model misses is mostly a force on one joint, which opens a join in one direction.
+    """
+    size = gaps.shape[1]
+    shape = _POOLED * np.kron(_FROM_A_FORCE, np.eye(size // 2))
+    if gaps.any():
+        shape += gaps.T @ gaps / np.mean(gaps**2)
+    factor = np.linalg.cholesky(shape)
+    return np.linalg.inv(factor) * np.exp(np.log(np.diag(factor)).mean())
 
 
 def _least_noise(survey: Survey) -> np.ndarray:

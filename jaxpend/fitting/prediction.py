@@ -27,6 +27,7 @@ class Trial:
     weights: Weights
     unseen: list[tuple[Recording, float]]  # each from this time on; its states are a first guess
     half_period: float
+    explained: bool = True  # false for other runs that no one trajectory follows
 
     @property
     def longest(self) -> float:
@@ -106,4 +107,4 @@ def on_other_runs(joined: Joined, recordings: list[Recording], survey: Survey) -
     followed = joining.join(model.fixing(), joined.w, recordings, survey, joined.weights.loss)
     followed = joining.with_all_samples(followed, survey)
     unseen = [(r, r.t[0]) for r in _with_states(followed)]
-    return Trial(model, joined.w, followed.weights, unseen, survey.half_period)
+    return Trial(model, joined.w, followed.weights, unseen, survey.half_period, followed.closed)

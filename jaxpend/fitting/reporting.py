@@ -23,11 +23,11 @@ def notes(runs: list[Data], joined: Joined, survey: Survey, held: bool) -> list[
     found = [note for data in runs for note in data.notes] + survey.notes
     sensor = joined.shooting.model.sensor
     names = [channel.name for channel in sensor.channels]
-    if isinstance(sensor, Direct) and any(data.v is not None for data in runs):
-        if not any(name.endswith("_dot") for name in names):
-            found.append(
-                "The rates are left out: they are rougher than the coordinates, and add nothing."
-            )
+    had_rates = isinstance(sensor, Direct) and any(data.v is not None for data in runs)
+    if had_rates and not any(name.endswith("_dot") for name in names):
+        found.append(
+            "The rates are left out: they are rougher than the coordinates, and add nothing."
+        )
     if any(r.u for r in survey.recordings) and all(
         isinstance(x.u, np.ndarray | dict) for x in runs
     ):
@@ -82,7 +82,7 @@ def as_fit(joined: Joined, survey: Survey, trial: Trial, free: list[str], notes:
         unidentifiable=tuple(name for name in free if lost[where[name]].any()),
         combinations=tuple(map(tuple, combinations)),
         at_bound=tuple(name for name, at in zip(names, at_bound, strict=True) if at),
-        problems=tuple(verdict.problems(joined, survey, predicted, trial.usual)),
+        problems=tuple(verdict.problems(joined, survey, trial, predicted)),
         joined=bool(joined.closed),
         units=dict(sensor.channels),
         noise=by_channel(survey.noise),

@@ -18,7 +18,8 @@ class Fit(Result):
         params: All its parameters.
         stderr: The standard error of each free one; infinite if the data do not determine it. A
             pytree's come as one vector.
-        sensor: The value and standard error of each offset, and of a camera's pivot, tilt and radii.
+        sensor: The value and standard error of each offset, and of a camera's pivot, tilt and
+            radii.
         names: The fitted numbers, in the order of `covariance`, `correlation` and `widening`.
         covariance: Their covariance.
         widening: The factor by which correlated residuals have widened each standard error.
@@ -108,7 +109,8 @@ class Fit(Result):
         rows["predicts"] = "not measured: the data are too short to hold a part out"
         if not np.isnan(list(self.prediction_error.values())).all():
             rows["predicts"] = (
-                f"{self._sizes(self.prediction_error)} over {self.horizon:.3g} s, on data not fitted"
+                f"{self._sizes(self.prediction_error)} over {self.horizon:.3g} s, on data not "
+                "fitted"
             )
         rows["engine"] = self._origin.engine_line("float64")
         return table(title, rows | ({"notes": "\n".join(self.notes)} if self.notes else {}))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpend._errors import InputError
 from jaxpend.fitting.data import Data, columns_of
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.functions import Function, count
@@ -98,6 +99,8 @@ class Direct(Sensor):
         angular = [name in system.angles for name in system.coords]
         units = ["rad" * a for a in angular] + ["rad/s" * a for a in angular]
         channels = list(map(Channel, system.coords + system.rates, units))
+        if not seen.any():
+            raise InputError(f"{runs[0].source} has too few samples: all its values are missing.")
         components = tuple(np.flatnonzero(seen).tolist())
         return cls(structure, tuple(channels[k] for k in components), system.coords, components)
 

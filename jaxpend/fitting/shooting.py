@@ -1,5 +1,6 @@
 """Multiple shooting: each segment of a recording is integrated from a start of its own."""
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -26,10 +27,8 @@ class Point(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """Standard deviations: of each run's channels, and of each component of a state at a join."""
-
-    channels: np.ndarray
-    joins: np.ndarray
+    channels: np.ndarray  # standard deviations, (runs, channels)
+    joins: np.ndarray  # turns a join's gap into standard deviations, (2n, 2n)
     loss: Loss = LOSSES["squared"]
 
 
@@ -83,7 +82,7 @@ class Shooting:
         self.model, self.recordings, self.bounds = model, recordings, bounds
         segments, ys, runs, joined, every = [], [], [], [], 0
         for recording, edges in zip(recordings, bounds, strict=True):
-            for a, b in zip(edges, edges[1:], strict=False):
+            for a, b in itertools.pairwise(edges):
                 rows = np.r_[a : b : 1 + (b - a - 1) // (most_samples or b - a), b]
                 segments.append(Segment(recording.t[rows], recording.u))
                 ys.append(recording.y[rows])
@@ -148,7 +147,7 @@ class Shooting:
         unknowns = self.model.unknowns
         data = weights.loss.value(residuals / weights.channels[self.run], xp).sum() * self.thinning
         priors = (w - unknowns.prior_mean) * unknowns.prior_weight
-        return data + ((defects / weights.joins) ** 2).sum() + (priors**2).sum()
+        return data + ((defects @ weights.joins.T) ** 2).sum() + (priors**2).sum()
 
     def row_weights(self, values: Values, weights: Weights) -> np.ndarray:
         deviations = weights.channels[self.run]
@@ -161,12 +160,12 @@ class Shooting:
         for a, b in zip(self.edges, self.edges[1:], strict=False):
             rows = np.concatenate([values.residual_slopes[:, a:b], values.residuals[None, a:b]])
             data.append(triangle((rows * scale[a:b]).reshape(len(rows), -1).T))
-        join_weights = self.joined[:, None] / weights.joins
+        join_weights = self.joined[:, None, None] * weights.joins
         joins = np.concatenate([values.end_slopes, values.defects[None]]).transpose(1, 2, 0)
         unknowns = self.model.unknowns
         misfit = (w - unknowns.prior_mean)[unknowns.free]
         priors = np.c_[np.eye(len(misfit)), misfit] * unknowns.prior_weight[unknowns.free, None]
-        return Linearized(np.array(data), joins * join_weights[..., None], join_weights, priors)
+        return Linearized(np.array(data), join_weights @ joins, join_weights, priors)
 
     def spread(self, values: Values, robust: bool, run: int | None = None) -> np.ndarray:
         """Return the standard deviation of each channel's residuals, in one run or in all."""

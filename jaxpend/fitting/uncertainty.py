@@ -47,7 +47,7 @@ def assess(joined: Joined) -> Uncertainty:
     size, follow = len(shooting.angles), reduced.starts[..., :-1]
 
     # How the estimate moves with each weighted residual, the starts following.
-    scale, slopes = shooting.row_weights(values, weights), values.residual_slopes
+    scale, slopes = shooting.seen / weights.channels[shooting.run], values.residual_slopes
     data = np.empty((*scale.shape, len(inverse)))
     for a, b, start in zip(shooting.edges, shooting.edges[1:], follow, strict=False):
         data[a:b] = slopes[:, a:b].transpose(1, 2, 0) @ (
@@ -55,9 +55,10 @@ def assess(joined: Joined) -> Uncertainty:
         )
     data *= scale[..., None]
     joins = problem.joins[..., :size] @ follow + problem.joins[..., size:-1]
-    joins = (joins - problem.join_weights[..., None] * np.roll(follow, -1, axis=0)) @ inverse
+    joins = (joins - problem.join_weights @ np.roll(follow, -1, axis=0)) @ inverse
     priors = problem.priors[:, :-1] @ inverse
     residuals, defects = values.residuals * scale, problem.joins[..., -1]
+    residuals = residuals * weights.loss.weight(residuals)
 
     # A robust loss answers to a residual by its bend, not by its weight.
     z = (values.residuals / weights.channels[shooting.run])[shooting.seen]
@@ -79,7 +80,9 @@ def assess(joined: Joined) -> Uncertainty:
     by_scatter = np.var(stretches, axis=0) * len(stretches) ** 2 / max(1, len(stretches) - 1)
     wider = gain * np.maximum(by_spectrum, by_scatter) + np.diag(from_priors)
     widening = np.sqrt(wider / np.where(np.diag(plain) > 0, np.diag(plain), np.inf))
-    widening = np.where(widening > _CLEARLY_LARGER, widening, 1.0)
+    # The fit itself takes up some of the residuals at just those frequencies.
+    left = 1 - min(size + len(inverse), _BINS) / (2 * _BINS)
+    widening = np.where(widening > _CLEARLY_LARGER, widening / np.sqrt(left), 1.0)
     return Uncertainty(plain * np.outer(widening, widening), null, widening)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxpend.fitting.joining import Joined
+from jaxpend.fitting.prediction import Trial
 from jaxpend.fitting.recordings import Survey
 from jaxpend.mechanics import euler_lagrange
 from jaxpend.mechanics.system import bound_lagrangian
@@ -26,14 +27,14 @@ def motion_sizes(joined: Joined, survey: Survey) -> np.ndarray:
     return np.max([survey.motion, 0.5 * likes, 1e-3 * survey.motion.max() + 0 * likes], axis=0)
 
 
-def problems(joined: Joined, survey: Survey, predicted: np.ndarray, horizon: float) -> list[str]:
+def problems(joined: Joined, survey: Survey, trial: Trial, predicted: np.ndarray) -> list[str]:
     found = [] if joined.solved.converged else ["The fit did not converge. Give a nearer guess."]
-    if joined.closed and (joined.spread <= _AS_NOISE * survey.noise).all():
+    if joined.closed and trial.explained and (joined.spread <= _AS_NOISE * survey.noise).all():
         return found
     sizes, channels = motion_sizes(joined, survey), joined.shooting.model.sensor.channels
     for errors, most, what in [
         (joined.spread, _MOST_RESIDUAL, "The model misses"),
-        (predicted, _MOST_PREDICTED, f"Over {horizon:.3g} s its predictions miss"),
+        (predicted, _MOST_PREDICTED, f"Over {trial.usual:.3g} s its predictions miss"),
     ]:
         missed = np.sqrt(np.maximum(np.nan_to_num(errors) ** 2 - 4 * survey.noise**2, 0)) / sizes
         if missed.max() > most:
@@ -45,7 +46,8 @@ def problems(joined: Joined, survey: Survey, predicted: np.ndarray, horizon: flo
     if not joined.closed and abs(gained := _energy_at_joins(joined)) > _MOST_ENERGY:
         cure = "Free a friction parameter." if gained < 0 else "Is an input missing?"
         found.append(
-            f"The motion {'loses' if gained < 0 else 'gains'} energy that the model does not. {cure}"
+            f"The motion {'loses' if gained < 0 else 'gains'} energy that the model does not. "
+            f"{cure}"
         )
     return found
 

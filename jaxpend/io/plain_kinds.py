@@ -9,22 +9,29 @@ import xarray as xr
 from jaxpend.fitting.result import Fit
 from jaxpend.simulation.result import Result
 
-# Each kind's class, and the axes of its arrays.
-_KINDS: dict[str, tuple[type[Result], dict[str, tuple[str, ...]]]] = {
+# Each kind's class, and its arrays by their axes.
+_KINDS: dict[str, tuple[type[Result], dict[str, str]]] = {
     "fit": (
         Fit,
-        dict.fromkeys(("t", "run"), ("sample",))
-        | dict.fromkeys(("measured", "residuals"), ("sample", "channel"))
-        | dict.fromkeys(("q", "v"), ("sample", "coord"))
-        | {"covariance": ("fitted", "fitted_again"), "widening": ("fitted",)},
+        {
+            "sample": "t run",
+            "sample channel": "measured residuals",
+            "sample coord": "q v",
+            "fitted": "widening",
+            "fitted fitted_again": "covariance",
+        },
     ),
 }
 _SHARED = [field.name for field in dataclasses.fields(Result)]
 
 
+def _axes(kind: str) -> dict[str, list[str]]:
+    return {name: axes.split() for axes, names in _KINDS[kind][1].items() for name in names.split()}
+
+
 def to_dataset(result: Result) -> tuple[xr.Dataset, dict[str, Any]]:
     kind = next(kind for kind, (cls, _) in _KINDS.items() if isinstance(result, cls))
-    axes = _KINDS[kind][1]
+    axes = _axes(kind)
     names = [field.name for field in dataclasses.fields(result) if field.name not in _SHARED]
     arrays = {name: np.asarray(getattr(result, name)) for name in axes}
     # netCDF has no empty axis, so only the shape of an empty array is kept.
@@ -34,7 +41,7 @@ def to_dataset(result: Result) -> tuple[xr.Dataset, dict[str, Any]]:
 
 
 def from_dataset(dataset: xr.Dataset, header: dict[str, Any], shared: dict[str, Any]) -> Result:
-    cls, axes = _KINDS[header["kind"]]
+    cls, axes = _KINDS[header["kind"]][0], _axes(header["kind"])
     empty = header["empty"]
     arrays = {
         name: np.zeros(empty[name]) if name in empty else dataset[name].values for name in axes

@@ -6,6 +6,7 @@ tangents the exact derivatives of what was computed.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ from jaxpend.simulation.kernel_engine import Traced, compiled
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 from jaxpend.simulation.trajectory import Settings, Trajectory
 
+_CHUNK = 16  # XLA compiles for each shape, so segments come in few
+
 
 class Segment(NamedTuple):
     t: np.ndarray  # its output times, at least two; it starts at the first
@@ -38,7 +41,9 @@ class Flow:
     States come as the rows of one array, segment after segment. They are NaN past a failure.
     """
 
-    def __init__(self, structure: Structure, segments: Sequence[Segment], settings: Settings):
+    def __init__(
+        self, structure: Structure, segments: Sequence[Segment], settings: Settings
+    ) -> None:
         self.structure, self.settings = structure, settings
         system: System = unflatten(structure, np.zeros(count(structure)))
         self._t0 = np.array([segment.t[0] for segment in segments])
@@ -77,9 +82,15 @@ class Flow:
 
     def _diffrax_jvp(self, p: Any, starts: Any, dp: Any, dstart: Any) -> Any:
         tables, kept = self._padded
-        seeds = (dp, np.broadcast_to(dstart, starts.shape))
-        both = _diffrax_jvp(self.structure)((p, starts), seeds, tables, self.settings)
-        return [np.asarray(x)[kept] for x in both]
+        parts = []
+        for first in range(0, len(starts), _CHUNK):
+            rows = np.minimum(first + np.arange(_CHUNK), len(starts) - 1)
+            some = jax.tree.map(lambda x, rows=rows: x[rows], tables)
+            seeds = (dp, np.tile(dstart, (_CHUNK, 1)))
+            parts.append(
+                _diffrax_jvp(self.structure)((p, starts[rows]), seeds, some, self.settings)
+            )
+        return [np.concatenate(x)[: len(starts)][kept] for x in zip(*parts, strict=True)]
 
     def differentiable(self, p: Any, starts: Any) -> jax.Array:
         """Return the states from Diffrax, so that JAX can differentiate them in either mode."""
@@ -90,11 +101,11 @@ class Flow:
     def _padded(self) -> tuple[Any, np.ndarray]:
         """Return the segments at one length, by repeating their ends, and which outputs count."""
 
-        def stacked(arrays: Sequence[Any]) -> np.ndarray:
-            longest = max(map(len, arrays))
+        def stacked(arrays: Sequence[Any], least: int = 1) -> np.ndarray:
+            longest = max(least, 2 ** math.ceil(math.log2(max(map(len, arrays)))))
             return np.stack([x[np.minimum(np.arange(longest), len(x) - 1)] for x in arrays])
 
-        times = stacked(self._times)
+        times = stacked(self._times, _CHUNK * 4)
         ends = zip(self._pieces, self._times, strict=True)
         breaks = stacked([np.append(pieces.breaks, 2 * t[-1]) for pieces, t in ends])[:, :-1]
         pieces = Pieces(breaks, stacked([pieces.table for pieces in self._pieces]))  # pyright: ignore[reportArgumentType]

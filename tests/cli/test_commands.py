@@ -132,3 +132,22 @@ def test_ctrl_c_stops_a_map_that_would_never_end(engine, tmp_path):
         finally:
             process.kill()
     assert process.returncode == 130 and "Traceback" not in err and not list(tmp_path.iterdir())
+
+
+def test_fit_reads_a_file_and_prints_json(cli, tmp_path):
+    cli("simulate pendulum --set l=0.4 --set b=0.01 --set c=0.02 --duration 6 -o swing.csv")
+    status, out, _ = cli("fit pendulum swing.csv --free l,b,c --bounds l=0.1: --json -o fit.png")
+    found = json.loads(out)
+    assert status == 0 and found["ok"] and found["stderr"].keys() == set("lbc")
+    assert [found["params"][key] for key in "lbc"] == pytest.approx([0.4, 0.01, 0.02], rel=1e-5)
+    assert (tmp_path / "fit.png").exists()
+    assert cli("fit pendulum swing.csv --free b")[0] == 1
+    for options, cause in {
+        "--free l -o swing.csv": "would overwrite",
+        "--free length": "Unknown parameter",
+        "--free l --columns theta=angle": "Unknown column",
+        "--free l --units theta=furlong": "Unknown unit",
+        "--free l --priors l=1": "two numbers",
+    }.items():
+        status, _, error = cli(f"fit pendulum swing.csv {options}")
+        assert status == 2 and cause in error

@@ -127,3 +127,12 @@ def test_hanging_is_the_lowest_position_and_upright_the_highest(zero, relative):
 def test_a_bad_built_in_is_refused_with_the_cause(build, message):
     with pytest.raises(jp.Error, match=message):
         build()
+
+
+def test_dry_friction_acts_in_the_joints_and_drag_on_the_absolute_rates():
+    plain = jp.systems.chain(2, cart=True)
+    rough = jp.systems.chain(2, cart=True, c0=0.1, c1=0.2, c2=0.3, a2=0.4, v_slip=1e-9)
+    q, v = [0, 0.3, 0.5], [1.0, -2.0, -3.0]
+    extra = plain.inverse_dynamics(q, v, [0, 0, 0]) - rough.inverse_dynamics(q, v, [0, 0, 0])
+    np.testing.assert_allclose(extra, [-0.1, 0.2 - 0.3, 0.3 + 0.4 * 9], atol=1e-12)
+    assert "c1" not in plain.params and "c" not in jp.systems.pendulum().params

@@ -58,7 +58,7 @@ def _variables(source: str, name: str, value: Any, depth: int) -> Iterator[tuple
         yield name, value
     elif isinstance(value, list | np.ndarray) and len(value):
         several = isinstance(value, list) or value.ndim == 3 or value.dtype == object
-        runs = list(value) if several else [value]
+        runs: list[Any] = list(value) if several else [value]
         if all(
             isinstance(x, np.ndarray) and x.dtype.kind in "iuf" and x.ndim in (1, 2) and x.size
             for x in runs

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,7 +40,12 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 
 
 def _text(cell: Any) -> str:
-    return str(cell).translate(_SIGNS).strip().strip("'\u200b\u200e\ufeff")
+    return (
+        unicodedata.normalize("NFKC", str(cell).replace("º", "°"))
+        .translate(_SIGNS)
+        .strip()
+        .strip("'\u200b\u200e\ufeff")
+    )
 
 
 def is_empty(cell: Any) -> bool:
@@ -91,7 +97,7 @@ def decimal_marks(cells: Sequence[Any]) -> set[str]:
 
 
 def parse(cells: Sequence[Any], marks: set[str]) -> tuple[np.ndarray, str, int | None]:
-    """Return a column's numbers, the unit that its cells carry, and its first row that is no number.
+    """Return a column's numbers, the unit in its cells, and its first row that is no number.
 
     `marks` are the decimal marks of the whole table, for a column such as "1.000" that leaves its
     own open.

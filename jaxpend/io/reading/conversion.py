@@ -27,7 +27,8 @@ def to_runs(
         for column in columns:
             if column.fault:
                 raise InputError(
-                    f"{table.source}, {column.fault} is not a number, or could be two. Correct it, or leave the cell empty."
+                    f"{table.source}, {column.fault} is not a number that can be read in just one "
+                    "way. Correct it, or leave the cell empty."
                 )
         found = [stated.get(x.number, x.unit) for x in columns]
         factors = [
@@ -38,7 +39,8 @@ def to_runs(
         if np.isinf(values[role]).any():
             line = table.lines[np.isinf(values[role]).any(axis=1).argmax()]
             raise InputError(
-                f"{table.source}, {table.word} {line}: {role} is infinite. Mark a missing value with NaN."
+                f"{table.source}, {table.word} {line}: {role} is infinite. Mark a missing value "
+                "with NaN."
             )
         labels = [
             x.label + f" in {unit}" * (unit not in x.header)
@@ -113,7 +115,8 @@ def _factor(table: Table, role: str, kind: str, column: Column, text: str, syste
         what = f"no unit of {kind}" if kind else "no unit that is known"
         raise InputError(
             f"{table.source}: {column.label} is taken for {role}, but {text!r} is {what}. State "
-            f"the unit, as in units={{{role!r}: {_SI.get(kind, 'SI')!r}}}, or name another column with columns=."
+            f"the unit, as in units={{{role!r}: {_SI.get(kind, 'SI')!r}}}, or name another column "
+            "with columns=."
         )
     return unit.factor
 
@@ -155,7 +158,8 @@ def _pieces(
                 "times with more digits, or give rate= and columns={'t': None}."
             )
         raise InputError(
-            f"{where}: time goes back from {t[before]:.10g} to {t[after]:.10g} s. If the file holds "
+            f"{where}: time goes back from {t[before]:.10g} to {t[after]:.10g} s. If the file "
+            "holds "
             "several runs, pass split=True, or --split."
         )
     return np.split(rows, np.flatnonzero(ends) + 1)
@@ -169,7 +173,8 @@ def _check_plausible(
     def ask(role: str, why: str, examples: tuple[str, str]) -> InputError:
         return InputError(
             f"{source}: {role} has no unit, and {why}. State it, as in units={{{role!r}: "
-            f"{examples[0]!r}}} or {{{role!r}: {examples[1]!r}}}, or with --units {role}={examples[0]}."
+            f"{examples[0]!r}}} or {{{role!r}: "
+            f"{examples[1]!r}}}, or with --units {role}={examples[0]}."
         )
 
     if "t" in assumed and len(t) > 10 and (_counts(t) or np.median(np.diff(t)) > 2):

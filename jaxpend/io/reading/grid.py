@@ -74,6 +74,10 @@ def _first_sample(source: str, rows: list[Row], numeric: set[int]) -> int:
         first -= 1
     if first and names(head[first - 1]) and len(_words(head[first - 1])) >= len(numeric):
         return first
+    # So are those that a stray line has cut off from the rest.
+    for k, row in enumerate(head[:first]):
+        if clean(row) and _numbers(row) >= numeric and (k == 0 or names(head[k - 1])):
+            return k
     while body > first and cells.is_number(head[body - 1][0]):
         body -= 1
     return body
@@ -86,6 +90,7 @@ def _header(above: list[Row], numeric: set[int]) -> tuple[list[str], list[str]]:
         [COMMENT.sub("", row[0], count=1) if _is_comment(row) else row[0], *row[1:]]
         for row in texts
     ]
+    texts = [["" if x in ("-", "[-]") else x for x in row] for row in texts]
     texts = [row for row in texts if re.search(r"[^-=_|:+\s]", "".join(row))]  # not rules
 
     def filled(row: list[str]) -> list[str]:

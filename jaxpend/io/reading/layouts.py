@@ -1,5 +1,7 @@
 """Layouts that the numbers themselves give away, where the names do not."""
 
+import itertools
+
 import numpy as np
 
 from jaxpend._errors import InputError
@@ -28,7 +30,7 @@ def marker_pairs(columns: list[Column]) -> list[Pair]:
 
     pairs = [
         (x, y)
-        for x, y in zip(columns, columns[1:], strict=False)
+        for x, y in itertools.pairwise(columns)
         if named(x, "x") is not None and named(x, "x") == named(y, "y")
     ]
     # Tracker may add the same points again in pixels.
@@ -83,7 +85,8 @@ def by_position(
     raise InputError(
         f"{table.source} has no header, and its {len(table.columns)} columns do not show what they "
         f"are. Say so, counting from 0, as in columns={{'t': 0, {system.coords[0]!r}: 1}}, or "
-        "{'markers': [1, 2]} for positions in a picture."
+        "{'markers': [1, 2]} for positions in a picture. If commas are decimal marks, separate "
+        "the columns by semicolons."
     )
 
 

@@ -149,8 +149,8 @@ def _assign(table: Table, names: tuple[str, ...], columns: list[Column], needed:
             if np.nanstd(sizes[0].values) > _DOMINANT * np.nanstd(sizes[1].values)
             else columns
         )
-    indices = [meaning(x).index for x in columns]
-    own = [vocabulary.meaning(name, "").index for name in names]
+    indices = [meaning(x).number for x in columns]
+    own = [vocabulary.meaning(name, "").number for name in names]
     if columns and None not in indices and len(set(indices)) == len(indices):
         numbers = (
             own if None not in own and 0 not in indices else range(0 not in indices, len(names) + 1)

@@ -31,7 +31,7 @@ def read(
     split: bool = False,
     quiet: bool = False,
 ) -> Any:
-    """Return a file's run as a `jp.Data`, or a list if it holds several, and print what was matched.
+    """Return a file's run as a `jp.Data`, or a list of several, and print what was matched.
 
     It reads delimited text, .xlsx, .xls, .ods, .mat, .npz, zipped text and stored runs. Nothing in
     the file is run.
@@ -118,7 +118,8 @@ def _tables(source: Any) -> tuple[str, list[Table]]:
             return name, _from_run(name, files.load(path))
         if not path.is_file():
             raise InputError(
-                f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the name and the folder."
+                f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the name "
+                "and the folder."
             )
         check_size(name, path.stat().st_size, MOST_BYTES, "bytes")
         return name, _by_content(name, path, path.read_bytes())

@@ -33,7 +33,7 @@ def read(source: str, content: bytes) -> list[Table]:
         and _one_column(filled, sample)
     ):
         separator = ";"
-    rows = [
+    rows: list[grid.Row] = [
         (number, _split(line, separator)) for number, line in enumerate(lines, 1) if line.strip()
     ]
     if lines[-1].strip():
@@ -78,7 +78,8 @@ def _decode(source: str, content: bytes) -> str:
         )
     if "\0" in text:
         raise InputError(
-            f"{source} is not text, or is damaged. Export it as CSV, or as .xlsx, .ods, .mat or .npz."
+            f"{source} is not text, or is damaged. Export it as CSV, or as .xlsx, .ods, .mat or "
+            ".npz."
         )
     return text
 
@@ -96,7 +97,8 @@ def _score(lines: Sequence[str], separator: str) -> float:
     filled = [cell for row in rows for cell in row if not cells.is_empty(cell)]
     share = sum(map(cells.is_number, filled)) / max(1, len(filled))
     split = sum(len(row) > 1 for row in rows) > len(rows) / 2
-    # Tabs and semicolons are never part of a number, so a column of text need not count against them.
+    # Tabs and semicolons are never part of a number, so a column of text need not count against
+    # them.
     return share * (1 if split else 0.9) + 0.45 * (split and share > 0 and separator in "\t;")
 
 

@@ -17,10 +17,10 @@ _GREEK = {
     "β": "beta",
 }
 _WORDS = {
-    "time": "t time times timestamp zeit temps tiempo tempo tijd tid czas aika cas время 时间 時間 elapsed",
+    "time": "t time times timestamp elapsed zeit temps tiempo tempo tijd tid czas время 时间 時間",
     "count": "frame frames index idx sample step n no nr num number id bild unnamed",
     "run": "run trial trajectory",
-    "angle": "theta th phi angle angles ang winkel angulo angolo hoek vinkel kat kulma uhel угол 角度 auslenkung",
+    "angle": "theta th phi angle angles ang winkel angulo angolo hoek vinkel угол 角度",
     "angular rate": "omega w gyro gyroscope gyr gyroskop winkelgeschwindigkeit drehrate",
     "coordinate": "q pos position",
     "rate": "v vel velocity rate speed dq qd qdot",
@@ -48,7 +48,7 @@ MEASURED = {"meas", "measured", "raw", "actual"}
 
 class Meaning(NamedTuple):
     kind: str  # of _WORDS or of a unit, "other", or empty if nothing is known
-    index: int | None
+    number: int | None
     words: tuple[str, ...]
 
 
