@@ -8,29 +8,40 @@ from jaxpend._version import __version__
 
 if TYPE_CHECKING:
     from jaxpend import systems
-    from jaxpend._precision import enable_x64
-    from jaxpend.chaos.map import chaos_map
     from jaxpend.chaos.result import ChaosMap
-    from jaxpend.fitting.compare import Comparison, compare
+    from jaxpend.fitting.compare import Comparison
     from jaxpend.fitting.data import Data
-    from jaxpend.fitting.fit import fit
+    from jaxpend.simulation.events import Event
     from jaxpend.fitting.result import Fit
-    from jaxpend.io.files import load
-    from jaxpend.io.reading.read import read
+    from jaxpend.simulation.run import Run
     from jaxpend.kernel.status import Status
     from jaxpend.mechanics.system import System
-    from jaxpend.simulation.events import Event
-    from jaxpend.simulation.inputs import hold, interpolate
-    from jaxpend.simulation.run import Run
+    from jaxpend.chaos.map import chaos_map
+    from jaxpend.fitting.compare import compare
+    from jaxpend._precision import enable_x64
+    from jaxpend.fitting.fit import fit
+    from jaxpend.simulation.inputs import hold
+    from jaxpend.simulation.inputs import interpolate
+    from jaxpend.io.files import load
+    from jaxpend.io.reading.read import read
     from jaxpend.simulation.simulate import simulate
+    from jaxpend.control.plan import Plan
+    from jaxpend.control.optimize import swing_up
+    from jaxpend.control.optimize import optimize_trajectory
+    from jaxpend.control.regulator import lqr
+    from jaxpend.control.tracking import track
+    from jaxpend.control.robustness import robustness
+    from jaxpend.simulation.controller import Controller
 
 __all__ = [
     "ChaosMap",
     "Comparison",
+    "Controller",
     "Data",
     "Error",
     "Event",
     "Fit",
+    "Plan",
     "Run",
     "Status",
     "System",
@@ -42,18 +53,25 @@ __all__ = [
     "hold",
     "interpolate",
     "load",
+    "lqr",
+    "optimize_trajectory",
     "read",
+    "robustness",
     "simulate",
+    "swing_up",
     "systems",
+    "track",
 ]
 
 # Loaded on first use, so that `jaxpend --help` does not wait for JAX.
 _HOMES = {
     "ChaosMap": "chaos.result",
     "Comparison": "fitting.compare",
+    "Controller": "simulation.controller",
     "Data": "fitting.data",
     "Event": "simulation.events",
     "Fit": "fitting.result",
+    "Plan": "control.plan",
     "Run": "simulation.run",
     "Status": "kernel.status",
     "System": "mechanics.system",
@@ -64,8 +82,13 @@ _HOMES = {
     "hold": "simulation.inputs",
     "interpolate": "simulation.inputs",
     "load": "io.files",
+    "lqr": "control.regulator",
+    "optimize_trajectory": "control.optimize",
     "read": "io.reading.read",
+    "robustness": "control.robustness",
     "simulate": "simulation.simulate",
+    "swing_up": "control.optimize",
+    "track": "control.tracking",
 }
 
 

@@ -17,6 +17,9 @@ from jaxpend.systems import _catalogue
 _STRUCTURE = {
     "pendulum": (),
     "double-pendulum": ("kind", "zero", "relative", "cart", "actuated"),
+    "cart-pole": ("kind", "zero"),
+    "pendubot": ("kind", "zero", "relative"),
+    "acrobot": ("kind", "zero", "relative"),
     "chain": ("links", "kind", "zero", "relative", "cart", "actuated"),
 }
 

@@ -76,7 +76,7 @@ def _windows(system: System, recordings: list[Recording], half_period: float) ->
         begin = begin[faults[0] == faults[1]]
         curve = CubicHermiteSpline(t, q, v)
         at = (begin[:, None] + length * (_NODES + 1) / 2).ravel()
-        drive, pieces = inputs.prepare(r.u, system.inputs, 0.0)
+        drive, pieces = inputs.prepare(r.u, system.inputs, [0.0])
         u = drive.sampled(at[:, None], pieces.at(at)) if r.u else np.zeros((len(at), drive.size))
         points.append(np.column_stack([curve(at), curve(at, 1), u, at]))
         changes.append((curve(begin + length, 1) - curve(begin, 1)) / length)

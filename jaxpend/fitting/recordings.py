@@ -144,7 +144,7 @@ def _sketch(system: System, t: np.ndarray, states: np.ndarray, known: Any) -> np
 
 def _input(system: System, data: Data, notes: list[str]) -> Samples | None:
     if isinstance(data.u, Samples):
-        inputs.prepare(data.u, system.inputs, data.t[0])
+        inputs.prepare(data.u, system.inputs, data.t)
         if data.u.values.ndim != 2:
             raise InputError(f"{data.source}: u holds a batch. Give each run its own jp.Data.")
         return data.u

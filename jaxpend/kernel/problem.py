@@ -51,6 +51,7 @@ class Problem:
     # Functions of the arguments, the time, the state and the piece.
     rate: tuple[Node, ...]
     crossings: tuple[Crossing, ...] = ()
+    jump: tuple[Node, ...] = ()  # replaces the state at the start and at each break
 
     # Functions of those at the trajectory's end, and of its outcome.
     report: tuple[Node, ...] = ()
@@ -66,7 +67,7 @@ class Problem:
     stretches: tuple[Node, ...] = ()
 
     def at_every_step(self) -> list[Node]:
-        return [*self.rate, *(node for crossing in self.crossings for node in crossing[:2])]
+        return [*self.rate, *self.jump, *(node for crossing in self.crossings for node in crossing[:2])]
 
     def at_the_end(self) -> list[Node]:
         return [*self.report, *(total.node for total in self.totals)]

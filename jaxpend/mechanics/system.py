@@ -18,6 +18,7 @@ from jaxpend.mechanics.parameters import Declaration, Params, SuggestingDict, as
 from jaxpend.mechanics.signatures import check_function, uses_argument
 
 RATE_SUFFIX = "_dot"
+_MOST_POINTS = 1000
 
 
 class System(eqx.Module):
@@ -33,6 +34,8 @@ class System(eqx.Module):
         dissipation: Rayleigh's function `R(q, v, t, p)`, a scalar.
         inputs: The names of the inputs.
         force: The generalized force `Q(q, v, t, p, u)`, of shape (n,).
+        points: `points(q, t, p)`, the places of the joints, (k, 2) or (k, 3), with the last axis
+            up. Animations join them in order.
         hanging: The position of rest; q = 0 by default.
         upright: The inverted position; by default each angle is π and the rest 0.
         positive: Parameters that must be above zero, such as lengths.
@@ -44,6 +47,7 @@ class System(eqx.Module):
     lagrangian: Callable[..., Any] = eqx.field(static=True)
     dissipation: Callable[..., Any] | None = eqx.field(static=True)
     force: Callable[..., Any] | None = eqx.field(static=True)
+    points: Callable[..., Any] | None = eqx.field(static=True)
     coords: tuple[str, ...] = eqx.field(static=True)
     angles: tuple[str, ...] = eqx.field(static=True)
     inputs: tuple[str, ...] = eqx.field(static=True)
@@ -63,6 +67,7 @@ class System(eqx.Module):
         dissipation: Callable[..., Any] | None = None,
         inputs: Sequence[str] = (),
         force: Callable[..., Any] | None = None,
+        points: Callable[..., Any] | None = None,
         hanging: Any = None,
         upright: Any = None,
         positive: Sequence[str] = (),
@@ -70,7 +75,7 @@ class System(eqx.Module):
         name: str = "system",
     ) -> None:
         self.lagrangian, self.dissipation, self.force = lagrangian, dissipation, force
-        self.name = str(name)
+        self.name, self.points = str(name), points
         self.coords = _names("coords", coords)
         self.angles = _names("angles", angles)
         self.inputs = _names("inputs", inputs)
@@ -207,6 +212,10 @@ class System(eqx.Module):
 
             signature = "q, v, t, p, u" if extra else "q, v, t, p"
             traces.append(check_function(name, signature, call, state + extra, shapes))
+        if self.points is not None:
+            points, p = self.points, SuggestingDict(as_jax(self.params))
+            shapes = tuple((k, axes) for k in range(2, _MOST_POINTS) for axes in (2, 3))
+            check_function("points", "q, t, p", lambda q, t: points(q, t, p), state[1:], shapes)
         return any(uses_argument(trace, 2) for trace in traces)
 
 

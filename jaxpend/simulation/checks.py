@@ -93,9 +93,12 @@ def check_settings(tol: Any, max_dt: Any, max_steps: Any, dtype: np.dtype) -> Se
 def check_functions(trajectory: Trajectory) -> None:
     """Trace the input function and the events, to report a mistake in the user's terms."""
     q, t, size = np.zeros(trajectory.n), np.zeros(()), trajectory.drive.size
+    shapes = ((1,), ()) if size == 1 else ((size,),)
     if trajectory.drive.function is not None:
-        shapes = ((1,), ()) if size == 1 else ((size,),)
         check_function("u", "t, q, v", trajectory.drive.function, (t, q, q), shapes)
+    if feedback := trajectory.drive.feedback:
+        at = (t, q, q, np.zeros(feedback.width), feedback.state)
+        check_function("The controller's law", "t, q, v", lambda *at: feedback.law(*at)[0], at, shapes)
     for k, event in enumerate(trajectory.events):
 
         def g(q: Any, v: Any, t: Any, event: Event = event) -> Any:

@@ -120,7 +120,7 @@ def _pieces(segment: Segment, names: tuple[str, ...]) -> Pieces:
         return Pieces(np.zeros(0), np.zeros((1, 2 * size + 1)))  # pyright: ignore[reportArgumentType]
     first, last = np.searchsorted(u.t, t[0], side="right"), np.searchsorted(u.t, t[-1])
     near = slice(max(first - 1, 0), last + 1)
-    _, pieces = inputs.prepare(Samples(u.t[near], u.values[near], u.linear), names, t[0])
+    _, pieces = inputs.prepare(Samples(u.t[near], u.values[near], u.linear), names, t)
     table = pieces.table if u.linear else np.pad(pieces.table, [(0, 0), (0, size + 1)])
     begun, ended = first - near.start, last - near.start
     return Pieces(pieces.breaks[begun:ended], table[begun : ended + 1])  # pyright: ignore[reportArgumentType]

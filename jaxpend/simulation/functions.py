@@ -24,7 +24,7 @@ from jaxpend.simulation.kernel_engine import solved
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 
 FLOAT64 = np.dtype(np.float64)
-_CHUNK = 512  # XLA compiles for one number of points
+_CHUNK = 128  # XLA compiles for one number of points
 
 
 def count(structure: Structure) -> int:
@@ -77,18 +77,24 @@ class Function:
 
 
 def _by_xla(f: Callable[..., Any]) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    @jax.jit
-    @functools.partial(jax.vmap, in_axes=(None, 0))
-    def chunk(shared: Any, own: Any) -> Any:
+    def jvp(shared: Any, own: Any) -> Any:
         (p, dp), (x, dx) = jnp.split(shared, 2), jnp.split(own, 2)
         return jnp.concatenate(jax.jvp(f, (p, x), (dp, dx)))
 
-    def jvp(shared: np.ndarray, points: np.ndarray) -> np.ndarray:
-        padded = np.pad(points, [(0, -len(points) % _CHUNK), (0, 0)], "edge")
-        chunks = np.split(padded, len(padded) // _CHUNK)
-        return np.concatenate([chunk(shared, part) for part in chunks])[: len(points)]
+    return in_chunks(jvp)
 
-    return jvp
+
+def in_chunks(f: Callable[..., Any]) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """Return f(p, x) for any number of points x, compiled once by XLA."""
+    chunk = jax.jit(jax.vmap(f, (None, 0)))
+
+    def at_points(p: np.ndarray, points: np.ndarray) -> np.ndarray:
+        padded = np.pad(points, [(0, -len(points) % _CHUNK), (0, 0)], "edge")
+        with jax.enable_x64(True):
+            parts = [np.asarray(chunk(p, x)) for x in np.split(padded, len(padded) // _CHUNK)]
+        return np.concatenate(parts)[: len(points)]
+
+    return at_points
 
 
 @functools.lru_cache(MOST_CACHED)

@@ -1,4 +1,4 @@
-"""A system's inputs: constants, functions and samples."""
+"""A system's inputs: constants, functions, samples and controllers."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxpend._arguments import increasing_times, is_traced, real_array
 from jaxpend._errors import InputError
+from jaxpend.simulation.controller import Controller, Feedback, scheduled
 
 
 class Samples(eqx.Module):
@@ -70,16 +71,31 @@ class Pieces(eqx.Module):
 class Drive(eqx.Module):
     """The rule that gives the input from the state and from the current row of `Pieces`."""
 
-    kind: Literal["none", "held", "linear", "function"] = eqx.field(static=True)
+    kind: Literal["none", "held", "linear", "function", "feedback"] = eqx.field(static=True)
     size: int = eqx.field(static=True)
     function: Callable[..., Any] | None = None
+    feedback: Feedback | None = None
+
+    @property
+    def is_a_function(self) -> bool:
+        """Whether the input may change at any time that no break announces."""
+        return self.kind in ("function", "feedback") and not self.piece_width
+
+    @property
+    def memory(self) -> int:
+        """The numbers that a sampled controller keeps in the state."""
+        return self.feedback.memory if self.feedback else 0
 
     @property
     def piece_width(self) -> int:
         """A held row is the values. A linear one adds their slopes and the time they refer to."""
+        if self.feedback:
+            return self.feedback.piece_width
         return {"held": self.size, "linear": 2 * self.size + 1}.get(self.kind, 0)
 
-    def __call__(self, t0: Any, elapsed: Any, q: jax.Array, v: jax.Array, row: Any) -> jax.Array:
+    def __call__(self, t0: Any, elapsed: Any, q: jax.Array, v: jax.Array, row: Any, memory: Any) -> jax.Array:
+        if self.feedback:
+            return self.feedback.input(t0 + elapsed, q, v, row, memory)
         if self.function is not None:
             return jnp.asarray(self.function(t0 + elapsed, q, v), q.dtype).reshape(self.size)
         return jnp.zeros(self.size, q.dtype) if self.kind == "none" else self.sampled(elapsed, row)
@@ -93,9 +109,9 @@ class Drive(eqx.Module):
 NO_PIECES = Pieces(np.zeros(0), np.zeros((1, 0)))  # pyright: ignore[reportArgumentType]
 
 
-def prepare(u: Any, names: tuple[str, ...], t0: Any) -> tuple[Drive, Pieces]:
-    """Return the argument `u` of `simulate` in the form that both engines take."""
-    size = len(names)
+def prepare(u: Any, names: tuple[str, ...], t: Any) -> tuple[Drive, Pieces]:
+    """Return the argument `u` of `simulate` in the form that both engines take, for the times t."""
+    size, t0 = len(names), t[0]
     if u is None:
         return Drive("none", size), NO_PIECES
     if not size:
@@ -103,6 +119,9 @@ def prepare(u: Any, names: tuple[str, ...], t0: Any) -> tuple[Drive, Pieces]:
             "u is given, but the system has no inputs. Build it with inputs= and force=, or a "
             "chain with actuated= or cart=True."
         )
+    if isinstance(u, Controller):
+        feedback, breaks, table = scheduled(u, size, t)
+        return Drive("feedback", size, None, feedback), Pieces(breaks, table)
     if callable(u):
         return Drive("function", size, u), NO_PIECES
     listed = f"{size} input{'s' * (size > 1)} ({', '.join(names)})"

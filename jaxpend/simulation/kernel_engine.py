@@ -107,6 +107,8 @@ class Traced:
             "crossings": tuple(crossings),
             "controlled": self.example.controlled,
         }
+        if self.example.drive.memory:
+            equations["jump"] = tuple(self.of(Trajectory.jump, self.time, self.state, self.piece))
         return Problem(**(equations | fields))
 
 
@@ -155,7 +157,7 @@ def prepare(structure: Structure, dtype: np.dtype) -> Problem:
         per_column=tuple(flat(own)),
         per_row=(),
         report=(*ending, *traced.outcome, *traced.state),
-        saved=2 * traced.example.n,
+        saved=traced.example.saved,
         records_events=True,
     )
 

@@ -57,15 +57,15 @@ def simulate(
         q0: The coordinates at the start, (n,) or (B, n).
         v0: Their rates; at rest by default.
         t: The increasing output times, in s.
-        u: The input: a constant, a function `u(t, q, v)`, `jp.hold(...)` or `jp.interpolate(...)`.
-            Zero by default.
+        u: The input: a constant, a function `u(t, q, v)`, `jp.hold(...)`, `jp.interpolate(...)`
+            or a `jp.Controller`. Zero by default.
         tol: The relative and absolute tolerance of a step.
         method: "auto", an adaptive Runge–Kutta method of order 8.
         engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
         events: The `jp.Event`s to locate.
         device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
         dtype: "float64" or "float32"; JAX's default float type if not given.
-        max_dt: The longest step. Where the system reads the time or `u` is a function, the
+        max_dt: The longest step. Where the system reads the time or `u` is a continuous function, the
             default is three mean output intervals, so that no pulse as long as one is stepped
             over. Otherwise there is no limit.
         max_steps: The most steps that a trajectory may take; no limit by default.
@@ -79,13 +79,13 @@ def simulate(
     t = increasing_times("t", t, at_least=2)
     q0 = checks.check_start("q0", q0, system.coords)
     v0 = np.zeros(len(system.coords)) if v0 is None else checks.check_start("v0", v0, system.coords)
-    drive, pieces = inputs.prepare(u, system.inputs, t[0])
+    drive, pieces = inputs.prepare(u, system.inputs, t)
     events = checks.check_events(events)
     dtype = resolve_dtype(dtype)
     settings = checks.check_settings(tol, max_dt, max_steps, dtype)
     threads = None if threads is None else positive_integer("threads", threads)
     times = t - t[0]
-    if max_dt is None and (system._time_dependent or drive.kind == "function"):
+    if max_dt is None and (system._time_dependent or drive.is_a_function):
         interval = times[-1] / (len(t) - 1)
         interval = jax.lax.stop_gradient(interval) if is_traced(interval) else interval
         settings = settings._replace(max_dt=_INTERVALS_PER_STEP * interval)
@@ -139,7 +139,7 @@ def _check_once(structure: Structure, trajectory: Trajectory) -> None:
 def _check_memory(
     trajectory: Trajectory, size: int | None, times: int, capacity: int, dtype: np.dtype
 ) -> None:
-    numbers = times * (2 * trajectory.n + trajectory.drive.size) + capacity * len(trajectory.events)
+    numbers = times * (trajectory.saved + trajectory.drive.size) + capacity * len(trajectory.events)
     check_fits_in_memory(
         f"The output for {size or 1:,} trajectories at {times:,} times",
         (size or 1) * numbers * dtype.itemsize,
@@ -171,8 +171,10 @@ def _applied_inputs(
 ) -> Any:
     """Return the input at each output time."""
     drive = trajectory.drive
-    if drive.kind == "function":
-        return engines.to_numpy(_input_function(structure)(numbers, times, saved))
+    if drive.kind in ("function", "feedback"):
+        # Rounded as the engines round them, so that an instant and its output time stay equal.
+        given = jax.tree.map(lambda x: x.astype(saved.dtype), (pieces.at(times), times))
+        return engines.to_numpy(_input_function(structure)(numbers, *given, saved))
     xp = jnp if is_traced(saved) else np
     values = 0.0 if drive.kind == "none" else drive.sampled(times[:, None], pieces.at(times))
     return xp.broadcast_to(xp.asarray(values, saved.dtype), (*saved.shape[:-1], drive.size))
@@ -181,14 +183,14 @@ def _applied_inputs(
 @functools.lru_cache(MOST_CACHED)
 def _input_function(structure: Structure) -> Any:
     @jax.jit
-    def along(numbers: list[Any], times: Any, saved: Any) -> Any:
+    def along(numbers: list[Any], rows: Any, times: Any, saved: Any) -> Any:
         trajectory: Trajectory = structure.combine(numbers)
 
-        def at(elapsed: Any, x: Any) -> Any:
-            q, v = jnp.split(x, 2)
-            return trajectory.drive(trajectory.t0, elapsed, q, v, None)
+        def at(row: Any, elapsed: Any, y: Any) -> Any:
+            y = trajectory.jump(elapsed, y, row) if trajectory.drive.memory else y
+            return trajectory.input(elapsed, y, row)
 
-        return jnp.vectorize(at, signature="(),(x)->(u)")(times, saved)
+        return jnp.vectorize(at, signature="(row),(),(y)->(u)")(rows, times, saved)
 
     return along
 
@@ -207,7 +209,7 @@ def _as_run(
     return Run(
         t=t,
         q=solution.saved[..., :n],
-        v=solution.saved[..., n:],
+        v=solution.saved[..., n : 2 * n],
         u=u,
         status=status,
         t_end=xp.where(solution.status == Status.DONE.value, t[-1], t[0] + solution.t_end)[()],

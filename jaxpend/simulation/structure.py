@@ -56,14 +56,14 @@ def split(
     shapes = tuple(np.shape(number)[flag:] for number, flag in zip(numbers, flags, strict=True))
     rest = tuple(None if is_number(leaf) else leaf for leaf in leaves)
     callables = [leaf for leaf in (*functions, *rest) if callable(leaf)]
-    key = tuple(map(_identify, callables))
+    key = tuple(map(identify, callables))
 
     seen, revision = _revisions.pop(key, (None, 0))
     if seen != _captured(callables):
         revision = next(_counter)
     try:
         yield (
-            Structure(treedef, tuple(map(_identify, rest)), shapes, flags, revision, rest),
+            Structure(treedef, tuple(map(identify, rest)), shapes, flags, revision, rest),
             numbers,
         )
     finally:
@@ -90,7 +90,7 @@ class _Same:
         return isinstance(other, _Same) and other.value is self.value
 
 
-def _identify(value: Any) -> Hashable:
+def identify(value: Any) -> Hashable:
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype.str, hash(value.tobytes())
     try:
@@ -103,7 +103,7 @@ def _identify(value: Any) -> Hashable:
 def _captured(value: Any, depth: int = 0, seen: set[int] | None = None) -> Any:
     """Return a snapshot of the values that a function reads from outside its arguments."""
     if value is None or isinstance(value, int | float | complex | str | np.generic | np.ndarray):
-        return _identify(value)
+        return identify(value)
     seen = set() if seen is None else seen
     if depth > _DEEPEST_CAPTURE or id(value) in seen:
         return None

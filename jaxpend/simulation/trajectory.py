@@ -21,7 +21,7 @@ State = Float[Array, " size"]
 class Trajectory(eqx.Module):
     """A system with its start, its input and its events. Time is counted from `t0`.
 
-    The state is q, v, the integral of each event function that `resolves_events`, and the work
+    The state is q, v, the memory of a sampled controller, the integral of each event function that `resolves_events`, and the work
     done on the system. Those integrals make step control follow an event function that changes
     faster than the motion does. The work is not held to the tolerance; it checks the energy.
     """
@@ -40,21 +40,37 @@ class Trajectory(eqx.Module):
         return len(self.system.coords)
 
     @property
+    def saved(self) -> int:
+        """The number of components that are written at each output time."""
+        return 2 * self.n + self.drive.memory
+
+    @property
     def controlled(self) -> int:
         """The number of components that are held to the tolerance: all but the last."""
-        return 2 * self.n + self.resolves_events * len(self.events)
+        return self.saved + self.resolves_events * len(self.events)
 
     def start(self) -> State:
-        integrals = jnp.zeros(self.controlled + 1 - 2 * self.n, self.q0.dtype)
-        return jnp.concatenate([self.q0, self.v0, integrals])
+        integrals = jnp.zeros(self.controlled + 1 - self.saved, self.q0.dtype)
+        memory = [self.drive.feedback.first_memory(self.q0.dtype)] if self.drive.feedback else []
+        return jnp.concatenate([self.q0, self.v0, *memory, integrals])
+
+    def input(self, elapsed: Scalar, y: State, row: Any) -> Vector:
+        q, v, _ = self._unpack(elapsed, y)
+        return self.drive(self.t0, elapsed, q, v, row, y[2 * self.n : self.saved])
+
+    def jump(self, elapsed: Scalar, y: State, row: Any) -> State:
+        """Return the state once a sampled controller has acted, if this is its instant."""
+        assert self.drive.feedback
+        q, v, memory, rest = jnp.split(y, [self.n, 2 * self.n, self.saved])
+        memory = self.drive.feedback.updated(self.t0, elapsed, q, v, row, memory)
+        return jnp.concatenate([q, v, memory, rest])
 
     def terms(self, elapsed: Scalar, y: State, row: Any) -> tuple[Matrix, Vector, Vector]:
-        """Return M and f of M a = f, and the rates of the integrals."""
+        """Return M and f of M a = f, and the rates of the components after v."""
         q, v, t = self._unpack(elapsed, y)
-        u = self.drive(self.t0, elapsed, q, v, row)
-        M, f, power = equations_of_motion(self.system, q, v, t, u)
+        M, f, power = equations_of_motion(self.system, q, v, t, self.input(elapsed, y, row))
         watched = [self.event_values(elapsed, y)] if self.resolves_events and self.events else []
-        return M, f, jnp.concatenate([*watched, power[None]])
+        return M, f, jnp.concatenate([jnp.zeros(self.drive.memory, y.dtype), *watched, power[None]])
 
     def rate(self, elapsed: Scalar, y: State, row: Any) -> State:
         M, f, integrands = self.terms(elapsed, y, row)
@@ -88,7 +104,7 @@ class Settings(NamedTuple):
 class Solution(NamedTuple):
     """What either engine returns for a trajectory. Times are counted from its start."""
 
-    saved: Any  # q and v at each output time, NaN past the end
+    saved: Any  # the saved components at each output time, NaN past the end
     t_end: Any
     y_end: Any
     event_times: Any  # (events, max_events), padded with NaN

@@ -6,13 +6,17 @@ from typing import Any
 
 from jaxpend._errors import check_choice
 from jaxpend.mechanics.system import System
-from jaxpend.systems import _chain, _pendulum
+from jaxpend.systems import _chain, _furuta, _pendulum
 from jaxpend.systems._friction import Friction
 
 BUILT_IN: dict[str, tuple[Callable[..., System], str]] = {
     "pendulum": (_pendulum.pendulum, "A point mass on a massless arm, with a torque at the pivot."),
     "double-pendulum": (_chain.double_pendulum, "Two links; by default equal rods."),
     "chain": (_chain.chain, "Any number of links, from a fixed pivot or on a cart."),
+    "cart-pole": (_chain.cart_pole, "A point mass on a pole, on a cart that a force pushes."),
+    "pendubot": (_chain.pendubot, "Two links, with a torque at the shoulder."),
+    "acrobot": (_chain.acrobot, "Two links, with a torque at the elbow."),
+    "furuta": (_furuta.furuta, "A pendulum on a horizontal arm that a torque turns."),
 }
 
 
@@ -30,6 +34,8 @@ def describe(system: System) -> dict[str, Any] | None:
     elif isinstance(system.dissipation, _pendulum.Dissipation):
         options = dataclasses.asdict(system.dissipation.friction)
         description = {"name": "pendulum", "options": options}
+    elif system.lagrangian is _furuta.lagrangian:
+        description = {"name": "furuta", "options": {}}
     else:
         return None
     # A user may have built another system around a built-in Lagrangian.
@@ -43,7 +49,7 @@ def with_terms(system: System, names: Iterable[str]) -> System:
     """Return a built-in with the friction terms that these parameters belong to, at zero."""
     missing = [name for name in names if name not in system.params]
     description = describe(system) if missing else None
-    if description is None:
+    if description is None or "dry_friction" not in description["options"]:
         return system
     options = description["options"]
     friction = Friction.of(options["dry_friction"], options["quadratic_drag"], missing)

@@ -11,13 +11,14 @@ import numpy as np
 
 from jaxpend._arguments import positive_integer
 from jaxpend._errors import InputError, check_choice
-from jaxpend.mechanics.euler_lagrange import Scalar, Vector
+from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
 from jaxpend.systems._friction import SLIP_SPEED, Friction
 from jaxpend.systems._pendulum import STANDARD_GRAVITY
 
 MOST_LINKS = 200  # the solve is unrolled, so compile time grows as n³
+_NAMES = {(1, True, ()): "cart-pole", (2, False, (1,)): "pendubot", (2, False, (2,)): "acrobot"}
 
 
 def chain(
@@ -82,6 +83,21 @@ def double_pendulum(*arguments: Any, **options: Any) -> System:
     return chain(2, *arguments, **options)
 
 
+def cart_pole(kind: str = "point", **options: Any) -> System:
+    """Return `chain(1, cart=True, ...)`: by default a point mass on a pole on a cart."""
+    return chain(1, kind, **{"cart": True} | options)
+
+
+def pendubot(kind: str = "body", **options: Any) -> System:
+    """Return `chain(2, actuated=(1,), ...)`: two links, driven at the shoulder."""
+    return chain(2, kind, **{"actuated": (1,)} | options)
+
+
+def acrobot(kind: str = "body", **options: Any) -> System:
+    """Return `chain(2, actuated=(2,), ...)`: two links, driven at the elbow."""
+    return chain(2, kind, **{"actuated": (2,)} | options)
+
+
 @dataclass(frozen=True)
 class Chain:
     """The structure of a chain. Calling it gives the Lagrangian."""
@@ -132,6 +148,12 @@ class Chain:
                 B[self.cart + joint - 2, column] = -1
         return jnp.sum(B * u, axis=1)
 
+    def points(self, q: Vector, t: Scalar, p: Params) -> Matrix:
+        up, points = 1 if self.zero == "up" else -1, [jnp.array([q[0] * self.cart, 0])]
+        for i, (theta, _) in enumerate(self._links(q), 1):
+            points.append(points[-1] + p[f"l{i}"] * jnp.array([jnp.sin(theta), up * jnp.cos(theta)]))
+        return jnp.stack(points)
+
     def _links(self, q: Vector) -> Iterator[tuple[Scalar, Scalar]]:
         """Yield each link's angle from the vertical and from the link before, or their rates."""
         before = 0.0
@@ -166,9 +188,10 @@ def _default_system(chain: Chain) -> System:
         dissipation=chain.dissipation,
         inputs=inputs,
         force=chain.force if inputs else None,
+        points=chain.points,
         hanging=at_zero if chain.zero == "down" else turned,
         upright=turned if chain.zero == "down" else at_zero,
         positive=[key for key in params if key[0] == "l" or key == SLIP_SPEED],
         nonnegative=[key for key in params if key[0] in "mIca"],
-        name=name + " on a cart" * cart,
+        name=_NAMES.get((chain.n, chain.cart, chain.actuated), name + " on a cart" * cart),
     )

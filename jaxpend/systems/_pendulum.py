@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxpend.mechanics.euler_lagrange import Scalar, Vector
+from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
 from jaxpend.systems._friction import SLIP_SPEED, Friction
@@ -45,6 +45,7 @@ def _default_system(friction: Friction) -> System:
         dissipation=Dissipation(friction),
         inputs=("tau",),
         force=_force,
+        points=_points,
         positive=["l", *(key for key in more if key == SLIP_SPEED)],
         nonnegative=["m", *more],
         name="pendulum",
@@ -69,3 +70,7 @@ class Dissipation:
 
 def _force(q: Vector, v: Vector, t: Scalar, p: Params, u: Vector) -> Vector:
     return u
+
+
+def _points(q: Vector, t: Scalar, p: Params) -> Matrix:
+    return p["l"] * jnp.array([[0, 0], [jnp.sin(q[0]), -jnp.cos(q[0])]])

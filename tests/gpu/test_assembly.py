@@ -18,13 +18,15 @@ SYSTEMS = {
     "pendulum": jp.systems.pendulum,
     "double-pendulum": jp.systems.double_pendulum,
     "chain": lambda: jp.systems.chain(3, "body", cart=True, actuated=(2,)),
+    "furuta": jp.systems.furuta,
 }
+CHAINS = {"cart-pole", "pendubot", "acrobot"}  # other names for short chains
 
 
 @needs_ptxas
 @pytest.mark.parametrize("job", ["map", "simulate"])
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in CHAINS])
 def test_each_built_in_assembles_and_the_double_pendulum_spills_nothing(name, dtype, job):
     ptx = kernel_ptx(SYSTEMS[name](), job, np.dtype(dtype))
     # Only operations that name their rounding are safe from fusing, and equal the CPU's.
@@ -32,7 +34,7 @@ def test_each_built_in_assembles_and_the_double_pendulum_spills_nothing(name, dt
     for architecture in ARCHITECTURES:
         usage = assemble(ptx, architecture)
         assert usage.registers > 0
-        assert name == "chain" or usage.local_bytes == 0
+        assert name in ("chain", "furuta") or usage.local_bytes == 0
 
 
 def run_python(*arguments):

@@ -80,10 +80,14 @@ def _with_probe(task: Task, direction: Task, reverse: bool) -> list[jax.Array]:
         probe_rate = stop_gradient(jnp.where(jnp.isfinite(probe_rate), probe_rate, 0))
         return jnp.concatenate([task.rate(t, y[:size], row[:width]), probe_rate])
 
+    def jump(t: Scalar, y: State, row: jax.Array) -> State:
+        assert task.jump
+        return jnp.concatenate([task.jump(t, y[:size], row[:width]), y[size:]])
+
     watch = eqx.tree_at(lambda w: w.g, task.watch, lambda t, y: task.watch.g(t, y[:size]))
     y0 = jnp.concatenate([task.y0, _some_change(jnp.zeros_like(task.y0), 0)])
     pieces = Pieces(task.pieces.breaks, jnp.concatenate([table, change], axis=-1))
-    probed = Task(rate, watch, y0, pieces, task.times, task.span, task.settings)
+    probed = Task(rate, task.jump and jump, watch, y0, pieces, task.times, task.span, task.settings)
     (between, t_end, y_end, event_times), (status, *_) = integrate(probed, reverse, size)
     valid = jnp.where(status <= Status.EVENT.value, 1, jnp.nan).astype(y0.dtype)
     return [valid * x for x in (between[:, :size], t_end, y_end[:size], event_times)]

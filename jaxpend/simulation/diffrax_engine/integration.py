@@ -32,7 +32,7 @@ def integrate(task: Task, reverse: bool, probe_from: int | None) -> Any:
         subs.append(diffrax.SubSaveAt(ts=jnp.where(ordered, task.times, 0)))
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(lambda t, y, pieces: task.rate(t, y, pieces.at(t))),
-        Dop853(stages),
+        Dop853(stages, task.jump),
         t0=np.zeros((), task.y0.dtype),
         # The controller ends the solve. Diffrax would stretch a step that ends near its own t1.
         t1=np.finfo(task.y0.dtype).max / 2,

@@ -25,6 +25,7 @@ def locate_events(task: Task, progress: Progress, t_end: Scalar, y_end: State) -
     def locate(event: jax.Array, bracket: jax.Array, used: jax.Array) -> tuple[Scalar, State]:
         t0, t1, y0 = bracket[0], bracket[1], bracket[2:]
         row = task.pieces.at(t0)
+        y0 = y0 if task.jump is None else task.jump(t0, y0, row)
         _, _, terms = take_step(lambda t, y: task.rate(t, y, row), t0, t1, y0, ALL_STAGES)
 
         def g(x: Scalar) -> Scalar:

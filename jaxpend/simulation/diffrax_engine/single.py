@@ -30,10 +30,13 @@ def solve(
     terminal = tuple(event.terminal for event in events)
     watch = Watch(g, directions, terminal, max_events)
     inner = times[1:-1] if len(times) > 2 else None
-    task = Task(rate, watch, y0, pieces, inner, trajectory.span, settings)
+    jump = None
+    if trajectory.drive.memory:
+        jump = Closed.of(lambda *at: trajectory.jump(*at), zero, y0, pieces.table[0])
+    task = Task(rate, jump, watch, y0, pieces, inner, trajectory.span, settings)
     (between, t_end, y_end, event_times), (status, steps, rejected, counts) = differentiable(task)
 
-    saved = jnp.concatenate([y0[None], between, y_end[None]])[: len(times), : 2 * trajectory.n]
+    saved = jnp.concatenate([y0[None], between, y_end[None]])[: len(times), : trajectory.saved]
     # Past a failure the derivatives are NaN too. Past a terminal event they are zero.
     reached, failed = (times <= t_end)[:, None], status > Status.EVENT.value
     saved = jnp.where(reached | failed, saved * jnp.where(failed & ~reached, jnp.nan, 1), jnp.nan)

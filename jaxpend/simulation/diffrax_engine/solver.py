@@ -84,6 +84,7 @@ class Dop853(diffrax.AbstractAdaptiveSolver):
     """
 
     stages: int = eqx.field(static=True)
+    jump: Callable[..., State] | None
     term_structure: ClassVar = diffrax.AbstractTerm
     interpolation_cls: ClassVar = Interpolation
 
@@ -100,6 +101,7 @@ class Dop853(diffrax.AbstractAdaptiveSolver):
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Pieces, solver_state: Any, made_jump: Any
     ) -> Any:
         piece = Pieces(args.breaks[:0], args.at(t0)[None])
+        y0 = y0 if self.jump is None else self.jump(t0, y0, piece.table[0])
         y1, estimates, dense = take_step(
             lambda t, y: terms.vf(t, y, piece), t0, t1, y0, self.stages
         )

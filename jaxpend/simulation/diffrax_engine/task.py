@@ -35,6 +35,7 @@ class Task(eqx.Module):
     """A solve with everything that it depends on as a leaf, closed-over values too."""
 
     rate: Callable[[Any, State, jax.Array], State]
+    jump: Callable[[Any, State, jax.Array], State] | None  # applied where a step begins
     watch: Watch
     y0: State
     pieces: Pieces

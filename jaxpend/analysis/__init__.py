@@ -1,0 +1,1 @@
+"""What the equations of motion say without being integrated."""

@@ -1,0 +1,210 @@
+"""Newton's method on an augmented Lagrangian, with a banded Hessian.
+
+Each interval couples two knots, so a step costs one banded Cholesky factorisation, linear in the
+knots. An inequality has a slack with a logarithmic barrier, eliminated in closed form. Iterates
+need not be feasible, and a task that is not ends at a least violation.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpbtrf, dpbtrs  # pyright: ignore[reportAttributeAccessIssue]
+
+from jaxpend.control.collocation import Collocation
+
+_FIXED = 1e40  # on the diagonal, for a variable that may not move
+_LEAST_DAMPING, _MOST_DAMPING = 1e-9, 1e9
+_SHARES = (1.0, 0.5, 0.25, 0.1, 0.03)  # of a step
+_SUFFICIENT = 0.05  # of the decrease that the gradient promises
+
+
+class Penalties(NamedTuple):
+    equalities: float  # how much dearer a missing force is than an input of its size
+    inequalities: float
+    barrier: float
+
+
+class _Point(NamedTuple):
+    z: np.ndarray
+    values: np.ndarray  # scaled, (intervals, 2, values)
+    merit: float
+    slopes: np.ndarray  # of the merit by the values, and its curvature
+    bends: np.ndarray
+    box_slopes: np.ndarray  # the same for the bounds, (knots, bounds)
+    box_bends: np.ndarray
+
+
+def _one_sided(g: np.ndarray, multipliers: np.ndarray, rho: float, mu: float) -> tuple[float, np.ndarray, np.ndarray]:
+    """Return the penalty on g ≤ 0, summed, and its two derivatives."""
+    w = multipliers + rho * g
+    root = np.sqrt(w * w + 4 * rho * mu)
+    larger = (np.abs(w) + root) / 2
+    y = np.where(w > 0, larger, rho * mu / larger)
+    value = mu * np.log(y / mu).sum() + ((y - multipliers) * (y + multipliers)).sum() / (2 * rho)
+    return value, y, rho * y / root
+
+
+class Solver:
+    """One candidate: its knots z and its multipliers, which are densities in time.
+
+    Attributes:
+        fixed: The variables that keep their values.
+        shifts: What the raw values are measured from: corrections and margins.
+        margins: How far each bound is drawn in at each knot, in its variable's size.
+        pull: A weight on each variable's distance from `target` at the last knot.
+    """
+
+    def __init__(self, problem: Collocation, z: np.ndarray) -> None:
+        self.problem, self.z, task = problem, z, problem.task
+        intervals, width, size = len(z) - 1, z.shape[1], len(task.start)
+        self.fixed = np.zeros(z.shape, bool)
+        self.fixed[0, :size], self.fixed[-1, :size] = True, np.isfinite(task.goal)
+        self.cost_weight, self.pull, self.target = 1.0, np.zeros(width), z[-1].copy()
+
+        limits = np.r_[problem.upper, -problem.lower]
+        finite = np.flatnonzero(np.isfinite(limits))
+        self.limit_numbers, self.bounded = finite, finite % width
+        reach = np.minimum(problem.sizes, (problem.upper - problem.lower) / 2)[self.bounded]
+        self.box = np.eye(width)[:, self.bounded] * np.where(finite < width, 1, -1) / reach
+        self.box_limits, self.margins = limits[finite] / reach, np.zeros((len(z), len(finite)))
+        self.shifts = np.zeros((intervals, 2, len(problem.units)))
+        self.multipliers, self.box_multipliers = self.shifts.copy(), self.margins.copy()
+        self.damping, self.steps = 1.0, 0
+
+        self._first_inequality = 1 + problem.form.equalities
+        self._shared, self._points = problem.shared(intervals), np.empty((intervals, 2 * width + 1))
+        self._points[:, -1] = np.arange(intervals)
+        # Row c of an interval's band holds the entries (c, c), (c + 1, c), … of its Hessian.
+        column, offset = np.indices((2 * width, 2 * width))
+        self._inside = (column + offset < 2 * width).ravel()
+        row = np.minimum(column + offset, 2 * width - 1)
+        self._from_square = (row * 2 * width + column).ravel()
+        self._from_lower = (row * (row + 1) // 2 + column).ravel()
+
+    def minimize(self, penalties: Penalties, tolerance: float, most_steps: int) -> bool:
+        """Take Newton steps until the merit can fall by less than `tolerance` of itself."""
+        with np.errstate(all="ignore"):
+            self.point = self._at(self.z, self._values(self.z), penalties)
+            # Right after the penalty grows, the slopes overstate the multipliers.
+            estimate = self.multipliers if self.multipliers.any() else self.point.slopes
+            for _ in range(most_steps):
+                if not np.isfinite(self.point.merit) or self.damping > _MOST_DAMPING:
+                    break
+                self.steps += 1
+                estimate, gain = self._step(estimate, penalties)
+                if gain < tolerance * (abs(self.point.merit) + 1e-6):
+                    return True
+        return False
+
+    def update_multipliers(self) -> None:
+        self.multipliers, self.box_multipliers = self.point.slopes, self.point.box_slopes
+
+    @property
+    def merit(self) -> float:
+        return self.point.merit if np.isfinite(self.point.merit) else np.inf
+
+    @property
+    def violation(self) -> float:
+        """Return the largest miss of any constraint, in natural sizes."""
+        values, first = self.point.values, self._first_inequality
+        misses = (np.abs(values[..., 1:first]), values[..., first:], self.beyond(self.z))
+        return float(np.nan_to_num(max(x.max(initial=0) for x in misses), nan=np.inf))
+
+    def _values(self, z: np.ndarray) -> np.ndarray:
+        problem, width = self.problem, z.shape[1]
+        self._points[:, :width], self._points[:, width:-1] = z[:-1], z[1:]
+        raw = problem.along(self._shared, self._points).reshape(self.shifts.shape)
+        return (raw - self.shifts) / problem.units - problem.limits
+
+    def beyond(self, z: np.ndarray) -> np.ndarray:
+        return np.where(self.fixed[:, self.bounded], -1.0, z @ self.box - self.box_limits + self.margins)
+
+    def _at(self, z: np.ndarray, values: np.ndarray, penalties: Penalties) -> _Point:
+        rho, first = penalties.equalities, self._first_inequality
+        slopes, bends = self.multipliers + rho * values, np.full(values.shape, rho)
+        merit = ((self.multipliers + slopes) * values)[..., 1:first].sum() / 2
+        slopes[..., 0], bends[..., 0] = self.cost_weight, 0
+        merit += self.cost_weight * values[..., 0].sum()
+        if first < values.shape[-1]:
+            part, slopes[..., first:], bends[..., first:] = _one_sided(
+                values[..., first:], self.multipliers[..., first:], *penalties[1:]
+            )
+            merit += part
+        part, *box = _one_sided(self.beyond(z), self.box_multipliers, *penalties[1:])
+        merit = (merit / 2 + part) / len(values) + self.pull @ (z[-1] - self.target) ** 2 / 2
+        if self.problem.final is not None:
+            merit += self.cost_weight * self.problem.final(self._shared, z[-1:])[0, 0] / self.problem.units[0]
+        return _Point(z, values, float(merit), slopes, bends, *box)
+
+    def _step(self, estimate: np.ndarray, penalties: Penalties) -> tuple[np.ndarray, float]:
+        """Move, and return the new estimate of the multipliers and the promised decrease."""
+        point, first = self.point, self._first_inequality
+        estimate = np.concatenate([point.slopes[..., :1], estimate[..., 1:first], point.slopes[..., first:]], axis=-1)
+        J, slope, band = self._quadratic(estimate)
+        diagonal, sizes = band[..., 0].copy(), self.problem.sizes
+        while self.damping <= _MOST_DAMPING:
+            band[..., 0] = diagonal + self.damping / sizes**2
+            factor, failed = dpbtrf(band.reshape(-1, band.shape[-1]).T, lower=1)
+            if not failed and np.isfinite(factor[0, -1]):
+                break
+            self.damping *= 4
+        else:
+            return estimate, np.inf
+
+        def solve(slope: np.ndarray) -> np.ndarray:
+            step = dpbtrs(factor, slope.ravel(), lower=1)[0].reshape(slope.shape)
+            return np.where(self.fixed, 0.0, -step)
+
+        step = solve(slope)
+        gain = -np.vdot(slope, step) / len(J)
+        linear = (J @ np.concatenate([step[:-1], step[1:]], axis=1)[..., None]).reshape(point.values.shape)
+        # The step follows a parabola along which the constraints hold to second order.
+        bent = self._values(point.z + step) - point.values - linear
+        correction = solve(_to_knots(J, point.bends * bent / 2))
+        if not np.isfinite(correction).all():
+            correction[:] = 0
+        for share in _SHARES:
+            z = point.z + share * (step + share * correction)
+            trial = self._at(z, self._values(z), penalties)
+            if trial.merit <= point.merit - _SUFFICIENT * share * gain + 1e-15 * abs(point.merit):
+                self.z, self.point = z, trial
+                gain *= 1 + 100 * self.damping  # a damped step understates what is left
+                self.damping = max(_LEAST_DAMPING, self.damping * (0.25 if share == 1 else 0.7 / share))
+                return estimate + share * (point.slopes + point.bends * linear - estimate), gain
+        self.damping = max(30 * self.damping, 1e-4)
+        return point.slopes, gain * (1 + 100 * self.damping)
+
+    def _quadratic(self, estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the values' Jacobian, and the merit's gradient and Hessian times the intervals."""
+        problem, point, (knots, width) = self.problem, self.point, self.z.shape
+        intervals, units = knots - 1, np.tile(problem.units, 2)
+        self._points[:, :width], self._points[:, width:-1] = self.z[:-1], self.z[1:]
+        J, lower = problem.along.derivatives(self._shared, self._points, estimate.reshape(intervals, -1) / (2 * units))
+        J = J / units[:, None]
+        square = (J.mT * (point.bends.reshape(intervals, 1, -1) / 2)) @ J
+        rows = square.reshape(intervals, -1).take(self._from_square, axis=1)
+        rows += lower.take(self._from_lower, axis=1)
+        rows = (rows * self._inside).reshape(intervals, 2 * width, 2 * width)
+        band = np.zeros((knots, width, 2 * width))
+        band[:-1] = rows[:, :width]
+        band[1:] += rows[:, width:]
+        band[..., 0] += point.box_bends @ (self.box.T**2) + _FIXED * self.fixed
+        slope = _to_knots(J, point.slopes / 2) + point.box_slopes @ self.box.T
+        slope[-1] += intervals * self.pull * (self.z[-1] - self.target)
+        band[-1, :, 0] += intervals * self.pull
+        if problem.final is not None:
+            weight = np.array([[intervals * self.cost_weight / problem.units[0]]])
+            gradient, lower = problem.final.derivatives(self._shared, self.z[-1:], weight)
+            row, column = problem.final.lower
+            slope[-1] += weight[0, 0] * gradient[0, 0]
+            band[-1, column, row - column] += lower[0]
+        return J, slope, band
+
+
+def _to_knots(J: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return Jᵀ times a weight for each value, summed at each knot."""
+    by_interval, width = (weights.reshape(len(J), 1, -1) @ J)[:, 0], J.shape[-1] // 2
+    total = np.zeros((len(J) + 1, width))
+    total[:-1] = by_interval[:, :width]
+    total[1:] += by_interval[:, width:]
+    return total

@@ -1,0 +1,173 @@
+"""Feedback as a real rig applies it: limited, and perhaps sampled and late."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend._arguments import check_fits_in_memory, is_traced, positive_number, real_array, real_number
+from jaxpend._errors import InputError
+
+MOST_DELAY = 100  # samples; each is held in the state
+_SAME_INSTANT = 1e-9  # of a sample interval
+_FLAGS = 3  # a sampled row ends with its instant, and whether to sample and to apply then
+
+
+class Feedback(eqx.Module):
+    """What the engines run of a controller.
+
+    `law(t, q, v, row, state)` returns the command and the next state. A sampled one has a memory:
+    the input that is held, the commands on their way, newest first, and its state.
+    """
+
+    law: Callable[..., Any]
+    limit: Any
+    state: Any
+    size: int = eqx.field(static=True)
+    width: int = eqx.field(static=True)  # of the law's own row
+    queue: int = eqx.field(static=True)  # commands on their way; 0 if not sampled
+
+    @property
+    def piece_width(self) -> int:
+        return self.width + _FLAGS * bool(self.queue)
+
+    @property
+    def memory(self) -> int:
+        return (self.size * (1 + self.queue) + np.size(self.state)) * bool(self.queue)
+
+    def command(self, t: Any, q: Any, v: Any, row: Any, state: Any) -> tuple[jax.Array, Any]:
+        u, state = self.law(t, q, v, row[: self.width], state)
+        u = jnp.asarray(u, q.dtype).reshape(self.size)
+        return u if self.limit is None else jnp.clip(u, -self.limit, self.limit), state
+
+    def first_memory(self, dtype: Any) -> jax.Array:
+        state = jnp.ravel(self.state) if self.queue else jnp.zeros(0)
+        return jnp.concatenate([jnp.zeros(self.memory - len(state)), state]).astype(dtype)
+
+    def input(self, t: Any, q: Any, v: Any, row: Any, memory: Any) -> jax.Array:
+        return memory[: self.size] if self.queue else self.command(t, q, v, row, self.state)[0]
+
+    def updated(self, t0: Any, elapsed: Any, q: Any, v: Any, row: Any, memory: Any) -> jax.Array:
+        """Return the memory just after `elapsed`, which differs only at the row's own instant."""
+        sample, apply = (elapsed <= row[-_FLAGS]) & (row[1 - _FLAGS :] > 0)
+        held, waiting, state = jnp.split(memory, [self.size, self.size * (1 + self.queue)])
+        u, following = self.command(t0 + elapsed, q, v, row, state.reshape(np.shape(self.state)))
+        waiting = jnp.where(sample, jnp.concatenate([u, waiting[: -self.size]]), waiting)
+        state = jnp.where(sample, jnp.asarray(following, q.dtype).reshape(state.shape), state)
+        return jnp.concatenate([jnp.where(apply, waiting[-self.size :], held), waiting, state])
+
+
+class _OfTheState(eqx.Module):
+    function: Callable[..., Any]
+    stateful: bool = eqx.field(static=True)
+
+    def __call__(self, t: Any, q: Any, v: Any, row: Any, state: Any) -> Any:
+        if not self.stateful:
+            return self.function(t, q, v), state
+        result = self.function(t, q, v, state)
+        if not isinstance(result, tuple) or len(result) != 2 or jnp.shape(jnp.asarray(result[1])) != state.shape:
+            raise InputError(f"A law with a state returns (u, state), the state in the shape {state.shape}.")
+        return result
+
+
+class Controller(eqx.Module):
+    """A feedback law, to pass to `jp.simulate` as `u`. Calling it gives the limited command.
+
+    Args:
+        law: `law(t, q, v)`, which returns the input. With a `state` it is `law(t, q, v, state)`,
+            and returns the input and the state for the next sample.
+        max_input: The largest size of each input.
+        rate: Samples a second, from the run's start; the input is held between them. By default
+            the law acts continuously.
+        delay: The time from a sample until its command acts, in s. Until the first does, the
+            input is zero.
+        state: The first value of an array that the law keeps from sample to sample.
+    """
+
+    max_input: Any
+    state: Any
+    rate: float | None = eqx.field(static=True)
+    delay: float = eqx.field(static=True)
+    _law: Callable[..., Any]
+    _times: Any  # row k of the table holds from time k − 1 to time k
+    _table: Any
+
+    def __init__(
+        self,
+        law: Callable[..., Any],
+        *,
+        max_input: Any = None,
+        rate: float | None = None,
+        delay: float = 0.0,
+        state: Any = None,
+    ) -> None:
+        if not callable(law):
+            raise InputError(f"A controller needs a function law(t, q, v), not {type(law).__name__}.")
+        self._set(_OfTheState(law, state is not None), max_input, rate, delay, state)
+
+    def _set(self, law: Any, max_input: Any, rate: Any, delay: Any, state: Any = None, schedule: Any = None) -> None:
+        self.rate, self.delay = check_timing(rate, delay)
+        if state is not None and self.rate is None:
+            raise InputError("A controller with a state is sampled. Give its rate, as in rate=500.")
+        self.max_input = None if max_input is None else check_limit("max_input", max_input)
+        self.state = np.zeros(0) if state is None else real_array("state", state)
+        self._law, (self._times, self._table) = law, schedule or (np.zeros(0), np.zeros((1, 0)))
+
+    def __call__(self, t: Any, q: Any, v: Any) -> jax.Array:
+        q, v = (jnp.atleast_1d(jnp.asarray(x, float)) for x in (q, v))
+        row = jnp.asarray(self._table)[jnp.searchsorted(self._times, t, side="right")]
+        u = jnp.atleast_1d(jnp.asarray(self._law(t, q, v, row, self.state)[0]))
+        return u if self.max_input is None else jnp.clip(u, -self.max_input, self.max_input)
+
+
+def check_timing(rate: Any, delay: Any) -> tuple[float | None, float]:
+    rate, delay = None if rate is None else positive_number("rate", rate), real_number("delay", delay)
+    if delay < 0:
+        raise InputError(f"delay cannot be negative, but is {delay:g}.")
+    if delay and rate is None:
+        raise InputError("A controller with a delay is sampled. Give its rate, as in rate=500.")
+    if rate and delay * rate > MOST_DELAY:
+        raise InputError(f"The delay is {delay * rate:g} samples, past the limit of {MOST_DELAY}. Lower the rate.")
+    return rate, delay
+
+
+def check_limit(name: str, value: Any) -> Any:
+    """Return one positive size, or one for each input. Infinity sets no limit."""
+    if is_traced(value):
+        return real_array(name, value)
+    unlimited = np.asarray(value, dtype=object) == math.inf
+    limit = real_array(name, np.where(unlimited, 1.0, value) if np.any(unlimited) else value)
+    if limit.ndim > 1 or (limit <= 0).any():
+        raise InputError(f"{name} must be a positive size, or one for each input, not {value!r}.")
+    return np.where(unlimited, math.inf, limit)
+
+
+def scheduled(controller: Controller, size: int, t: Any) -> tuple[Feedback, Any, Any]:
+    """Return the feedback for a run at the times t, its breaks from t[0], and its rows."""
+    limit, table = controller.max_input, controller._table
+    if limit is not None and np.shape(limit) not in ((), (size,)):
+        raise InputError(f"The controller limits {len(limit)} inputs, but the system has {size}.")
+    if controller.rate is None:
+        feedback = Feedback(controller._law, limit, controller.state, size, table.shape[1], 0)
+        return feedback, controller._times - t[0], table
+    if is_traced(t):
+        raise InputError("A sampled controller needs times t that are not traced. Use a NumPy array.")
+    late = controller.delay * controller.rate
+    whole = math.floor(late + _SAME_INSTANT)
+    elapsed, count = t - t[0], math.floor((t[-1] - t[0]) * controller.rate + _SAME_INSTANT) + 1
+    check_fits_in_memory(f"A run of {count:,} samples", 32 * count * (table.shape[1] + _FLAGS), "Lower the rate.")
+    instants, flags = np.arange(count, dtype=float), np.ones((count, 2))
+    if late - whole > _SAME_INSTANT:
+        instants, flags = np.c_[instants, instants + late - whole].ravel(), np.tile(np.eye(2), (count, 1))
+    instants /= controller.rate
+    # An output time that differs from an instant only by rounding is that instant.
+    nearest = elapsed[np.minimum(np.searchsorted(elapsed, instants - _SAME_INSTANT / controller.rate), len(t) - 1)]
+    instants = np.where(np.abs(nearest - instants) * controller.rate <= _SAME_INSTANT, nearest, instants)
+    xp = jnp if is_traced((table, controller._times)) else np
+    rows = xp.asarray(table)[xp.searchsorted(controller._times, t[0] + instants, side="right")]
+    feedback = Feedback(controller._law, limit, controller.state, size, table.shape[1], whole + 1)
+    return feedback, instants[1:], xp.column_stack([rows, instants, flags])
