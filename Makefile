@@ -2,7 +2,7 @@ PYTHON ?= python3
 CUDA ?= cuda13
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark gpu
+.PHONY: demo test lint benchmark benchmark-fit benchmark-swing-up gpu
 
 demo: .venv/.installed
 	$(BIN)/jaxpend demo
@@ -18,6 +18,12 @@ lint: .venv/.installed-dev
 
 benchmark: .venv/.installed
 	$(BIN)/python -m experiments.benchmark
+
+benchmark-fit: .venv/.installed
+	$(BIN)/python -m experiments.benchmark_fit
+
+benchmark-swing-up: .venv/.installed-peers
+	$(BIN)/python -m experiments.benchmark_swing_up
 
 gpu: .venv/.installed-$(CUDA)
 	$(BIN)/python experiments/gpu.py

@@ -8,30 +8,27 @@ from jaxpend._version import __version__
 
 if TYPE_CHECKING:
     from jaxpend import systems
-    from jaxpend.chaos.result import ChaosMap
-    from jaxpend.fitting.compare import Comparison
-    from jaxpend.fitting.data import Data
-    from jaxpend.simulation.events import Event
-    from jaxpend.fitting.result import Fit
-    from jaxpend.simulation.run import Run
-    from jaxpend.kernel.status import Status
-    from jaxpend.mechanics.system import System
-    from jaxpend.chaos.map import chaos_map
-    from jaxpend.fitting.compare import compare
     from jaxpend._precision import enable_x64
+    from jaxpend.chaos.map import chaos_map
+    from jaxpend.chaos.result import ChaosMap
+    from jaxpend.control.optimize import optimize_trajectory, swing_up
+    from jaxpend.control.plan import Plan
+    from jaxpend.control.regulator import lqr
+    from jaxpend.control.robustness import robustness
+    from jaxpend.control.tracking import track
+    from jaxpend.fitting.compare import Comparison, compare
+    from jaxpend.fitting.data import Data
     from jaxpend.fitting.fit import fit
-    from jaxpend.simulation.inputs import hold
-    from jaxpend.simulation.inputs import interpolate
+    from jaxpend.fitting.result import Fit
     from jaxpend.io.files import load
     from jaxpend.io.reading.read import read
-    from jaxpend.simulation.simulate import simulate
-    from jaxpend.control.plan import Plan
-    from jaxpend.control.optimize import swing_up
-    from jaxpend.control.optimize import optimize_trajectory
-    from jaxpend.control.regulator import lqr
-    from jaxpend.control.tracking import track
-    from jaxpend.control.robustness import robustness
+    from jaxpend.kernel.status import Status
+    from jaxpend.mechanics.system import System
     from jaxpend.simulation.controller import Controller
+    from jaxpend.simulation.events import Event
+    from jaxpend.simulation.inputs import hold, interpolate
+    from jaxpend.simulation.run import Run
+    from jaxpend.simulation.simulate import simulate
 
 __all__ = [
     "ChaosMap",

@@ -30,7 +30,9 @@ class Plant:
 
     def _points(self, x: Any, u: Any, t: Any) -> np.ndarray:
         x = np.atleast_2d(x)
-        return np.column_stack([x, np.broadcast_to(u, (len(x), self.m)), np.broadcast_to(t, len(x))])
+        return np.column_stack(
+            [x, np.broadcast_to(u, (len(x), self.m)), np.broadcast_to(t, len(x))]
+        )
 
     def acceleration(self, x: Any, u: Any = 0.0, t: Any = 0.0) -> np.ndarray:
         """Return the acceleration at each row of states, (N, n)."""
@@ -38,14 +40,22 @@ class Plant:
 
     def mass_matrix(self, x: np.ndarray, t: float = 0.0) -> np.ndarray:
         with jax.enable_x64(True):
-            return _mass_matrix(self.structure, self.n)(self.p, np.r_[x, t][None]).reshape(self.n, -1)
+            return _mass_matrix(self.structure, self.n)(self.p, np.r_[x, t][None]).reshape(
+                self.n, -1
+            )
 
-    def linearized(self, x: Any, u: Any = 0.0, t: Any = 0.0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def linearized(
+        self, x: Any, u: Any = 0.0, t: Any = 0.0
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the acceleration, and A and B of dx/dt, at each row of states."""
         points, size = self._points(x, u, t), 2 * self.n
         seeds = np.eye(size + self.m, points.shape[1])
-        a, slopes = self._acceleration.jvp(self.p, points, np.zeros((len(seeds), len(self.p))), seeds[:, None])
-        kinematics = np.broadcast_to(np.eye(self.n, len(seeds), self.n), (len(a), self.n, len(seeds)))
+        a, slopes = self._acceleration.jvp(
+            self.p, points, np.zeros((len(seeds), len(self.p))), seeds[:, None]
+        )
+        kinematics = np.broadcast_to(
+            np.eye(self.n, len(seeds), self.n), (len(a), self.n, len(seeds))
+        )
         both = np.concatenate([kinematics, slopes.transpose(1, 2, 0)], axis=1)
         return a, both[..., :size], both[..., size:]
 
@@ -75,7 +85,8 @@ class Plant:
                 break
         if cause := self.imbalance(q, u, t):
             raise InputError(
-                f"{what} {listed(q)} cannot be held: it is no equilibrium, and with the best constant "
+                f"{what} {listed(q)} cannot be held: it is no equilibrium, and with the best "
+                "constant "
                 f"input {cause}. jp.equilibria lists the positions of rest."
             )
         return u

@@ -10,6 +10,7 @@ from typer import Option
 import jaxpend as jp
 from jaxpend._errors import InputError
 from jaxpend.cli import report, values
+from jaxpend.cli.control import swing_up
 from jaxpend.cli.fitting import fit
 from jaxpend.cli.options import (
     STRUCTURE,
@@ -130,7 +131,7 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Integrate the motion from one start."""
-    system, outputs = prepare(locals())
+    system, outputs = prepare(locals(), animates=True)
     import numpy as np
 
     from jaxpend._arguments import check_fits_in_memory, positive_number
@@ -214,3 +215,4 @@ def chaos_map(
 
 
 app.command()(fit)
+app.command()(swing_up)

@@ -29,19 +29,23 @@ MaxSteps = Annotated[
 ]
 Outputs = Annotated[
     list[Path] | None,
-    Option("-o", "--output", help="Save as .nc, .zarr, .csv, .png, .pdf or .svg; repeatable."),
+    Option("-o", "--output", help="Save as .nc, .zarr, .csv, .png, .svg, .gif, …; repeatable."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
 
 STRUCTURE = ("links", "kind", "zero", "relative", "cart", "actuated")
 
 
-def prepare(options: dict[str, Any]) -> tuple["System", list[Path]]:
+def prepare(options: dict[str, Any], animates: bool = False) -> tuple["System", list[Path]]:
     """Return the system that a command's options name, and its outputs, checked before the job."""
     jp.enable_x64()
     from jaxpend.cli.naming import find_system
-    from jaxpend.io.files import check_destination
+    from jaxpend.io.files import FILMS, check_destination
+    from jaxpend.io.films import check_can_be_filmed
 
     outputs = [check_destination(path) for path in options["output"] or ()]
     structure = {flag: options.get(flag) for flag in STRUCTURE}
-    return find_system(options["name"], structure, options.get("sets") or []), outputs
+    system = find_system(options["name"], structure, options.get("sets") or [])
+    if any(path.suffix.lower() in FILMS for path in outputs):
+        check_can_be_filmed(system, moves=animates)
+    return system, outputs

@@ -74,3 +74,10 @@ def ranges(option: str, texts: list[str] | None, example: str) -> dict[str, tupl
             raise InputError(f"{option} takes two numbers, as in {option} {example}, not {text!r}.")
         found[name] = tuple(number(option, x) if x.strip() else None for x in text.split(":"))
     return found
+
+
+def position(option: str, text: str | None) -> Any:
+    """Read a number for each coordinate, or name=number for some."""
+    if text is None or "=" not in text:
+        return numbers(option, text)
+    return {name: number(option, x) for name, x in pairs(option, [text], "x=1").items()}

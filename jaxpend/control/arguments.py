@@ -50,29 +50,37 @@ def as_task(
     plant.at_rest(start[:n])
     turns = plant.periodic() & np.isfinite(goal[:n])
     for k in np.flatnonzero(turns):  # the nearest turn that the bounds allow
-        options = goal[k] + 2 * np.pi * (np.round((start[k] - goal[k]) / (2 * np.pi)) + np.array([0, 1, -1]))
+        options = goal[k] + 2 * np.pi * (
+            np.round((start[k] - goal[k]) / (2 * np.pi)) + np.array([0, 1, -1])
+        )
         goal[k] = next((x for x in options if lower[k] <= x <= upper[k]), goal[k])
     for what, x in (("start", start), ("goal", goal)):
-        for name, value, low, high in zip(system.coords + system.rates, x, lower, upper, strict=False):
+        for name, value, low, high in zip(
+            system.coords + system.rates, x, lower, upper, strict=False
+        ):
             if value < low or value > high:
                 raise InputError(
-                    f"The {what} is outside the bounds: {name} = {value:g}, but must be from {low:g} "
+                    f"The {what} is outside the bounds: {name} = {value:g}, but must be from "
+                    f"{low:g} "
                     f"to {high:g}. Move it, or widen them."
                 )
     scales = natural_scales(plant, start, goal, durations[1])
     if scales.fast * durations[1] > MOST_RADIANS:
         raise InputError(
             f"The system swings at up to {scales.fast:.3g} rad/s, so a plan may last at most "
-            f"{MOST_RADIANS / scales.fast:.3g} s. Shorten the duration, or soften the stiffest part."
+            f"{MOST_RADIANS / scales.fast:.3g} s. Shorten the duration, or soften the stiffest "
+            "part."
         )
     rates = per_input("max_input_rate", max_input_rate, system)
     paths = _check_functions(system, start, *functions)
-    return Task(plant, start, goal, turns, durations, lower, upper, rates, *functions, paths, scales)
+    return Task(
+        plant, start, goal, turns, durations, lower, upper, rates, *functions, paths, scales
+    )
 
 
 def _durations(duration: Any) -> tuple[float, float]:
     if not isinstance(duration, list | tuple | np.ndarray) or np.ndim(duration) == 0:
-        return (positive_number("duration", duration),) * 2
+        duration = (duration, duration)
     if len(duration) != 2:
         raise InputError("duration must be a time, or the shortest and the longest, as in (1, 5).")
     shortest, longest = (positive_number("duration", x) for x in duration)
@@ -101,14 +109,22 @@ def _bounds(system: System, bounds: Any, max_input: np.ndarray) -> tuple[np.ndar
         )
         lower[k], upper[k] = max(low, lower[k]), min(high, upper[k])
         if not lower[k] < upper[k]:
-            raise InputError(f"The bounds of {name} leave no room: {lower[k]:g} to {upper[k]:g}. Widen them.")
+            raise InputError(
+                f"The bounds of {name} leave no room: {lower[k]:g} to {upper[k]:g}. Widen them."
+            )
     return lower, upper
 
 
-def _check_functions(system: System, start: np.ndarray, cost: Any, final_cost: Any, path: Any) -> int:
+def _check_functions(
+    system: System, start: np.ndarray, cost: Any, final_cost: Any, path: Any
+) -> int:
     """Return the number of path constraints."""
     (q, v), u, paths = np.split(start, 2), np.zeros(len(system.inputs)), 0
-    for name, function, more in (("cost", cost, (u,)), ("final_cost", final_cost, ()), ("path", path, (u,))):
+    for name, function, more in (
+        ("cost", cost, (u,)),
+        ("final_cost", final_cost, ()),
+        ("path", path, (u,)),
+    ):
         if function is None:
             continue
         signature = "q, v, t, p, u" if more else "q, v, t, p"

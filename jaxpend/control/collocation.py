@@ -101,10 +101,15 @@ class Collocation:
         plant, scales, self.task = task.plant, task.scales, task
         limited = np.flatnonzero(np.isfinite(task.max_input_rate))
         functions = _Functions((task.cost, task.final_cost, task.path))
-        self.form = Form(structure, plant.n, plant.m, task.free_duration, tuple(limited.tolist()), functions)
+        self.form = Form(
+            structure, plant.n, plant.m, task.free_duration, tuple(limited.tolist()), functions
+        )
         self.along, self.final = _compiled(self.form)
         (shortest, longest), free = task.durations, int(task.free_duration)
-        self.lower, self.upper = np.r_[task.lower, [shortest] * free], np.r_[task.upper, [longest] * free]
+        self.lower, self.upper = (
+            np.r_[task.lower, [shortest] * free],
+            np.r_[task.upper, [longest] * free],
+        )
         self.sizes = np.r_[scales.x, scales.u, [longest] * free]
 
         # The cost and the path constraints are measured on random motions of the natural size.
@@ -114,7 +119,9 @@ class Collocation:
         z[:, plant.n : 2 * plant.n] /= 4
         values = self._sampled(z)
         spread = np.nan_to_num(np.nanmedian(np.abs(values), axis=0))
-        spread[0] += 0 if self.final is None else np.nanmedian(np.abs(self.final(self.shared(1), z)))
+        spread[0] += (
+            0 if self.final is None else np.nanmedian(np.abs(self.final(self.shared(1), z)))
+        )
         spread = np.where(spread > 0, spread, 1.0)
         rates = np.tile(task.max_input_rate[limited], 2)
         paths = spread[1 + self.form.equalities :][: task.paths]
@@ -150,7 +157,9 @@ class Collocation:
         k = np.minimum(place.astype(int), len(z) - 2)
         a, b, s = z[k], z[k + 1], (place - k)[:, None]
         new, h = a + s * (b - a), self.duration(z) / (len(z) - 1)
-        new[:, :n], new[:, n : 2 * n], _ = hermite(a[:, :n], a[:, n : 2 * n], b[:, :n], b[:, n : 2 * n], h, s)
+        new[:, :n], new[:, n : 2 * n], _ = hermite(
+            a[:, :n], a[:, n : 2 * n], b[:, :n], b[:, n : 2 * n], h, s
+        )
         new[[0, -1]] = z[[0, -1]]
         return new
 

@@ -6,7 +6,6 @@ from jaxpend.control.collocation import Collocation
 from jaxpend.control.task import Task
 
 
-
 def _ease(s: np.ndarray) -> np.ndarray:
     s = np.clip(s, 0, 1)
     return s * s * (3 - 2 * s)
@@ -16,7 +15,9 @@ def _ends(task: Task, rng: np.random.Generator) -> np.ndarray:
     """Return the goal's coordinates, with whole turns added at random within the bounds."""
     n = task.plant.n
     start, goal = task.start[:n], task.goal[:n]
-    anywhere = start + task.scales.q * np.where(task.plant.angles, np.pi, 0.5) * rng.choice([-1, 0, 1], n)
+    anywhere = start + task.scales.q * np.where(task.plant.angles, np.pi, 0.5) * rng.choice(
+        [-1, 0, 1], n
+    )
     goal = np.where(np.isnan(goal), np.clip(anywhere, task.lower[:n], task.upper[:n]), goal)
     side = rng.choice([-1, 1]) * np.where(rng.random(n) < 0.75, 1, -1)
     for k in np.flatnonzero(task.turns):
@@ -28,7 +29,9 @@ def _ends(task: Task, rng: np.random.Generator) -> np.ndarray:
     return goal
 
 
-def as_knots(problem: Collocation, q: np.ndarray, duration: float, u: np.ndarray | float = 0.0) -> np.ndarray:
+def as_knots(
+    problem: Collocation, q: np.ndarray, duration: float, u: np.ndarray | float = 0.0
+) -> np.ndarray:
     task, n = problem.task, problem.form.n
     z = np.full((len(q), problem.form.width), duration)
     z[:, :n], z[:, n : 2 * n] = q, np.gradient(q, duration / (len(q) - 1), axis=0)
@@ -42,7 +45,9 @@ def as_knots(problem: Collocation, q: np.ndarray, duration: float, u: np.ndarray
 def swinging(problem: Collocation, intervals: int, rng: np.random.Generator) -> np.ndarray:
     """Return a motion that swings ever wider at about a natural frequency, and then goes over."""
     task, n, scales = problem.task, problem.form.n, problem.task.scales
-    duration = np.exp(rng.uniform(*np.log([max(task.durations[0], task.durations[1] / 10), task.durations[1]])))
+    duration = np.exp(
+        rng.uniform(*np.log([max(task.durations[0], task.durations[1] / 10), task.durations[1]]))
+    )
     s, periods = np.linspace(0, 1, intervals + 1)[:, None], scales.slow * duration / (2 * np.pi)
     length = min(1.0, rng.uniform(0.4, 1.2) / periods)
     begin = (1 - length) * (1 - 0.6 * rng.random() ** 2) + 0.1 * length * rng.uniform(-1, 0, n)
@@ -50,7 +55,12 @@ def swinging(problem: Collocation, intervals: int, rng: np.random.Generator) -> 
     q = task.start[:n] + rise * (_ends(task, rng) - task.start[:n])
     pace = np.exp(rng.uniform(np.log(0.5), np.log(min(2.5, 1.1 * scales.fast / scales.slow))))
     wave = np.sin(2 * np.pi * (pace * periods * s + rng.random()))
-    shape = scales.q * rng.uniform(0, 2) * (1 + 0.7 * rng.normal(size=n)) * np.where(task.plant.angles, 1, 0.3)
+    shape = (
+        scales.q
+        * rng.uniform(0, 2)
+        * (1 + 0.7 * rng.normal(size=n))
+        * np.where(task.plant.angles, 1, 0.3)
+    )
     q += wave * shape * s / s[np.argmax(rise[:, 0] > 0.1)] * (1 - rise)
     return as_knots(problem, q, duration)
 
@@ -60,16 +70,27 @@ def varied(problem: Collocation, z: np.ndarray, rng: np.random.Generator) -> np.
     task, n = problem.task, problem.form.n
     s, q = np.linspace(0, 1, len(z))[:, None], z[:, :n].copy()
     period = min(1.0, 2 * np.pi / (task.scales.slow * problem.duration(z)))
-    kind, middle, width = rng.integers(4), rng.random(), period * rng.uniform(0.15, 0.7)
+    kind, middle, width = rng.integers(5), rng.random(), period * rng.uniform(0.15, 0.7)
     inner = _ease(s / 0.05) * _ease((1 - s) / 0.05)
     if kind == 0:
         moved = np.clip(middle + period * rng.uniform(-0.6, 0.6), 0.02, 0.98)
         times = np.interp(s[:, 0], [0, moved, 1], [0, middle, 1])
         q = np.column_stack([np.interp(times, s[:, 0], column) for column in q.T])
     elif kind == 1:
-        q += inner * np.exp(-(((s - middle) / width) ** 2)) * task.scales.q * 1.5 * rng.normal(size=n)
+        q += (
+            inner
+            * np.exp(-(((s - middle) / width) ** 2))
+            * task.scales.q
+            * 1.5
+            * rng.normal(size=n)
+        )
     elif kind == 2 or not task.turns.any():
-        q += 2 * (task.start[:n] - q) * _ease((0.8 * middle - s) / width + 0.5) * _ease((1 - s) / 0.1)
+        q += (
+            2
+            * (task.start[:n] - q)
+            * _ease((0.8 * middle - s) / width + 0.5)
+            * _ease((1 - s) / 0.1)
+        )
     else:
         k, turn = rng.choice(np.flatnonzero(task.turns)), 2 * np.pi * rng.choice([-1, 1])
         if task.lower[k] <= q[-1, k] + turn <= task.upper[k]:

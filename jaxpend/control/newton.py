@@ -34,7 +34,9 @@ class _Point(NamedTuple):
     box_bends: np.ndarray
 
 
-def _one_sided(g: np.ndarray, multipliers: np.ndarray, rho: float, mu: float) -> tuple[float, np.ndarray, np.ndarray]:
+def _one_sided(
+    g: np.ndarray, multipliers: np.ndarray, rho: float, mu: float
+) -> tuple[float, np.ndarray, np.ndarray]:
     """Return the penalty on g ≤ 0, summed, and its two derivatives."""
     w = multipliers + rho * g
     root = np.sqrt(w * w + 4 * rho * mu)
@@ -117,7 +119,9 @@ class Solver:
         return (raw - self.shifts) / problem.units - problem.limits
 
     def beyond(self, z: np.ndarray) -> np.ndarray:
-        return np.where(self.fixed[:, self.bounded], -1.0, z @ self.box - self.box_limits + self.margins)
+        return np.where(
+            self.fixed[:, self.bounded], -1.0, z @ self.box - self.box_limits + self.margins
+        )
 
     def _at(self, z: np.ndarray, values: np.ndarray, penalties: Penalties) -> _Point:
         rho, first = penalties.equalities, self._first_inequality
@@ -133,13 +137,19 @@ class Solver:
         part, *box = _one_sided(self.beyond(z), self.box_multipliers, *penalties[1:])
         merit = (merit / 2 + part) / len(values) + self.pull @ (z[-1] - self.target) ** 2 / 2
         if self.problem.final is not None:
-            merit += self.cost_weight * self.problem.final(self._shared, z[-1:])[0, 0] / self.problem.units[0]
+            merit += (
+                self.cost_weight
+                * self.problem.final(self._shared, z[-1:])[0, 0]
+                / self.problem.units[0]
+            )
         return _Point(z, values, float(merit), slopes, bends, *box)
 
     def _step(self, estimate: np.ndarray, penalties: Penalties) -> tuple[np.ndarray, float]:
         """Move, and return the new estimate of the multipliers and the promised decrease."""
         point, first = self.point, self._first_inequality
-        estimate = np.concatenate([point.slopes[..., :1], estimate[..., 1:first], point.slopes[..., first:]], axis=-1)
+        estimate = np.concatenate(
+            [point.slopes[..., :1], estimate[..., 1:first], point.slopes[..., first:]], axis=-1
+        )
         J, slope, band = self._quadratic(estimate)
         diagonal, sizes = band[..., 0].copy(), self.problem.sizes
         while self.damping <= _MOST_DAMPING:
@@ -156,8 +166,10 @@ class Solver:
             return np.where(self.fixed, 0.0, -step)
 
         step = solve(slope)
-        gain = -np.vdot(slope, step) / len(J)
-        linear = (J @ np.concatenate([step[:-1], step[1:]], axis=1)[..., None]).reshape(point.values.shape)
+        gain = -float(np.vdot(slope, step)) / len(J)
+        linear = (J @ np.concatenate([step[:-1], step[1:]], axis=1)[..., None]).reshape(
+            point.values.shape
+        )
         # The step follows a parabola along which the constraints hold to second order.
         bent = self._values(point.z + step) - point.values - linear
         correction = solve(_to_knots(J, point.bends * bent / 2))
@@ -169,7 +181,9 @@ class Solver:
             if trial.merit <= point.merit - _SUFFICIENT * share * gain + 1e-15 * abs(point.merit):
                 self.z, self.point = z, trial
                 gain *= 1 + 100 * self.damping  # a damped step understates what is left
-                self.damping = max(_LEAST_DAMPING, self.damping * (0.25 if share == 1 else 0.7 / share))
+                self.damping = max(
+                    _LEAST_DAMPING, self.damping * (0.25 if share == 1 else 0.7 / share)
+                )
                 return estimate + share * (point.slopes + point.bends * linear - estimate), gain
         self.damping = max(30 * self.damping, 1e-4)
         return point.slopes, gain * (1 + 100 * self.damping)
@@ -179,7 +193,9 @@ class Solver:
         problem, point, (knots, width) = self.problem, self.point, self.z.shape
         intervals, units = knots - 1, np.tile(problem.units, 2)
         self._points[:, :width], self._points[:, width:-1] = self.z[:-1], self.z[1:]
-        J, lower = problem.along.derivatives(self._shared, self._points, estimate.reshape(intervals, -1) / (2 * units))
+        J, lower = problem.along.derivatives(
+            self._shared, self._points, estimate.reshape(intervals, -1) / (2 * units)
+        )
         J = J / units[:, None]
         square = (J.mT * (point.bends.reshape(intervals, 1, -1) / 2)) @ J
         rows = square.reshape(intervals, -1).take(self._from_square, axis=1)

@@ -62,7 +62,7 @@ def optimize_trajectory(
         path: `path(q, v, t, p, u)`, a number or a vector that must stay at or below zero.
         guess: A plan or a run to start from, in place of the search.
         knots: The number of times in the plan; by default as many as its accuracy needs.
-        starts: How many guesses to try; by default up to 96, and none besides a `guess`.
+        starts: How many guesses to try; by default up to 168, and none besides a `guess`.
         seed: Of the random guesses.
     """
     check_has_inputs(system, "optimize_trajectory")
@@ -101,11 +101,17 @@ def swing_up(
     plant, n = Plant(system), len(system.coords)
     end = arguments.state("goal", goal, system, np.r_[system.upright, np.zeros(n)])
     q = np.where(np.isnan(end[:n]), system.upright, end[:n])
-    u = holding_within(plant, q, "The goal", *arguments.input_bounds(system, bounds, max_input))
+    lower, upper = arguments.input_bounds(system, bounds, max_input)
+    u = holding_within(plant, q, "The goal", lower, upper)
     _, A, B = plant.at_rest(q, u)
     riccati.check_stabilisable(A, B, system.coords, f"at the goal {listed(q)}")
-    goal = {name: None if np.isnan(x) else x for name, x in zip(system.coords + system.rates, end, strict=True)}
-    return optimize_trajectory(system, duration, start=start, goal=goal, max_input=max_input, bounds=bounds, **options)
+    goal = {
+        name: None if np.isnan(x) else x
+        for name, x in zip(system.coords + system.rates, end, strict=True)
+    }
+    return optimize_trajectory(
+        system, duration, start=start, goal=goal, max_input=max_input, bounds=bounds, **options
+    )
 
 
 def _solve(task: Task, guess: Any, knots: Any, starts: Any, seed: Any) -> Plan:
@@ -115,7 +121,14 @@ def _solve(task: Task, guess: Any, knots: Any, starts: Any, seed: Any) -> Plan:
     starts = None if starts is None else positive_integer("starts", starts)
     rng = np.random.default_rng(0 if seed == 0 else positive_integer("seed", seed))
     system = task.plant.system
-    users = (system.lagrangian, system.dissipation, system.force, task.cost, task.final_cost, task.path)
+    users = (
+        system.lagrangian,
+        system.dissipation,
+        system.force,
+        task.cost,
+        task.final_cost,
+        task.path,
+    )
     with threadpool_limits(1), split(system, users) as (structure, _):
         problem = Collocation(task, structure)
         rough = search.intervals_for(problem)
@@ -139,7 +152,10 @@ def _as_knots(problem: Collocation, guess: Any, intervals: int) -> np.ndarray:
     t = increasing_times("guess.t", guess.t, at_least=2)
     q, u = real_array("guess.q", guess.q), real_array("guess.u", guess.u)
     if (q.shape, u.shape) != ((len(t), n), (len(t), problem.form.m)):
-        raise InputError(f"guess has q of shape {q.shape} and u of shape {u.shape}: it is not one motion of this system.")
+        raise InputError(
+            f"guess has q of shape {q.shape} and u of shape {u.shape}: it is not one motion of "
+            "this system."
+        )
     at, share = np.linspace(t[0], t[-1], intervals + 1), np.linspace(0, 1, intervals + 1)[:, None]
     q, u = CubicSpline(t, q)(at), make_interp_spline(t, u, k=1)(at)
     end = np.nan_to_num(task.goal[:n] - q[-1])

@@ -27,7 +27,6 @@ class Plan(Result):
         replay_error: The largest error in the last q and v when the inputs alone are replayed.
         tracked_error: The same under `jp.track(plan)`.
         starts: How many guesses were tried.
-        other_costs: The costs of the next best motions that were found.
     """
 
     t: np.ndarray
@@ -45,7 +44,6 @@ class Plan(Result):
     replay_error: float
     tracked_error: float
     starts: int
-    other_costs: tuple[float, ...]
 
     __repr__ = Result.__repr__
 
@@ -63,15 +61,18 @@ class Plan(Result):
         rows = {"verdict": "\n".join(["NOT OK", *self.problems]) if self.problems else "ok"}
         rows["cost"] = f"{self.cost:.6g}"
         if self.ok:
-            others = ", ".join(f"{cost:.6g}" for cost in self.other_costs)
             rows["cost"] += f", the least from {self.starts} start{'s' * (self.starts > 1)}"
-            rows["cost"] += f" (next: {others})" * bool(others) + "; not proven to be the least of all"
+            rows["cost"] += "; not proven to be the least of all"
         ends = zip(self.coords, self.q[-1].round(9) + 0.0, strict=True)
         rows["ends at"] = ", ".join(f"{name} = {x:.6g}" for name, x in ends)
         peaks = zip(self._origin.inputs, np.abs(self.u).max(axis=0), self.max_input, strict=True)
-        rows["inputs"] = ", ".join(f"{k} up to {x:.4g}" + f" of {most:g}" * bool(most < np.inf) for k, x, most in peaks)
+        rows["inputs"] = ", ".join(
+            f"{k} up to {x:.4g}" + f" of {most:g}" * bool(most < np.inf) for k, x, most in peaks
+        )
         rows["binding"] = ", ".join(self.binding) or "no limit"
-        rows["proof"] = f"each interval, integrated again, ends within {self.interval_error:.1e} of its knot"
+        rows["proof"] = (
+            f"each interval, integrated again, ends within {self.interval_error:.1e} of its knot"
+        )
         rows["replay"] = f"ends {self.replay_error:.1e} off with the inputs alone"
         if np.isfinite(self.K).all():
             rows["replay"] += f", and {self.tracked_error:.1e} off when tracked"

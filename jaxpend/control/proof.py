@@ -39,7 +39,9 @@ class Prover:
         def path(p: Any, x: Any) -> Any:
             params = as_jax(unflatten(task.plant.structure, p).params)
             assert task.path
-            return jnp.ravel(jnp.asarray(task.path(x[:n], x[n : 2 * n], x[-1], params, x[2 * n : -1]), float))
+            return jnp.ravel(
+                jnp.asarray(task.path(x[:n], x[n : 2 * n], x[-1], params, x[2 * n : -1]), float)
+            )
 
         self._path = task.path and Function(path, len(task.plant.p), len(task.names) + 1)
 

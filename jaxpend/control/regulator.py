@@ -18,7 +18,9 @@ from jaxpend.simulation.controller import Controller, check_limit, check_timing
 def distance(q: Any, v: Any, reference: Any, turns: tuple[bool, ...]) -> Any:
     """Return the state less the reference, the short way round where a whole turn is no change."""
     if 2 * len(q) != len(reference):
-        raise InputError(f"The controller is for {len(reference) // 2} coordinates, but the system has {len(q)}.")
+        raise InputError(
+            f"The controller is for {len(reference) // 2} coordinates, but the system has {len(q)}."
+        )
     error = jnp.concatenate([q, v]) - reference
     wrapped = error - 2 * np.pi * jnp.round(error / (2 * np.pi))
     return jnp.where(np.r_[turns, np.zeros(len(turns), bool)], wrapped, error)
@@ -56,14 +58,16 @@ class Regulator(Controller):
         self._set(_Linear(K, np.r_[q, 0 * q], u, tuple(plant.periodic().tolist())), *settings)
 
     def __repr__(self) -> str:
-        return f"<LQR of {self.system.name} about {listed(self.q)}: K = {np.array2string(self.K, precision=5)}>"
+        gain = np.array2string(self.K, precision=5)
+        return f"<LQR of {self.system.name} about {listed(self.q)}: K = {gain}>"
 
 
 def check_has_inputs(system: System, job: str) -> None:
     check_single(system, job)
     if not system.inputs:
         raise InputError(
-            f"{job} needs an input, and {system.name} has none. Build it with inputs= and force=, or "
+            f"{job} needs an input, and {system.name} has none. Build it with inputs= and force=, "
+            "or "
             "a chain with actuated= or cart=True."
         )
 
@@ -72,21 +76,30 @@ def per_input(name: str, value: Any, system: System) -> np.ndarray:
     """Return a limit for each input; infinity where there is none."""
     limit = check_limit(name, np.inf if value is None else value)
     if limit.shape not in ((), (len(system.inputs),)):
-        raise InputError(f"{name} has {len(limit)} values, but the inputs are {', '.join(system.inputs)}.")
+        raise InputError(
+            f"{name} has {len(limit)} values, but the inputs are {', '.join(system.inputs)}."
+        )
     return np.broadcast_to(limit, len(system.inputs)).copy()
 
 
-def holding_within(plant: Plant, q: np.ndarray, what: str, lower: Any, upper: Any, t: float = 0.0) -> np.ndarray:
+def holding_within(
+    plant: Plant, q: np.ndarray, what: str, lower: Any, upper: Any, t: float = 0.0
+) -> np.ndarray:
     u = plant.holding_input(q, what, t)
     for name, x, low, high in zip(plant.system.inputs, u, lower, upper, strict=True):
         if not low - 1e-9 <= x <= high + 1e-9:
-            raise InputError(f"{what} {listed(q)} cannot be held: that takes {name} = {x:.4g}, which is past its limit. Raise max_input.")
+            raise InputError(
+                f"{what} {listed(q)} cannot be held: that takes {name} = {x:.4g}, which is past "
+                "its limit. Raise max_input."
+            )
     return u
 
 
 def warn_of_delay(A: Any, B: Any, K: Any, rate: float | None, delay: float) -> None:
     if rate and delay and not riccati.survives_delay(A, B, K, 1 / rate, delay):
-        message = f"With a delay of {delay:g} s this controller is unstable. Shorten it, or raise R."
+        message = (
+            f"With a delay of {delay:g} s this controller is unstable. Shorten it, or raise R."
+        )
         warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 

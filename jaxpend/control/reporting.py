@@ -19,11 +19,17 @@ _MOST_STEPS = 1000  # of a replay, for each interval
 def as_plan(refined: Refined, prover: Prover, starts: int) -> Plan:
     problem, z = prover.problem, refined.z
     task, n = problem.task, problem.form.n
-    t, (x, u) = np.linspace(0, problem.duration(z), len(z)), np.hsplit(z[:, : len(task.names)], [2 * n])
+    t, (x, u) = (
+        np.linspace(0, problem.duration(z), len(z)),
+        np.hsplit(z[:, : len(task.names)], [2 * n]),
+    )
     miss = np.where(np.isnan(task.goal), np.nan, x[-1] - refined.target[: 2 * n])
     binding = _binding(problem, refined.pressures)
     problems = _problems(problem, refined, miss, binding)
-    max_input, sizes = np.maximum(task.upper, -task.lower)[2 * n :], problem.sizes[: len(task.names)]
+    max_input, sizes = (
+        np.maximum(task.upper, -task.lower)[2 * n :],
+        problem.sizes[: len(task.names)],
+    )
 
     K, tracked = np.full((len(t), u.shape[1], 2 * n), np.nan), np.nan
     try:
@@ -52,7 +58,6 @@ def as_plan(refined: Refined, prover: Prover, starts: int) -> Plan:
         replay_error=float(replayed),
         tracked_error=float(tracked),
         starts=starts,
-        other_costs=refined.others,
         **provenance(task.plant.system, prover.choice, proof.TOL),
     )
 
@@ -62,7 +67,10 @@ def _limits(problem: Collocation) -> list[str]:
     task, form = problem.task, problem.form
     names = [*task.names, *["duration"] * form.free_duration]
     sides = []
-    for sign, own, other in (("≤", problem.upper, problem.lower), ("≥", problem.lower, problem.upper)):
+    for sign, own, other in (
+        ("≤", problem.upper, problem.lower),
+        ("≥", problem.lower, problem.upper),
+    ):
         sides += [
             f"|{name}| ≤ {abs(x):g}" if x == -y else f"{name} {sign} {x:g}"
             for name, x, y in zip(names, own, other, strict=True)
@@ -77,17 +85,28 @@ def _binding(problem: Collocation, pressures: np.ndarray) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names[k] for k in np.argsort(-pressures) if pressures[k] > least))
 
 
-def _problems(problem: Collocation, refined: Refined, miss: np.ndarray, binding: tuple[str, ...]) -> list[str]:
+def _problems(
+    problem: Collocation, refined: Refined, miss: np.ndarray, binding: tuple[str, ...]
+) -> list[str]:
     found, names = [], problem.task.names
     off = np.nan_to_num(np.abs(miss)) / problem.sizes[: len(miss)]
-    limits = f"The limit that binds is {' and '.join(binding[:2])}: relax it" if binding else "No limit binds: try more starts"
+    limits = (
+        f"The limit that binds is {' and '.join(binding[:2])}: relax it"
+        if binding
+        else "No limit binds: try more starts"
+    )
     if off.max() > proof.MOST_MISS:
         worst = [k for k in np.argsort(-off)[:3] if off[k] > 0.1 * off.max()]
         by = ", ".join(f"{abs(miss[k]):.3g} in {names[k]}" for k in worst)
-        found.append(f"No way to the goal was found. The nearest misses it by {by}.\n{limits}, or allow more time.")
+        found.append(
+            f"No way to the goal was found. The nearest misses it by {by}.\n{limits}, or allow "
+            "more time."
+        )
     if refined.proof.miss > proof.MOST_MISS:
         cure = "" if found else f"\n{limits}, or use more knots."
-        found.append(f"The true motion leaves the plan by {refined.proof.miss:.1e} within an interval.{cure}")
+        found.append(
+            f"The true motion leaves the plan by {refined.proof.miss:.1e} within an interval.{cure}"
+        )
     if (excess := refined.proof.excess(problem)) > proof.MOST_EXCESS:
         found.append(f"The motion passes a limit by {excess:.1e} of its natural size.")
     return found

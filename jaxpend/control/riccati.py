@@ -16,11 +16,20 @@ def check_weight(name: str, value: Any, default: np.ndarray, definite: bool) -> 
     """Return a weight, given as a number, a diagonal or a symmetric matrix."""
     size, weight = len(default), default if value is None else real_array(name, value)
     if weight.shape not in ((), (size,), (size, size)):
-        raise InputError(f"{name} must be a number, {size} numbers or a {size} × {size} matrix, not of shape {weight.shape}.")
+        raise InputError(
+            f"{name} must be a number, {size} numbers or a {size} × {size} matrix, not of shape "
+            f"{weight.shape}."
+        )
     weight = weight if weight.ndim == 2 else np.eye(size) * weight
     lowest = np.linalg.eigvalsh(weight)[0]
-    if not np.allclose(weight, weight.T) or lowest < -1e-12 * abs(weight).max() or (definite and lowest <= 0):
-        raise InputError(f"{name} must be symmetric and positive {'' if definite else 'semi'}definite.")
+    if (
+        not np.allclose(weight, weight.T)
+        or lowest < -1e-12 * abs(weight).max()
+        or (definite and lowest <= 0)
+    ):
+        raise InputError(
+            f"{name} must be symmetric and positive {'' if definite else 'semi'}definite."
+        )
     return (weight + weight.T) / 2
 
 
@@ -46,10 +55,13 @@ def check_stabilisable(A: np.ndarray, B: np.ndarray, coords: tuple[str, ...], wh
     margin, rate, shape = stabilisability(A, B)
     if margin < _RANK**0.8:
         sizes = np.hypot(*np.split(shape, 2))
-        names = ", ".join(name for name, x in zip(coords, sizes, strict=True) if x > 0.3 * sizes.max())
+        names = ", ".join(
+            name for name, x in zip(coords, sizes, strict=True) if x > 0.3 * sizes.max()
+        )
         how = f"grows at {rate.real:.3g}/s" if rate.real > 1e-6 else "does not decay"
         raise InputError(
-            f"The pair (A, B) {where} cannot be stabilised: a motion of {names} {how}, and no input "
+            f"The pair (A, B) {where} cannot be stabilised: a motion of {names} {how}, and no "
+            "input "
             "acts on it. Add an input, or change the parameters that make it so."
         )
 
@@ -63,7 +75,9 @@ def held(A: np.ndarray, B: np.ndarray, step: float) -> tuple[np.ndarray, np.ndar
     return moved[..., :size], moved[..., size:]
 
 
-def steady(A: np.ndarray, B: np.ndarray, Q: np.ndarray, R: np.ndarray, step: float | None) -> tuple[np.ndarray, np.ndarray]:
+def steady(
+    A: np.ndarray, B: np.ndarray, Q: np.ndarray, R: np.ndarray, step: float | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the gain K and the cost to go P, for samples `step` apart or for none."""
     try:
         with warnings.catch_warnings():
@@ -86,7 +100,9 @@ def steady(A: np.ndarray, B: np.ndarray, Q: np.ndarray, R: np.ndarray, step: flo
     )
 
 
-def varying(A: np.ndarray, B: np.ndarray, Q: np.ndarray, R: np.ndarray, P: np.ndarray, step: float) -> np.ndarray:
+def varying(
+    A: np.ndarray, B: np.ndarray, Q: np.ndarray, R: np.ndarray, P: np.ndarray, step: float
+) -> np.ndarray:
     """Return the gain of each of many steps, from the cost to go P after the last."""
     gains, (A, B) = np.empty((len(A), *B.shape[:0:-1])), held(A, B, step)
     for k in reversed(range(len(A))):
@@ -99,9 +115,17 @@ def varying(A: np.ndarray, B: np.ndarray, Q: np.ndarray, R: np.ndarray, P: np.nd
 def survives_delay(A: np.ndarray, B: np.ndarray, K: np.ndarray, step: float, delay: float) -> bool:
     """Tell whether the sampled loop is stable when each command acts `delay` later."""
     (size, inputs), whole = B.shape, int(delay / step)
-    (before, old), (after, new) = held(A, B, delay - whole * step), held(A, B, (whole + 1) * step - delay)
+    (before, old), (after, new) = (
+        held(A, B, delay - whole * step),
+        held(A, B, (whole + 1) * step - delay),
+    )
     # The state, then the commands of this sample and of those before it.
-    commands = np.vstack([np.pad(-K, [(0, 0), (0, inputs * (whole + 1))]), np.eye(inputs * (whole + 1), size + inputs * (whole + 1), size)])
+    commands = np.vstack(
+        [
+            np.pad(-K, [(0, 0), (0, inputs * (whole + 1))]),
+            np.eye(inputs * (whole + 1), size + inputs * (whole + 1), size),
+        ]
+    )
     moved = np.pad(after @ before, [(0, 0), (0, inputs * (whole + 1))])
     moved += np.hstack([new, after @ old]) @ commands[-2 * inputs :]
     return bool((np.abs(np.linalg.eigvals(np.vstack([moved, commands[:-inputs]]))) < 1).all())

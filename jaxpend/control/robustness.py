@@ -48,8 +48,11 @@ class Robustness:
         n, p = len(self.stayed), self.share
         half = _Z * math.sqrt(p * (1 - p) / n + _Z**2 / (4 * n**2))  # Wilson's interval
         low, high = ((p + _Z**2 / (2 * n) + x) / (1 + _Z**2 / n) for x in (-half, half))
-        varied = ", ".join([*self.params, "the start"] if np.ptp(self.q0, axis=0).any() else self.params)
-        return f"{p:.1%} of {n:,} runs stay up (95% interval {low:.1%} to {high:.1%}), with errors in {varied or 'nothing'}"
+        varied = ", ".join(
+            [*self.params, "the start"] if np.ptp(self.q0, axis=0).any() else self.params
+        )
+        share = f"{p:.1%} of {n:,} runs stay up (95% interval {low:.1%} to {high:.1%})"
+        return share + f", with errors in {varied}" * bool(varied)
 
     __repr__ = summary
 
@@ -84,11 +87,17 @@ def robustness(
     system = controller.system if system is None else system
     check_single(system, "robustness")
     runs, hold = positive_integer("runs", runs), positive_number("hold", hold)
-    rng, n = np.random.default_rng(0 if seed == 0 else positive_integer("seed", seed)), len(controller.q)
+    rng, n = (
+        np.random.default_rng(0 if seed == 0 else positive_integer("seed", seed)),
+        len(controller.q),
+    )
     if not isinstance(params, Mapping):
         spread, params = params, {name: params for name in system.params if _MASS.fullmatch(name)}
         if spread and not params:
-            raise InputError(f"{system.name} has no parameter that is named as a mass. Say which vary, as in params={{'k': 0.02}}.")
+            raise InputError(
+                f"{system.name} has no parameter that is named as a mass. Say which vary, as in "
+                f"params={{'k': 0.02}}."
+            )
     varied = {}
     for name, spread in params.items():
         check_choice("parameter", name, [k for k, x in system.params.items() if np.isscalar(x)])
@@ -97,14 +106,29 @@ def robustness(
             varied[name] = system.params[name] * np.exp(spread * rng.normal(size=runs))
 
     is_plan = isinstance(controller, Tracker)
-    x0, end = (controller.start, controller.t[-1]) if is_plan else (np.r_[controller.q, np.zeros(n)], 0.0)  # pyright: ignore[reportAttributeAccessIssue]
+    x0, end = (
+        (controller.start, controller.t[-1]) if is_plan else (np.r_[controller.q, np.zeros(n)], 0.0)
+    )  # pyright: ignore[reportAttributeAccessIssue]
     q0 = x0[:n] + _spread("start", start) * rng.normal(size=(runs, n))
-    t = np.union1d(0.0, end + np.linspace(0, hold, min(_MOST_LOOKS, math.ceil(hold * _LOOKS_PER_SECOND)) + 1))
+    t = np.union1d(
+        0.0, end + np.linspace(0, hold, min(_MOST_LOOKS, math.ceil(hold * _LOOKS_PER_SECOND)) + 1)
+    )
     steps = math.ceil(t[-1] * (_MOST_STEPS + 2 * (controller.rate or 0)))
     with jax.enable_x64(True):
-        run = simulate(system.with_params(**varied), q0, x0[n:], t, controller, 1e-7, max_steps=steps, max_dt=math.inf)
+        run = simulate(
+            system.with_params(**varied),
+            q0,
+            x0[n:],
+            t,
+            controller,
+            1e-7,
+            max_steps=steps,
+            max_dt=math.inf,
+        )
     plant, off = Plant(system), run.q[:, int(is_plan) :] - controller.q
-    off = np.abs(np.where(plant.periodic(), np.angle(np.exp(1j * np.nan_to_num(off))) + 0 * off, off))
+    off = np.abs(
+        np.where(plant.periodic(), np.angle(np.exp(1j * np.nan_to_num(off))) + 0 * off, off)
+    )
     upright = plant.angles & (system.upright != system.hanging)
     worst = np.maximum(off[..., upright].max(axis=(1, 2), initial=0), off[:, -1].max(axis=1))
     return Robustness(worst <= positive_number("within", within), q0, varied, worst)

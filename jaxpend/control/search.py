@@ -11,8 +11,8 @@ from jaxpend.control.newton import Penalties, Solver
 # Intervals for each radian of the fastest natural motion. On fewer, the solver learns to live off
 # the error of the discretisation.
 _INTERVALS_PER_RADIAN, _LEAST_INTERVALS = 3, 40
-_USUAL_STARTS, _USUAL_WORK = 96, 1200  # fewer once the knots times the coordinates are more
-_ROUND, _ENOUGH_HITS = 24, 6
+_USUAL_STARTS, _USUAL_WORK = 168, 480  # fewer once the intervals times the coordinates are more
+_ROUND, _ENOUGH_HITS, _PARENTS = 24, 6, 6
 _SAME = 3e-3  # merits this close belong to one basin
 _FIRST_PENALTIES = (30.0, 30.0, 300.0, 3000.0)  # a soft start roams further, a stiff one stays put
 _BARRIER = 1e-6
@@ -32,21 +32,23 @@ def penalties(rho: float, barrier: float = _BARRIER) -> Penalties:
     return Penalties(rho, max(10.0, rho / 10), barrier)
 
 
-def search(problem: Collocation, intervals: int, starts: int | None, rng: np.random.Generator) -> Found:
-    """Two thirds of the starts are fresh guesses, and the rest are variations of the best."""
+def search(
+    problem: Collocation, intervals: int, starts: int | None, rng: np.random.Generator
+) -> Found:
+    """The first starts are fresh guesses. Of the later ones, most are variations of the best."""
     usual = round(_USUAL_STARTS * min(1, _USUAL_WORK / (intervals * problem.form.n)))
     total, done, kept = starts or max(_ROUND, usual), 0, []
     while done < total:
         rough = []
         for k in range(min(_ROUND, total - done)):
-            if done + k < 2 * total / 3 or not kept:
+            if done + k < 0.4 * total or k % 3 == 0 or not kept:
                 z = guesses.swinging(problem, intervals, rng)
             else:
-                parents = distinct(kept)[:4]
-                z = guesses.varied(problem, parents[k % len(parents)].z, rng)
+                parents = distinct(kept)[:_PARENTS]
+                z = guesses.varied(problem, parents[rng.integers(len(parents))].z, rng)
             rough.append(_rough(Solver(problem, z), _FIRST_PENALTIES[k % len(_FIRST_PENALTIES)]))
         rough.sort(key=lambda solver: solver.merit)
-        kept += [_further(solver) for solver in rough[: 1 + len(rough) // 3]]
+        kept += [further(solver) for solver in rough[: 1 + len(rough) // 3]]
         kept.sort(key=lambda solver: solver.merit)
         done += len(rough)
         if starts is None and sum(_same(x, kept[0]) for x in kept) >= _ENOUGH_HITS + done // _ROUND:
@@ -61,7 +63,7 @@ def _rough(solver: Solver, first: float) -> Solver:
     return solver
 
 
-def _further(solver: Solver) -> Solver:
+def further(solver: Solver) -> Solver:
     solver.minimize(penalties(1000.0), 1e-5, 60)
     solver.minimize(penalties(3e4), 1e-5, 25)
     return solver
@@ -76,4 +78,6 @@ def distinct(solvers: list[Solver]) -> list[Solver]:
 
 
 def with_warm_start(found: Found, warm: Solver) -> Found:
-    return Found(sorted([*found.best, _further(warm)], key=lambda solver: solver.merit), found.starts + 1)
+    return Found(
+        sorted([*found.best, further(warm)], key=lambda solver: solver.merit), found.starts + 1
+    )

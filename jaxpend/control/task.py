@@ -61,7 +61,9 @@ def natural_scales(plant: Plant, start: np.ndarray, goal: np.ndarray, duration: 
     M = plant.mass_matrix(start)
     inertia = np.diag(M)
     swing = inertia[plant.angles].max() if plant.angles.any() else 0.0
-    swing = max(swing, np.max(inertia * (ends[1, :n] - ends[0, :n]) ** 2) / np.pi**2) or inertia.max()
+    swing = (
+        max(swing, np.max(inertia * (ends[1, :n] - ends[0, :n]) ** 2) / np.pi**2) or inertia.max()
+    )
     force = slow**2 * np.sqrt(swing * inertia)
     effect = np.abs(M @ B[0, n:] / force[:, None]).max(axis=0)
     u = 1 / np.where(effect > 0, effect, 1.0)

@@ -81,7 +81,9 @@ class Tracker(Controller):
         table = np.vstack([resting(x[0], 0 * u[0], 0 * K[0]), rows, resting(x[-1], holding, K[-1])])
         self.system, self.t, self.K = plant.system, t, K.reshape(len(t), plant.m, -1)
         self.start, self.q = x[0], x[-1, :n]
-        law = _Following(tuple(plant.periodic().tolist()), plant.m, delay + 0.5 / rate if rate else 0.0)
+        law = _Following(
+            tuple(plant.periodic().tolist()), plant.m, delay + 0.5 / rate if rate else 0.0
+        )
         self._set(law, max_input, rate, delay, schedule=(t, table))
 
     def __repr__(self) -> str:
@@ -93,7 +95,13 @@ def _interpolated(at: np.ndarray, t: np.ndarray, values: np.ndarray) -> np.ndarr
 
 
 def _at_the_end(
-    plant: Plant, x: np.ndarray, t: float, weights: Any, step: float, rate: float | None, delay: float
+    plant: Plant,
+    x: np.ndarray,
+    t: float,
+    weights: Any,
+    step: float,
+    rate: float | None,
+    delay: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the input, the gain and the cost to go there. An end that is no rest is let go of."""
     q, v = np.split(x, 2)
@@ -105,16 +113,16 @@ def _at_the_end(
         return np.zeros(plant.m), np.zeros((plant.m, len(x))), weights[0]
     _, A, B = plant.at_rest(q, u, t)
     riccati.check_stabilisable(A, B, plant.system.coords, f"at {listed(q)}")
-    K, P = riccati.steady(A, B, *weights, step)
+    K, P = riccati.steady(A, B, weights[0], weights[1], step)
     warn_of_delay(A, B, K, rate, delay)
     return u, K, P
 
 
-def usual_weights(state_sizes: np.ndarray, input_sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def usual_weights(
+    state_sizes: np.ndarray, input_sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Weigh each error by its natural size, as Bryson's rule does."""
-    import os
-    n=len(state_sizes)//2; w=np.r_[np.ones(n),float(os.environ.get('WV',1))*np.ones(n)]
-    return np.diag(w/state_sizes**2.0), float(os.environ.get('WR',1))*np.diag(input_sizes**-2.0)
+    return np.diag(state_sizes**-2.0), np.diag(input_sizes**-2.0)
 
 
 def track(
@@ -139,7 +147,9 @@ def track(
         delay: The time from a sample until its command acts, in s.
     """
     if not isinstance(plan, Plan):
-        raise InputError(f"track takes the plan that jp.swing_up returns, not a {type(plan).__name__}.")
+        raise InputError(
+            f"track takes the plan that jp.swing_up returns, not a {type(plan).__name__}."
+        )
     if plan.system is None:
         raise InputError("This plan was loaded without its system. Use jp.load(path, system=...).")
     if not plan.ok:
@@ -147,6 +157,11 @@ def track(
     rate, delay = check_timing(rate, delay)
     size = 2 * len(plan.coords)
     usual = usual_weights(plan.sizes[:size], plan.sizes[size:])
-    weights = riccati.check_weight("Q", Q, usual[0], False), riccati.check_weight("R", R, usual[1], True)
+    weights = (
+        riccati.check_weight("Q", Q, usual[0], False),
+        riccati.check_weight("R", R, usual[1], True),
+    )
     limit = plan.max_input if max_input is None else per_input("max_input", max_input, plan.system)
-    return Tracker(Plant(plan.system), plan.t, np.c_[plan.q, plan.v], plan.u, weights, limit, rate, delay)
+    return Tracker(
+        Plant(plan.system), plan.t, np.c_[plan.q, plan.v], plan.u, weights, limit, rate, delay
+    )

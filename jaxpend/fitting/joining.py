@@ -118,8 +118,11 @@ def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Jo
         if best and np.sqrt(np.mean((joined.spread / baseline) ** 2)) > _MOST_GROWTH:
             break
         giving = np.sum((values.defects @ weights.joins.T) ** 2) / shooting.thinning
-        tight = slack < 0.1 * np.min(baseline / (least / _LEAST_NOISE)) or slack == _SLACKS[-1]
-        best, channels = joined._replace(closed=tight and giving < _CLOSED), _noise(joined, survey)
+        tight = slack < 0.1 * np.min(baseline / (least / _LEAST_NOISE)) and giving < _CLOSED
+        best, channels = (
+            joined._replace(closed=tight or slack == _SLACKS[-1]),
+            _noise(joined, survey),
+        )
         if best.closed:
             break
     return best

@@ -14,6 +14,7 @@ from jaxpend.simulation import inputs
 from jaxpend.simulation.inputs import Samples
 
 _GAP = 8  # usual sample intervals; a curve is not drawn across more
+_BLOCK, _MARGIN = 1500, 100  # samples
 _STILL = 4.0  # a motion of fewer standard deviations of the noise is none
 _RAD = "rad"
 
@@ -102,13 +103,23 @@ def _curves(t: np.ndarray, y: np.ndarray, known: dict[bytes, Any]) -> tuple[np.n
     values, seen = np.full((3, len(t)), np.nan), np.isfinite(y)
     fits: list[tuple[int, Smooth]] = []
     if seen.sum() >= LEAST_SAMPLES:
-        usual = np.quantile(np.diff(t[seen]), 0.75)
-        for rows in _between_gaps(t[seen], _GAP * usual):
-            times = t[seen][rows]
-            if len(times) >= LEAST_SAMPLES:
-                fits.append((len(times), smooth_without_outliers(times, y[seen][rows])))
-                inside = (times[0] <= t) & (t <= times[-1])
-                values[:, inside] = [fits[-1][1].curve(t[inside], order) for order in range(3)]
+        times, known_y = t[seen], y[seen]
+        for rows in _between_gaps(times, _GAP * np.quantile(np.diff(times), 0.75)):
+            # In blocks, with margins that are not used: SciPy's time grows faster than the samples.
+            for block in (
+                np.array_split(rows, 1 + len(rows) // _BLOCK) if len(rows) >= LEAST_SAMPLES else ()
+            ):
+                wider = slice(
+                    max(rows[0], block[0] - _MARGIN), min(rows[-1], block[-1] + _MARGIN) + 1
+                )
+                near = fits[-1][1].level if fits and len(rows) > _BLOCK else None
+                fits.append(
+                    (len(block), smooth_without_outliers(times[wider], known_y[wider], near))
+                )
+                first, last = np.searchsorted(t, times[[block[0], min(block[-1] + 1, rows[-1])]])
+                values[:, first : last + 1] = [
+                    fits[-1][1].curve(t[first : last + 1], k) for k in range(3)
+                ]
     variance = sum(size * fit.noise**2 for size, fit in fits) / max(1, sum(x for x, _ in fits))
     known[y.tobytes()] = values, float(np.sqrt(variance))
     return known[y.tobytes()]

@@ -15,26 +15,35 @@ MAD_TO_DEVIATION = 1.4826  # for a normal distribution
 class Smooth(NamedTuple):
     curve: Any  # a BSpline
     noise: float  # the standard deviation of the samples about it
+    level: int = 0  # how sparse its knots are
 
 
-def smooth(t: np.ndarray, y: np.ndarray) -> Smooth:
-    """Fit a spline whose number of knots the Bayesian information criterion picks."""
-    spacings = _DENSEST * _SPARSER ** np.arange(40)
-    knots = np.unique(((len(t) - 2 * _DEGREE) / spacings).astype(int))[::-1]
-    best, lowest, worse = Smooth(None, 0.0), np.inf, 0
-    for count in knots:
-        fitted = _fit(t, y, count)
+def smooth(t: np.ndarray, y: np.ndarray, near: int | None = None) -> Smooth:
+    """Fit a spline whose knots the Bayesian information criterion spaces out.
+
+    It tries ever sparser knots, or climbs from the level `near` that suited like data.
+    """
+    fits: dict[int, Smooth] = {}
+
+    def score(level: int) -> float:
+        count = int((len(t) - 2 * _DEGREE) / (_DENSEST * _SPARSER**level))
+        if level not in fits:
+            fits[level] = _fit(t, y, count)._replace(level=level)
         free = count + _DEGREE + 1
-        squares = max(fitted.noise**2 * (len(t) - free), 1e-300)
-        score = len(t) * np.log(squares) + free * np.log(len(t))
-        best, lowest, worse = (fitted, score, 0) if score < lowest else (best, lowest, worse + 1)
-        if worse == 4:
-            break
-    return best
+        return len(t) * np.log(
+            max(fits[level].noise ** 2 * (len(t) - free), 1e-300)
+        ) + free * np.log(len(t))
+
+    best, ahead, behind = (0, 4, 0) if near is None else (near, 1, 1)
+    while (
+        better := min([best, *range(max(0, best - behind), best + ahead + 1)], key=score)
+    ) != best:
+        best = better
+    return fits[best]
 
 
-def smooth_without_outliers(t: np.ndarray, y: np.ndarray) -> Smooth:
-    fitted = smooth(t, y)
+def smooth_without_outliers(t: np.ndarray, y: np.ndarray, near: int | None) -> Smooth:
+    fitted = smooth(t, y, near)
     for _ in range(3):
         misfit = np.abs(fitted.curve(t) - y)
         kept = misfit <= max(_OUTLIER * MAD_TO_DEVIATION * np.median(misfit), 0.05 * y.std())

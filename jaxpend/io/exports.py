@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxpend.chaos.result import ChaosMap
+from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
 from jaxpend.mechanics.system import RATE_SUFFIX
 from jaxpend.simulation.result import Result
@@ -65,10 +66,19 @@ def _fit_table(fit: Fit) -> Rows:
     )
 
 
+def _plan_table(plan: Plan) -> Rows:
+    """Give a rig all that it needs for u = u* − K (x − x*)."""
+    states = [*plan.coords, *(name + RATE_SUFFIX for name in plan.coords)]
+    gains = [f"gain {name} per {state}" for name in plan._origin.inputs for state in states]
+    numbers = np.c_[plan.t, plan.q, plan.v, plan.u, plan.K.reshape(len(plan.t), -1)]
+    return _state_header(plan) + gains, numbers.tolist()
+
+
 _TABLES: dict[type, Callable[[Any], Rows]] = {
     Run: _run_table,
     ChaosMap: _map_table,
     Fit: _fit_table,
+    Plan: _plan_table,
 }
 
 
@@ -76,9 +86,9 @@ def write_picture(result: Result, path: Path) -> None:
     """Save the result's plot, without opening a window or touching pyplot's state."""
     from matplotlib.figure import Figure
 
-    from jaxpend.plot import chaos_map, fit, run
+    from jaxpend.plot import chaos_map, fit, plan, run
 
-    size, dpi = (fit if isinstance(result, Fit) else run).FIGURE_SIZE, _DOTS_PER_INCH
+    size, dpi = {Fit: fit, Plan: plan}.get(type(result), run).FIGURE_SIZE, _DOTS_PER_INCH
     if isinstance(result, ChaosMap):
         side = min(max(result.values.shape), chaos_map.MOST_DRAWN)
         size, dpi = chaos_map.FIGURE_SIZE, max(dpi, round(side / _MAP_INCHES))

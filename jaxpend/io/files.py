@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxpend._arguments import check_fits_in_memory, is_traced
 from jaxpend._errors import InputError
-from jaxpend.io import exports
+from jaxpend.io import exports, films
 from jaxpend.io.atomic import replacing
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_system
@@ -14,7 +14,8 @@ from jaxpend.simulation.result import Result
 
 STORED = (".nc", ".zarr")
 PICTURES = (".png", ".pdf", ".svg")
-SUFFIXES = (*STORED, ".csv", *PICTURES)
+FILMS = (".gif", ".mp4")
+SUFFIXES = (*STORED, ".csv", *PICTURES, *FILMS)
 _LONGEST_HEADER = 2**22  # characters; a chain of 200 links needs 40,000
 
 
@@ -24,6 +25,8 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path}: the suffix picks the format. Use one of {', '.join(SUFFIXES)}.")
+    if suffix == ".mp4":
+        films.video_encoder()
     if not os.path.isdir(path.parent):
         raise InputError(f"{path}: the folder {path.parent} does not exist. Create it first.")
     if not os.access(path.parent, os.W_OK):
@@ -58,6 +61,8 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
                 result.to_xarray().to_zarr(new, zarr_format=3, consolidated=False)
             elif suffix == ".csv":
                 exports.write_csv(result, new)
+            elif suffix in FILMS:
+                films.write(result, new)
             else:
                 exports.write_picture(result, new)
     except OSError as error:
@@ -76,7 +81,7 @@ def load(path: str | os.PathLike[str], system: System | None = None) -> Any:
         check_system(system)
     if not os.path.exists(path):
         raise InputError(f"{path} does not exist. Check the name and the folder.")
-    if path.suffix.lower() in (".csv", *PICTURES):
+    if path.suffix.lower() in (".csv", *PICTURES, *FILMS):
         raise InputError(
             f"{path} is an export and cannot be loaded. Save as .nc or .zarr for that."
         )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
 from jaxpend.simulation.result import Result
 
@@ -19,6 +20,18 @@ _KINDS: dict[str, tuple[type[Result], dict[str, str]]] = {
             "sample coord": "q v",
             "fitted": "widening",
             "fitted fitted_again": "covariance",
+        },
+    ),
+    "plan": (
+        Plan,
+        {
+            "t": "t",
+            "t coord": "q v",
+            "t input": "u",
+            "t input state": "K",
+            "state": "miss",
+            "input": "max_input",
+            "variable": "sizes",
         },
     ),
 }

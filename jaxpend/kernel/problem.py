@@ -67,7 +67,11 @@ class Problem:
     stretches: tuple[Node, ...] = ()
 
     def at_every_step(self) -> list[Node]:
-        return [*self.rate, *self.jump, *(node for crossing in self.crossings for node in crossing[:2])]
+        return [
+            *self.rate,
+            *self.jump,
+            *(node for crossing in self.crossings for node in crossing[:2]),
+        ]
 
     def at_the_end(self) -> list[Node]:
         return [*self.report, *(total.node for total in self.totals)]

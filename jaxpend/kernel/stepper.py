@@ -132,7 +132,9 @@ class Stepper:
         if self.problem.piece:
             self._load_piece(mask)
         if self.problem.jump:
-            _assign(self.y, self.functions.at(self.problem.jump, self.t.value, _values(self.y)), mask)
+            _assign(
+                self.y, self.functions.at(self.problem.jump, self.t.value, _values(self.y)), mask
+            )
         t, y, count = self.t.value, _values(self.y), self.problem.controlled
         slope = self.functions.rate(t, y)
         _assign(self.slope, slope, mask)

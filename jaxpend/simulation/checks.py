@@ -98,7 +98,9 @@ def check_functions(trajectory: Trajectory) -> None:
         check_function("u", "t, q, v", trajectory.drive.function, (t, q, q), shapes)
     if feedback := trajectory.drive.feedback:
         at = (t, q, q, np.zeros(feedback.width), feedback.state)
-        check_function("The controller's law", "t, q, v", lambda *at: feedback.law(*at)[0], at, shapes)
+        check_function(
+            "The controller's law", "t, q, v", lambda *at: feedback.law(*at)[0], at, shapes
+        )
     for k, event in enumerate(trajectory.events):
 
         def g(q: Any, v: Any, t: Any, event: Event = event) -> Any:

@@ -9,7 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend._arguments import check_fits_in_memory, is_traced, positive_number, real_array, real_number
+from jaxpend._arguments import (
+    check_fits_in_memory,
+    is_traced,
+    positive_number,
+    real_array,
+    real_number,
+)
 from jaxpend._errors import InputError
 
 MOST_DELAY = 100  # samples; each is held in the state
@@ -69,8 +75,14 @@ class _OfTheState(eqx.Module):
         if not self.stateful:
             return self.function(t, q, v), state
         result = self.function(t, q, v, state)
-        if not isinstance(result, tuple) or len(result) != 2 or jnp.shape(jnp.asarray(result[1])) != state.shape:
-            raise InputError(f"A law with a state returns (u, state), the state in the shape {state.shape}.")
+        if (
+            not isinstance(result, tuple)
+            or len(result) != 2
+            or jnp.shape(jnp.asarray(result[1])) != state.shape
+        ):
+            raise InputError(
+                f"A law with a state returns (u, state), the state in the shape {state.shape}."
+            )
         return result
 
 
@@ -106,10 +118,20 @@ class Controller(eqx.Module):
         state: Any = None,
     ) -> None:
         if not callable(law):
-            raise InputError(f"A controller needs a function law(t, q, v), not {type(law).__name__}.")
+            raise InputError(
+                f"A controller needs a function law(t, q, v), not {type(law).__name__}."
+            )
         self._set(_OfTheState(law, state is not None), max_input, rate, delay, state)
 
-    def _set(self, law: Any, max_input: Any, rate: Any, delay: Any, state: Any = None, schedule: Any = None) -> None:
+    def _set(
+        self,
+        law: Any,
+        max_input: Any,
+        rate: Any,
+        delay: Any,
+        state: Any = None,
+        schedule: Any = None,
+    ) -> None:
         self.rate, self.delay = check_timing(rate, delay)
         if state is not None and self.rate is None:
             raise InputError("A controller with a state is sampled. Give its rate, as in rate=500.")
@@ -125,13 +147,19 @@ class Controller(eqx.Module):
 
 
 def check_timing(rate: Any, delay: Any) -> tuple[float | None, float]:
-    rate, delay = None if rate is None else positive_number("rate", rate), real_number("delay", delay)
+    rate, delay = (
+        None if rate is None else positive_number("rate", rate),
+        real_number("delay", delay),
+    )
     if delay < 0:
         raise InputError(f"delay cannot be negative, but is {delay:g}.")
     if delay and rate is None:
         raise InputError("A controller with a delay is sampled. Give its rate, as in rate=500.")
     if rate and delay * rate > MOST_DELAY:
-        raise InputError(f"The delay is {delay * rate:g} samples, past the limit of {MOST_DELAY}. Lower the rate.")
+        raise InputError(
+            f"The delay is {delay * rate:g} samples, past the limit of {MOST_DELAY}. Lower the "
+            "rate."
+        )
     return rate, delay
 
 
@@ -155,18 +183,29 @@ def scheduled(controller: Controller, size: int, t: Any) -> tuple[Feedback, Any,
         feedback = Feedback(controller._law, limit, controller.state, size, table.shape[1], 0)
         return feedback, controller._times - t[0], table
     if is_traced(t):
-        raise InputError("A sampled controller needs times t that are not traced. Use a NumPy array.")
+        raise InputError(
+            "A sampled controller needs times t that are not traced. Use a NumPy array."
+        )
     late = controller.delay * controller.rate
     whole = math.floor(late + _SAME_INSTANT)
     elapsed, count = t - t[0], math.floor((t[-1] - t[0]) * controller.rate + _SAME_INSTANT) + 1
-    check_fits_in_memory(f"A run of {count:,} samples", 32 * count * (table.shape[1] + _FLAGS), "Lower the rate.")
+    check_fits_in_memory(
+        f"A run of {count:,} samples", 32 * count * (table.shape[1] + _FLAGS), "Lower the rate."
+    )
     instants, flags = np.arange(count, dtype=float), np.ones((count, 2))
     if late - whole > _SAME_INSTANT:
-        instants, flags = np.c_[instants, instants + late - whole].ravel(), np.tile(np.eye(2), (count, 1))
+        instants, flags = (
+            np.c_[instants, instants + late - whole].ravel(),
+            np.tile(np.eye(2), (count, 1)),
+        )
     instants /= controller.rate
     # An output time that differs from an instant only by rounding is that instant.
-    nearest = elapsed[np.minimum(np.searchsorted(elapsed, instants - _SAME_INSTANT / controller.rate), len(t) - 1)]
-    instants = np.where(np.abs(nearest - instants) * controller.rate <= _SAME_INSTANT, nearest, instants)
+    nearest = elapsed[
+        np.minimum(np.searchsorted(elapsed, instants - _SAME_INSTANT / controller.rate), len(t) - 1)
+    ]
+    instants = np.where(
+        np.abs(nearest - instants) * controller.rate <= _SAME_INSTANT, nearest, instants
+    )
     xp = jnp if is_traced((table, controller._times)) else np
     rows = xp.asarray(table)[xp.searchsorted(controller._times, t[0] + instants, side="right")]
     feedback = Feedback(controller._law, limit, controller.state, size, table.shape[1], whole + 1)

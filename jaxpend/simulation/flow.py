@@ -48,7 +48,8 @@ class Flow:
         system: System = unflatten(structure, np.zeros(count(structure)))
         self._t0 = np.array([segment.t[0] for segment in segments])
         self._times = [segment.t - segment.t[0] for segment in segments]
-        self._pieces = [_pieces(segment, system.inputs) for segment in segments]
+        none = Pieces(np.zeros(0), np.zeros((1, 2 * len(system.inputs) + 1)))  # pyright: ignore[reportArgumentType]
+        self._pieces = [_pieces(x.t, x.u, system.inputs) if x.u else none for x in segments]
         problem = _problem(structure)
         if isinstance(problem, str):
             self.choice = Choice("diffrax", "cpu", f"the kernel cannot run this: {problem}")
@@ -113,11 +114,9 @@ class Flow:
         return (self._t0, times, pieces), kept
 
 
-def _pieces(segment: Segment, names: tuple[str, ...]) -> Pieces:
+def _pieces(t: np.ndarray, u: Samples, names: tuple[str, ...]) -> Pieces:
     """Return the input within a segment as rows of values, slopes and the time they refer to."""
-    t, u, size = segment.t, segment.u, len(names)
-    if u is None:
-        return Pieces(np.zeros(0), np.zeros((1, 2 * size + 1)))  # pyright: ignore[reportArgumentType]
+    size = len(names)
     first, last = np.searchsorted(u.t, t[0], side="right"), np.searchsorted(u.t, t[-1])
     near = slice(max(first - 1, 0), last + 1)
     _, pieces = inputs.prepare(Samples(u.t[near], u.values[near], u.linear), names, t)

@@ -93,7 +93,9 @@ class Drive(eqx.Module):
             return self.feedback.piece_width
         return {"held": self.size, "linear": 2 * self.size + 1}.get(self.kind, 0)
 
-    def __call__(self, t0: Any, elapsed: Any, q: jax.Array, v: jax.Array, row: Any, memory: Any) -> jax.Array:
+    def __call__(
+        self, t0: Any, elapsed: Any, q: jax.Array, v: jax.Array, row: Any, memory: Any
+    ) -> jax.Array:
         if self.feedback:
             return self.feedback.input(t0 + elapsed, q, v, row, memory)
         if self.function is not None:

@@ -101,7 +101,10 @@ class Result(eqx.Module):
         return to_dataset(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Store as .nc or .zarr, which `jp.load` reads, or export as .csv, .png, .pdf, .svg."""
+        """Store as .nc or .zarr, which `jp.load` reads, or export as .csv, .png, .pdf or .svg.
+
+        A run or a plan of a system that can be drawn is also animated, as .gif or .mp4.
+        """
         from jaxpend.io.files import save
 
         save(self, path)

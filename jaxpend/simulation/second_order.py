@@ -25,7 +25,12 @@ class SecondOrder:
     """
 
     def __init__(
-        self, f: Callable[..., Any], inner: Callable[..., Any], shared: int, variables: int, data: int
+        self,
+        f: Callable[..., Any],
+        inner: Callable[..., Any],
+        shared: int,
+        variables: int,
+        data: int,
     ) -> None:
         self.variables, self.lower = variables, np.tril_indices(variables)
         try:
@@ -36,7 +41,9 @@ class SecondOrder:
     def __call__(self, p: np.ndarray, x: np.ndarray) -> np.ndarray:
         return self._values(p, x)
 
-    def derivatives(self, p: np.ndarray, x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def derivatives(
+        self, p: np.ndarray, x: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the Jacobians, (N, outputs, variables), and the Hessians' `lower` entries."""
         both = self._derivatives(p, np.concatenate([x, weights], axis=1))
         first = weights.shape[1] * self.variables
@@ -48,13 +55,20 @@ class SecondOrder:
         rows = trace(graph, inner, p, x)
         y = graph.inputs(rows.shape[1], varies=True)
         simple = simplify(list(trace(graph, f, p, y)))
-        outputs = [node for row in rows for node in substitute(simple, dict(zip(y, row, strict=True)))]
+        outputs = [
+            node for row in rows for node in substitute(simple, dict(zip(y, row, strict=True)))
+        ]
         weights, free = graph.inputs(len(outputs), varies=True), list(x[: self.variables])
         slope = gradient(sum(weights * outputs, graph.constant(0)), free)
-        columns = [tangents([*outputs, *slope[k:]], {node: graph.constant(1)}) for k, node in enumerate(free)]
+        columns = [
+            tangents([*outputs, *slope[k:]], {node: graph.constant(1)})
+            for k, node in enumerate(free)
+        ]
         jacobian = [column[i] for i in range(len(outputs)) for column in columns]
         hessian = [columns[j][len(outputs) + i - j] for i, j in zip(*self.lower, strict=True)]
-        return Pointwise(list(p), list(x), outputs), Pointwise(list(p), [*x, *weights], jacobian + hessian)
+        return Pointwise(list(p), list(x), outputs), Pointwise(
+            list(p), [*x, *weights], jacobian + hessian
+        )
 
     def _by_xla(self, f: Any, inner: Any, data: int) -> tuple[Any, Any]:
         def values(p: Any, x: Any) -> Any:

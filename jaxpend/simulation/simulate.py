@@ -65,7 +65,8 @@ def simulate(
         events: The `jp.Event`s to locate.
         device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
         dtype: "float64" or "float32"; JAX's default float type if not given.
-        max_dt: The longest step. Where the system reads the time or `u` is a continuous function, the
+        max_dt: The longest step. Where the system reads the time or `u` is a continuous function,
+            the
             default is three mean output intervals, so that no pulse as long as one is stepped
             over. Otherwise there is no limit.
         max_steps: The most steps that a trajectory may take; no limit by default.

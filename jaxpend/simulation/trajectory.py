@@ -21,7 +21,8 @@ State = Float[Array, " size"]
 class Trajectory(eqx.Module):
     """A system with its start, its input and its events. Time is counted from `t0`.
 
-    The state is q, v, the memory of a sampled controller, the integral of each event function that `resolves_events`, and the work
+    The state is q, v, the memory of a sampled controller, the integral of each event function that
+    `resolves_events`, and the work
     done on the system. Those integrals make step control follow an event function that changes
     faster than the motion does. The work is not held to the tolerance; it checks the energy.
     """

@@ -85,17 +85,20 @@ def double_pendulum(*arguments: Any, **options: Any) -> System:
 
 def cart_pole(kind: str = "point", **options: Any) -> System:
     """Return `chain(1, cart=True, ...)`: by default a point mass on a pole on a cart."""
-    return chain(1, kind, **{"cart": True} | options)
+    options.setdefault("cart", True)
+    return chain(1, kind, **options)
 
 
 def pendubot(kind: str = "body", **options: Any) -> System:
     """Return `chain(2, actuated=(1,), ...)`: two links, driven at the shoulder."""
-    return chain(2, kind, **{"actuated": (1,)} | options)
+    options.setdefault("actuated", (1,))
+    return chain(2, kind, **options)
 
 
 def acrobot(kind: str = "body", **options: Any) -> System:
     """Return `chain(2, actuated=(2,), ...)`: two links, driven at the elbow."""
-    return chain(2, kind, **{"actuated": (2,)} | options)
+    options.setdefault("actuated", (2,))
+    return chain(2, kind, **options)
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,9 @@ class Chain:
     def points(self, q: Vector, t: Scalar, p: Params) -> Matrix:
         up, points = 1 if self.zero == "up" else -1, [jnp.array([q[0] * self.cart, 0])]
         for i, (theta, _) in enumerate(self._links(q), 1):
-            points.append(points[-1] + p[f"l{i}"] * jnp.array([jnp.sin(theta), up * jnp.cos(theta)]))
+            points.append(
+                points[-1] + p[f"l{i}"] * jnp.array([jnp.sin(theta), up * jnp.cos(theta)])
+            )
         return jnp.stack(points)
 
     def _links(self, q: Vector) -> Iterator[tuple[Scalar, Scalar]]:

@@ -58,6 +58,9 @@ def _force(q: Vector, v: Vector, t: Scalar, p: Params, u: Vector) -> Vector:
 
 
 def _points(q: Vector, t: Scalar, p: Params) -> Matrix:
-    along, across = jnp.array([jnp.cos(q[0]), jnp.sin(q[0]), 0]), jnp.array([-jnp.sin(q[0]), jnp.cos(q[0]), 0])
+    along, across = (
+        jnp.array([jnp.cos(q[0]), jnp.sin(q[0]), 0]),
+        jnp.array([-jnp.sin(q[0]), jnp.cos(q[0]), 0]),
+    )
     hanging = jnp.sin(q[1]) * across - jnp.cos(q[1]) * jnp.array([0, 0, 1])
     return jnp.stack([0 * along, p["l0"] * along, p["l0"] * along + p["l1"] * hanging])

@@ -151,3 +151,23 @@ def test_fit_reads_a_file_and_prints_json(cli, tmp_path):
     }.items():
         status, _, error = cli(f"fit pendulum swing.csv {options}")
         assert status == 2 and cause in error
+
+
+def test_swing_up_writes_a_plan_or_fails_with_the_limit_that_binds(cli, tmp_path):
+    status, out, _ = cli(
+        "swing-up pendulum --set b=0.1 --duration 10 --max-input 2.5 -o a.csv --json"
+    )
+    assert status == 0 and json.loads(out)["cost"] == pytest.approx(13.787, rel=1e-3)
+    assert (
+        (tmp_path / "a.csv").read_text().startswith("t (s),theta (rad),theta_dot (rad/s),tau,gain")
+    )
+    status, out, _ = cli("swing-up pendulum --duration 2 --max-input 0.5")
+    assert status == 1 and "|tau| ≤ 0.5" in out
+    for line, cause in {
+        "swing-up double-pendulum --duration 2": "needs an input",
+        "swing-up cart-pole --duration 2 --start x=3 --bounds x=-1:1": "outside the bounds",
+        "map pendulum -o a.gif": "Only a run or a plan",
+        "simulate model.py:spring -o a.gif": "cannot be drawn",
+    }.items():
+        status, _, error = cli(line)
+        assert status == 2 and cause in error

@@ -66,11 +66,12 @@ TEXTS = {
     "pandas": pd.DataFrame({"time_s": T, "angle_deg": DEG, "note": "ok"}).to_csv(),
     "tracker's minus": "mass_A\nt\tθ\n"
     + rows(T, Q, sep="\t", mark=",", form="{:.7E}").replace("-", "−"),
-    "logger pro": '"Latest: Time (s)","Latest: Angle (rad)","Latest: Velocity (rad/s)","Latest: Acceleration (rad/s²)"\n'
-    + rows(T, Q, V, Q),
-    "vernier text": "Vernier Format 2\nswing.cmbl 5/5/2025 9:37:43 .\nRun 1\nTime\tAngle\nt\tA\ns\t°\n\n"
-    + rows(T, DEG, sep="\t"),
-    "cassy": '\ufeffMIN=0\t-1\t-5\r\r\nMAX=9,5\t1\t5\r\r\nSCALE=1\t0,5\t5\r\r\nDEC=1\t3\t4\r\r\nDEF="Zeit" t / s\t"Spannung" U_B1 / V\t"Winkel" &a_A1 / °\r\r\n'
+    "logger pro": '"Latest: Time (s)","Latest: Angle (rad)","Latest: Velocity (rad/s)",'
+    '"Latest: Acceleration (rad/s²)"\n' + rows(T, Q, V, Q),
+    "vernier text": "Vernier Format 2\nswing.cmbl 5/5/2025 9:37:43 .\n"
+    "Run 1\nTime\tAngle\nt\tA\ns\t°\n\n" + rows(T, DEG, sep="\t"),
+    "cassy": "\ufeffMIN=0\t-1\t-5\r\r\nMAX=9,5\t1\t5\r\r\nSCALE=1\t0,5\t5\r\r\nDEC=1\t3\t4\r\r\n"
+    'DEF="Zeit" t / s\t"Spannung" U_B1 / V\t"Winkel" &a_A1 / °\r\r\n'
     + rows(T, X, DEG, sep="\t", mark=",", end="\r\r\n"),
 }
 

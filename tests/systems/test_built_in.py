@@ -136,3 +136,17 @@ def test_dry_friction_acts_in_the_joints_and_drag_on_the_absolute_rates():
     extra = plain.inverse_dynamics(q, v, [0, 0, 0]) - rough.inverse_dynamics(q, v, [0, 0, 0])
     np.testing.assert_allclose(extra, [-0.1, 0.2 - 0.3, 0.3 + 0.4 * 9], atol=1e-12)
     assert "c1" not in plain.params and "c" not in jp.systems.pendulum().params
+
+
+def test_the_furuta_pendulum_has_the_energy_of_its_mass_points():
+    system = jp.systems.furuta(l0=0.4, I0=0.0, m1=0.3, l1=0.7)
+    q, v = np.array([0.4, 2.0]), np.array([1.5, -0.8])
+    shares, weights = np.polynomial.legendre.leggauss(3)
+
+    def places(q):
+        _, elbow, tip = np.asarray(system.points(q, 0.0, system.params))
+        return elbow + (shares[:, None] + 1) / 2 * (tip - elbow)
+
+    speeds = (places(q + 1e-6 * v) - places(q - 1e-6 * v)) / 2e-6
+    energy = 0.3 * weights / 2 @ ((speeds**2).sum(axis=1) / 2 + 9.81 * places(q)[:, 2])
+    assert system.energy(q, v) == pytest.approx(energy, rel=1e-8)

@@ -1,0 +1,78 @@
+"""The frames of a motion, in real time."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from scipy.interpolate import CubicHermiteSpline
+
+from jaxpend._errors import InputError
+from jaxpend.mechanics.parameters import as_jax
+from jaxpend.plot.axes import literal
+from jaxpend.simulation.checks import member
+
+FRAMES_PER_SECOND = 50
+_MOST_FRAMES = 1500  # a longer motion is sped up
+_REST, _TRAIL = 25, 20  # frames that show the end, and that the tip's trace lasts
+_INCHES, _DOTS_PER_INCH = (6.4, 4.8), 100
+_TURNED, _TILTED = math.radians(25), math.radians(20)  # the view of three dimensions
+
+
+def frames(result: Any) -> Iterator[np.ndarray]:
+    """Yield RGB pictures of a run or a plan; of a batch, the first trajectory."""
+    t, places, speed = _places(result)
+    figure = Figure(figsize=_INCHES, dpi=_DOTS_PER_INCH, layout="constrained")
+    canvas, ax = FigureCanvasAgg(figure), figure.add_subplot(aspect="equal")
+    low, high = places.min(axis=(0, 1)), places.max(axis=(0, 1))
+    half = np.max((high - low) / _INCHES) * np.array(_INCHES) * 0.56 + 1e-9
+    (left, bottom), (right, top) = (low + high) / 2 - half, (low + high) / 2 + half
+    title = literal(result._origin.name) + f", {speed:.3g} times as fast" * (speed > 1)
+    ax.set(
+        xlim=(left, right), ylim=(bottom, top), xlabel="across (m)", ylabel="up (m)", title=title
+    )
+    rolls = np.ptp(places[:, 0, 0]) > 0
+    if rolls:
+        ax.plot(places[:, 0, 0], places[:, 0, 1], color="0.75", linewidth=2)
+    (trail,) = ax.plot([], [], color="C1", linewidth=1, animated=True)
+    (base,) = ax.plot(
+        [], [], "s" if rolls else "^", color="0.35", markersize=16 if rolls else 10, animated=True
+    )
+    (links,) = ax.plot([], [], "o-", color="C0", linewidth=3, markersize=7, animated=True)
+    clock = ax.text(0.02, 0.95, "", transform=ax.transAxes, animated=True)
+    canvas.draw()
+    background = canvas.copy_from_bbox(figure.bbox)
+    for k in [*range(len(t)), *[len(t) - 1] * _REST]:
+        trail.set_data(*places[max(0, k - _TRAIL) : k + 1, -1].T)
+        base.set_data(*places[k, :1].T)
+        links.set_data(*places[k].T)
+        clock.set_text(f"t = {t[k]:.2f} s")
+        canvas.restore_region(background)
+        for artist in (trail, base, links, clock):
+            ax.draw_artist(artist)
+        yield np.asarray(canvas.buffer_rgba())[..., :3].copy()
+
+
+def _places(result: Any) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the frames' times, the joints in the picture's plane, and the speed-up."""
+    q, v = (np.reshape(x, (-1, *x.shape[-2:]))[0] for x in (result.q, result.v))
+    known = np.isfinite(q + v).all(axis=1)
+    times = np.asarray(result.t)[known]
+    if len(times) < 2:
+        raise InputError(
+            "The run ended before its second output time, so there is nothing to animate."
+        )
+    wanted = math.ceil(np.ptp(times) * FRAMES_PER_SECOND)
+    t = np.linspace(times[0], times[-1], min(wanted, _MOST_FRAMES) + 1)
+    system: Any = member(result.system, 0)
+    points = jax.jit(jax.vmap(lambda q, t: jnp.asarray(system.points(q, t, as_jax(system.params)))))
+    places = np.asarray(points(CubicHermiteSpline(times, q[known], v[known])(t), t))
+    if places.shape[-1] == 3:
+        cos, sin = math.cos(_TURNED), math.sin(_TURNED)
+        up = [-cos * math.sin(_TILTED), -sin * math.sin(_TILTED), math.cos(_TILTED)]
+        places = places @ np.array([[-sin, cos, 0], up]).T
+    return t, places, max(1, wanted / _MOST_FRAMES)
