@@ -5,6 +5,8 @@ import numpy as np
 from jaxpend.control.collocation import Collocation
 from jaxpend.control.task import Task
 
+_MOST_TURNING = 3.5 * np.pi  # of a fresh guess; a variation may add turns
+
 
 def _ease(s: np.ndarray) -> np.ndarray:
     s = np.clip(s, 0, 1)
@@ -23,7 +25,8 @@ def _ends(task: Task, rng: np.random.Generator) -> np.ndarray:
     for k in np.flatnonzero(task.turns):
         nearest = goal[k] + 2 * np.pi * np.round((start[k] + 0.1 * side[k] - goal[k]) / (2 * np.pi))
         options = nearest + 2 * np.pi * np.array([0, -1, 1, -2, 2])
-        odds = np.exp(-np.abs(options - start[k] - 2 * side[k]) / 3)
+        odds = np.exp(-np.abs(options - start[k] - 2 * side[k]) / 6)
+        odds *= np.abs(options - start[k]) < _MOST_TURNING
         odds *= (task.lower[k] <= options) & (options <= task.upper[k])
         goal[k] = rng.choice(options, p=odds / odds.sum()) if odds.any() else goal[k]
     return goal
@@ -42,7 +45,7 @@ def as_knots(
     return z
 
 
-def swinging(problem: Collocation, intervals: int, rng: np.random.Generator) -> np.ndarray:
+def swinging(problem: Collocation, intervals: int, rng: np.random.Generator, end: np.ndarray | None = None) -> np.ndarray:
     """Return a motion that swings ever wider at about a natural frequency, and then goes over."""
     task, n, scales = problem.task, problem.form.n, problem.task.scales
     duration = np.exp(
@@ -52,7 +55,7 @@ def swinging(problem: Collocation, intervals: int, rng: np.random.Generator) -> 
     length = min(1.0, rng.uniform(0.4, 1.2) / periods)
     begin = (1 - length) * (1 - 0.6 * rng.random() ** 2) + 0.1 * length * rng.uniform(-1, 0, n)
     rise = _ease((s - np.maximum(begin, 0)) / length)
-    q = task.start[:n] + rise * (_ends(task, rng) - task.start[:n])
+    q = task.start[:n] + rise * ((_ends(task, rng) if end is None else end[:n]) - task.start[:n])
     pace = np.exp(rng.uniform(np.log(0.5), np.log(min(2.5, 1.1 * scales.fast / scales.slow))))
     wave = np.sin(2 * np.pi * (pace * periods * s + rng.random()))
     shape = (

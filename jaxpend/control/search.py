@@ -12,7 +12,7 @@ from jaxpend.control.newton import Penalties, Solver
 # the error of the discretisation.
 _INTERVALS_PER_RADIAN, _LEAST_INTERVALS = 3, 40
 _USUAL_STARTS, _USUAL_WORK = 168, 480  # fewer once the intervals times the coordinates are more
-_ROUND, _ENOUGH_HITS, _PARENTS = 24, 6, 6
+_ROUND, _ENOUGH_HITS, _WINDINGS = 24, 6, 4
 _SAME = 3e-3  # merits this close belong to one basin
 _FIRST_PENALTIES = (30.0, 30.0, 300.0, 3000.0)  # a soft start roams further, a stiff one stays put
 _BARRIER = 1e-6
@@ -41,11 +41,7 @@ def search(
     while done < total:
         rough = []
         for k in range(min(_ROUND, total - done)):
-            if done + k < 0.4 * total or k % 3 == 0 or not kept:
-                z = guesses.swinging(problem, intervals, rng)
-            else:
-                parents = distinct(kept)[:_PARENTS]
-                z = guesses.varied(problem, parents[rng.integers(len(parents))].z, rng)
+            z = _guess(problem, intervals, _parents(kept) if done >= total / 4 else [], rng)
             rough.append(_rough(Solver(problem, z), _FIRST_PENALTIES[k % len(_FIRST_PENALTIES)]))
         rough.sort(key=lambda solver: solver.merit)
         kept += [further(solver) for solver in rough[: 1 + len(rough) // 3]]
@@ -54,6 +50,24 @@ def search(
         if starts is None and sum(_same(x, kept[0]) for x in kept) >= _ENOUGH_HITS + done // _ROUND:
             break
     return Found(distinct(kept), done)
+
+
+def _guess(problem: Collocation, intervals: int, parents: list[Solver], rng: np.random.Generator) -> np.ndarray:
+    """Return a fresh guess, one that winds as a good motion does, or a variation of that motion."""
+    kind = rng.integers(4) if parents else 0
+    if kind == 0:
+        return guesses.swinging(problem, intervals, rng)
+    z = parents[rng.integers(len(parents))].z
+    return guesses.swinging(problem, intervals, rng, z[-1]) if kind == 1 else guesses.varied(problem, z, rng)
+
+
+def _parents(kept: list[Solver]) -> list[Solver]:
+    """Return the best of all, and the best of each of the best ways to wind, mirror images aside."""
+    by_winding: dict[bytes, Solver] = {}
+    for solver in kept:
+        way = (solver.z[-1] - solver.z[0])[np.flatnonzero(solver.problem.task.turns)].round(3)
+        by_winding.setdefault((way * np.sign(way[:1]) + 0.0).tobytes(), solver)
+    return distinct(kept)[:2] + list(by_winding.values())[:_WINDINGS]
 
 
 def _rough(solver: Solver, first: float) -> Solver:

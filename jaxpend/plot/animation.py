@@ -38,7 +38,7 @@ def frames(result: Any) -> Iterator[np.ndarray]:
     rolls = np.ptp(places[:, 0, 0]) > 0
     if rolls:
         ax.plot(places[:, 0, 0], places[:, 0, 1], color="0.75", linewidth=2)
-    (trail,) = ax.plot([], [], color="C1", linewidth=1, animated=True)
+    (trail,) = ax.plot([], [], color="0.5", linewidth=1, animated=True)
     (base,) = ax.plot(
         [], [], "s" if rolls else "^", color="0.35", markersize=16 if rolls else 10, animated=True
     )
