@@ -2,7 +2,7 @@ PYTHON ?= python3
 CUDA ?= cuda13
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark benchmark-fit benchmark-swing-up gpu
+.PHONY: demo test lint benchmark benchmark-fit benchmark-swing-up benchmark-equations gpu
 
 demo: .venv/.installed
 	$(BIN)/jaxpend demo
@@ -24,6 +24,9 @@ benchmark-fit: .venv/.installed
 
 benchmark-swing-up: .venv/.installed-peers
 	$(BIN)/python -m experiments.benchmark_swing_up
+
+benchmark-equations: .venv/.installed
+	$(BIN)/python -m experiments.benchmark_equations
 
 gpu: .venv/.installed-$(CUDA)
 	$(BIN)/python experiments/gpu.py

@@ -9,12 +9,16 @@ from jaxpend._version import __version__
 if TYPE_CHECKING:
     from jaxpend import systems
     from jaxpend._precision import enable_x64
+    from jaxpend.analysis.equilibria import equilibria
+    from jaxpend.analysis.linear import linearize, sdc
+    from jaxpend.analysis.modes import Modes, normal_modes
     from jaxpend.chaos.map import chaos_map
     from jaxpend.chaos.result import ChaosMap
     from jaxpend.control.optimize import optimize_trajectory, swing_up
     from jaxpend.control.plan import Plan
     from jaxpend.control.regulator import lqr
     from jaxpend.control.robustness import robustness
+    from jaxpend.control.sdre import sdre
     from jaxpend.control.tracking import track
     from jaxpend.fitting.compare import Comparison, compare
     from jaxpend.fitting.data import Data
@@ -29,15 +33,19 @@ if TYPE_CHECKING:
     from jaxpend.simulation.inputs import hold, interpolate
     from jaxpend.simulation.run import Run
     from jaxpend.simulation.simulate import simulate
+    from jaxpend.symbolic.derivation import equations
+    from jaxpend.symbolic.equations import Equations
 
 __all__ = [
     "ChaosMap",
     "Comparison",
     "Controller",
     "Data",
+    "Equations",
     "Error",
     "Event",
     "Fit",
+    "Modes",
     "Plan",
     "Run",
     "Status",
@@ -46,14 +54,20 @@ __all__ = [
     "chaos_map",
     "compare",
     "enable_x64",
+    "equations",
+    "equilibria",
     "fit",
     "hold",
     "interpolate",
+    "linearize",
     "load",
     "lqr",
+    "normal_modes",
     "optimize_trajectory",
     "read",
     "robustness",
+    "sdc",
+    "sdre",
     "simulate",
     "swing_up",
     "systems",
@@ -66,8 +80,10 @@ _HOMES = {
     "Comparison": "fitting.compare",
     "Controller": "simulation.controller",
     "Data": "fitting.data",
+    "Equations": "symbolic.equations",
     "Event": "simulation.events",
     "Fit": "fitting.result",
+    "Modes": "analysis.modes",
     "Plan": "control.plan",
     "Run": "simulation.run",
     "Status": "kernel.status",
@@ -75,14 +91,20 @@ _HOMES = {
     "chaos_map": "chaos.map",
     "compare": "fitting.compare",
     "enable_x64": "_precision",
+    "equations": "symbolic.derivation",
+    "equilibria": "analysis.equilibria",
     "fit": "fitting.fit",
     "hold": "simulation.inputs",
     "interpolate": "simulation.inputs",
+    "linearize": "analysis.linear",
     "load": "io.files",
     "lqr": "control.regulator",
+    "normal_modes": "analysis.modes",
     "optimize_trajectory": "control.optimize",
     "read": "io.reading.read",
     "robustness": "control.robustness",
+    "sdc": "analysis.linear",
+    "sdre": "control.sdre",
     "simulate": "simulation.simulate",
     "swing_up": "control.optimize",
     "track": "control.tracking",

@@ -58,5 +58,9 @@ def test_the_examples_in_the_docs_run_and_succeed(page, tmp_path, monkeypatch):
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page.read_text(), flags=re.S):
         exec(example, names)
-    results = [x for x in names.values() if isinstance(x, jp.Run | jp.ChaosMap | jp.Fit | jp.Plan)]
+    results = [
+        x
+        for x in names.values()
+        if isinstance(x, jp.Run | jp.ChaosMap | jp.Fit | jp.Plan | jp.Modes)
+    ]
     assert results and all(np.all(result.ok) for result in results)

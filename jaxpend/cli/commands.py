@@ -10,6 +10,7 @@ from typer import Option
 import jaxpend as jp
 from jaxpend._errors import InputError
 from jaxpend.cli import report, values
+from jaxpend.cli.analysis import equations, modes
 from jaxpend.cli.control import swing_up
 from jaxpend.cli.fitting import fit
 from jaxpend.cli.options import (
@@ -214,5 +215,5 @@ def chaos_map(
     report.finish(chaos, outputs, fields | chaos.stats if as_json else None)
 
 
-app.command()(fit)
-app.command()(swing_up)
+for command in (fit, swing_up, equations, modes):
+    app.command()(command)

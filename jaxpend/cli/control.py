@@ -33,7 +33,7 @@ def swing_up(
     start: Annotated[str | None, Option(help="As in 0,90deg or x=-1. [default: hanging]")] = None,
     goal: Annotated[str | None, Option(help="As in 1,pi or x=1. [default: upright]")] = None,
     knots: Annotated[int | None, Option(help="Times in the plan. [default: as needed]")] = None,
-    starts: Annotated[int | None, Option(help="Guesses to try. [default: up to 168]")] = None,
+    starts: Annotated[int | None, Option(help="Guesses to try. [default: up to 264]")] = None,
     seed: Annotated[int, Option(help="Of the random guesses.")] = 0,
     sets: Sets = None,
     links: Links = None,

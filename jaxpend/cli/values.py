@@ -81,3 +81,12 @@ def position(option: str, text: str | None) -> Any:
     if text is None or "=" not in text:
         return numbers(option, text)
     return {name: number(option, x) for name, x in pairs(option, [text], "x=1").items()}
+
+
+def formula(text: str) -> str | float:
+    """Leave a formula as it is, but read 90deg and 3pi/4, which are none."""
+    return (
+        number("--set", text)
+        if re.fullmatch(r"[-+\d. ]+(deg|°|(pi|π)(/\d+)?)", text.strip())
+        else text
+    )

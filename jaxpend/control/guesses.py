@@ -45,7 +45,9 @@ def as_knots(
     return z
 
 
-def swinging(problem: Collocation, intervals: int, rng: np.random.Generator, end: np.ndarray | None = None) -> np.ndarray:
+def swinging(
+    problem: Collocation, intervals: int, rng: np.random.Generator, end: np.ndarray | None = None
+) -> np.ndarray:
     """Return a motion that swings ever wider at about a natural frequency, and then goes over."""
     task, n, scales = problem.task, problem.form.n, problem.task.scales
     duration = np.exp(

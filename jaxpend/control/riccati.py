@@ -33,16 +33,21 @@ def check_weight(name: str, value: Any, default: np.ndarray, definite: bool) -> 
     return (weight + weight.T) / 2
 
 
-def stabilisability(A: np.ndarray, B: np.ndarray) -> tuple[float, complex, np.ndarray]:
+def stabilisability(
+    A: np.ndarray, B: np.ndarray, sizes: np.ndarray | None = None
+) -> tuple[float, complex, np.ndarray]:
     """Return how near an undamped mode is to having no input, with that mode's rate and shape.
 
     The measure is the least singular value of [A − λI, B], relative to the largest, by the test of
-    Popov, Belevitch and Hautus. It is 1 if every mode decays.
+    Popov, Belevitch and Hautus. It is 1 if every mode decays. `sizes` are those of the columns
+    of B that count as whole; by default their own.
     """
+    sizes = np.linalg.norm(B, axis=0) if sizes is None else sizes
+    strength = np.linalg.norm(B, axis=0) / np.where(sizes > 0, sizes, 1)
     A, scaling = scipy.linalg.matrix_balance(A, permute=False)
     B, size = np.linalg.solve(scaling, B), np.linalg.norm(A, 2) or 1.0
     lengths = np.linalg.norm(B, axis=0)
-    B, worst = size * B / np.where(lengths > 0, lengths, 1), (1.0, 0j, np.zeros(len(A)))
+    B, worst = size * strength * B / np.where(lengths > 0, lengths, 1), (1.0, 0j, np.zeros(len(A)))
     for rate in np.linalg.eigvals(A):
         if rate.real >= -1e-7 * size:
             shapes, values, _ = np.linalg.svd(np.hstack([A - rate * np.eye(len(A)), B]))

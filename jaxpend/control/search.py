@@ -11,7 +11,7 @@ from jaxpend.control.newton import Penalties, Solver
 # Intervals for each radian of the fastest natural motion. On fewer, the solver learns to live off
 # the error of the discretisation.
 _INTERVALS_PER_RADIAN, _LEAST_INTERVALS = 3, 40
-_USUAL_STARTS, _USUAL_WORK = 168, 480  # fewer once the intervals times the coordinates are more
+_USUAL_STARTS, _USUAL_WORK = 264, 310  # fewer once the intervals times the coordinates are more
 _ROUND, _ENOUGH_HITS, _WINDINGS = 24, 6, 4
 _SAME = 3e-3  # merits this close belong to one basin
 _FIRST_PENALTIES = (30.0, 30.0, 300.0, 3000.0)  # a soft start roams further, a stiff one stays put
@@ -47,18 +47,24 @@ def search(
         kept += [further(solver) for solver in rough[: 1 + len(rough) // 3]]
         kept.sort(key=lambda solver: solver.merit)
         done += len(rough)
-        if starts is None and sum(_same(x, kept[0]) for x in kept) >= _ENOUGH_HITS + done // _ROUND:
+        if starts is None and sum(_same(x, kept[0]) for x in kept) >= _ENOUGH_HITS * done / _ROUND:
             break
     return Found(distinct(kept), done)
 
 
-def _guess(problem: Collocation, intervals: int, parents: list[Solver], rng: np.random.Generator) -> np.ndarray:
+def _guess(
+    problem: Collocation, intervals: int, parents: list[Solver], rng: np.random.Generator
+) -> np.ndarray:
     """Return a fresh guess, one that winds as a good motion does, or a variation of that motion."""
     kind = rng.integers(4) if parents else 0
     if kind == 0:
         return guesses.swinging(problem, intervals, rng)
     z = parents[rng.integers(len(parents))].z
-    return guesses.swinging(problem, intervals, rng, z[-1]) if kind == 1 else guesses.varied(problem, z, rng)
+    return (
+        guesses.swinging(problem, intervals, rng, z[-1])
+        if kind == 1
+        else guesses.varied(problem, z, rng)
+    )
 
 
 def _parents(kept: list[Solver]) -> list[Solver]:

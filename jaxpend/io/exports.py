@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxpend.analysis.modes import Modes
 from jaxpend.chaos.result import ChaosMap
 from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
@@ -74,11 +75,19 @@ def _plan_table(plan: Plan) -> Rows:
     return _state_header(plan) + gains, numbers.tolist()
 
 
+def _modes_table(modes: Modes) -> Rows:
+    header = ["omega_squared (1/s^2)", "frequency (Hz)", "damping ratio", *modes.coords]
+    return header, np.c_[
+        modes.omega_squared, modes.frequencies, modes.damping_ratios, modes.shapes.T
+    ].tolist()
+
+
 _TABLES: dict[type, Callable[[Any], Rows]] = {
     Run: _run_table,
     ChaosMap: _map_table,
     Fit: _fit_table,
     Plan: _plan_table,
+    Modes: _modes_table,
 }
 
 
@@ -86,9 +95,12 @@ def write_picture(result: Result, path: Path) -> None:
     """Save the result's plot, without opening a window or touching pyplot's state."""
     from matplotlib.figure import Figure
 
-    from jaxpend.plot import chaos_map, fit, plan, run
+    from jaxpend.plot import chaos_map, fit, modes, plan, run
 
-    size, dpi = {Fit: fit, Plan: plan}.get(type(result), run).FIGURE_SIZE, _DOTS_PER_INCH
+    size, dpi = (
+        {Fit: fit, Plan: plan, Modes: modes}.get(type(result), run).FIGURE_SIZE,
+        _DOTS_PER_INCH,
+    )
     if isinstance(result, ChaosMap):
         side = min(max(result.values.shape), chaos_map.MOST_DRAWN)
         size, dpi = chaos_map.FIGURE_SIZE, max(dpi, round(side / _MAP_INCHES))

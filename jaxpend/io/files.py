@@ -1,6 +1,8 @@
 """Save and load results. The suffix picks the format."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,15 +29,30 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
         raise InputError(f"{path}: the suffix picks the format. Use one of {', '.join(SUFFIXES)}.")
     if suffix == ".mp4":
         films.video_encoder()
-    if not os.path.isdir(path.parent):
-        raise InputError(f"{path}: the folder {path.parent} does not exist. Create it first.")
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"{path}: the folder cannot be written to. Choose another.")
+    check_folder(path)
     if os.path.isdir(path) and not (suffix == ".zarr" and _is_replaceable(path)):
         raise InputError(f"{path} is a folder that holds no jaxpend result. Choose another name.")
     if suffix == ".zarr" and os.path.isfile(path):
         raise InputError(f"{path} is a file, but a .zarr store is a folder. Choose another name.")
     return path
+
+
+def check_folder(path: Path) -> None:
+    if not os.path.isdir(path.parent):
+        raise InputError(f"{path}: the folder {path.parent} does not exist. Create it first.")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path}: the folder cannot be written to. Choose another.")
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yield where to write, so that `path` appears whole or stays as it was."""
+    try:
+        with replacing(path) as new:
+            yield new
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"{path} could not be written, and is as it was: {cause}.") from error
 
 
 def _is_replaceable(folder: Path) -> bool:
@@ -53,21 +70,17 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
     if is_traced(result):
         raise InputError("A result cannot be saved under jit, vmap or grad. Return it first.")
     suffix = path.suffix.lower()
-    try:
-        with replacing(path) as new:
-            if suffix == ".nc":
-                result.to_xarray().to_netcdf(new, engine="h5netcdf")
-            elif suffix == ".zarr":
-                result.to_xarray().to_zarr(new, zarr_format=3, consolidated=False)
-            elif suffix == ".csv":
-                exports.write_csv(result, new)
-            elif suffix in FILMS:
-                films.write(result, new)
-            else:
-                exports.write_picture(result, new)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise InputError(f"{path} could not be written, and is as it was: {cause}.") from error
+    with writing(path) as new:
+        if suffix == ".nc":
+            result.to_xarray().to_netcdf(new, engine="h5netcdf")
+        elif suffix == ".zarr":
+            result.to_xarray().to_zarr(new, zarr_format=3, consolidated=False)
+        elif suffix == ".csv":
+            exports.write_csv(result, new)
+        elif suffix in FILMS:
+            films.write(result, new)
+        else:
+            exports.write_picture(result, new)
 
 
 def load(path: str | os.PathLike[str], system: System | None = None) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from jaxpend.analysis.modes import Modes
 from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
 from jaxpend.simulation.result import Result
@@ -20,6 +21,14 @@ _KINDS: dict[str, tuple[type[Result], dict[str, str]]] = {
             "sample coord": "q v",
             "fitted": "widening",
             "fitted fitted_again": "covariance",
+        },
+    ),
+    "modes": (
+        Modes,
+        {
+            "coord": "q",
+            "mode": "omega_squared damping_ratios damped_frequencies",
+            "coord mode": "shapes",
         },
     ),
     "plan": (

@@ -29,12 +29,16 @@ def check_system(system: Any) -> dict[str, int]:
     return parameters.batch_sizes(system._declarations, system.params)
 
 
-def check_single(system: Any, job: str) -> None:
-    """Raise unless this is one system whose parameters are plain numbers."""
+def check_unbatched(system: Any, job: str) -> None:
     if batched := check_system(system):
         raise InputError(
             f"Parameter {next(iter(batched))} holds a batch, but {job} takes one system."
         )
+
+
+def check_single(system: Any, job: str) -> None:
+    """Raise unless this is one system whose parameters are plain numbers."""
+    check_unbatched(system, job)
     if is_traced(system):
         raise InputError(f"{job} does not run under jit, vmap or grad. Call it on plain values.")
 

@@ -139,6 +139,10 @@ class Controller(eqx.Module):
         self.state = np.zeros(0) if state is None else real_array("state", state)
         self._law, (self._times, self._table) = law, schedule or (np.zeros(0), np.zeros((1, 0)))
 
+    def _review(self, t: np.ndarray, q: np.ndarray, v: np.ndarray) -> str:
+        """Return what the user should be warned of, given the motion that this law has made."""
+        return ""
+
     def __call__(self, t: Any, q: Any, v: Any) -> jax.Array:
         q, v = (jnp.atleast_1d(jnp.asarray(x, float)) for x in (q, v))
         row = jnp.asarray(self._table)[jnp.searchsorted(self._times, t, side="right")]

@@ -1,6 +1,7 @@
 """Integrate a system's motion from one start or from many."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from jaxpend.kernel.status import Status
 from jaxpend.mechanics.parameters import common_batch
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, engines, inputs, kernel_engine
+from jaxpend.simulation.controller import Controller
 from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.events import Event
 from jaxpend.simulation.inputs import Pieces
@@ -123,7 +125,10 @@ def simulate(
                 _check_memory(trajectory, size, len(t), most, dtype)
                 solution = solve(choice, most)
         applied = _applied_inputs(structure, numbers, trajectory, pieces, times, solution.saved)
-    return _as_run(trajectory, t, applied, solution, choice, settings.tol)
+    run = _as_run(trajectory, t, applied, solution, choice, settings.tol)
+    if isinstance(u, Controller) and not is_traced(run) and (doubt := u._review(t, run.q, run.v)):
+        warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+    return run
 
 
 _checked: dict[Structure, None] = {}

@@ -171,3 +171,30 @@ def test_swing_up_writes_a_plan_or_fails_with_the_limit_that_binds(cli, tmp_path
     }.items():
         status, _, error = cli(line)
         assert status == 2 and cause in error
+
+
+def test_equations_take_formulas_and_write_each_language(cli, tmp_path):
+    line = "equations chain --links 3 --kind body --cart --zero up --set r1=l1/2 --set k3=0"
+    status, out, _ = cli(line + " --format latex")
+    assert status == 0 and r"\cos{\left(\theta_{1} - \theta_{3} \right)}" in out
+    assert "r_{2}" in out and "r_{1}" not in out and "k_{3}" not in out
+    status, out, _ = cli("equations pendulum --about 180deg --json -o rig.m")
+    assert json.loads(out)["K"] == [["-g*l*m*sinc(theta - pi)"]]
+    assert "= rig(q, v" in (tmp_path / "rig.m").read_text()
+    for options, cause in {
+        "--format cobol": "Unknown format",
+        "--set l=2*": "not a formula",
+        "-o a.nc": "suffix",
+    }.items():
+        status, _, error = cli(f"equations pendulum {options}")
+        assert status == 2 and cause in error
+
+
+def test_modes_lists_the_equilibria_or_says_that_there_are_none(cli, tmp_path):
+    status, out, _ = cli("modes double-pendulum --set g=1 --json -o modes.png")
+    found = json.loads(out)
+    assert status == 0 and found["omega_squared"] == pytest.approx([0.73221316, 5.26778684])
+    assert [x["stable"] for x in found["equilibria"]] == [True, False, False, False]
+    status, out, _ = cli("modes pendulum --input 10")
+    assert status == 1 and "No equilibrium under u = (10)" in out
+    assert cli("modes pendulum --at 1")[0] == 2

@@ -1,0 +1,135 @@
+"""Small oscillations about an equilibrium."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from scipy.optimize import linear_sum_assignment
+
+from jaxpend._arguments import real_number
+from jaxpend._errors import InputError
+from jaxpend.analysis.linear import check_equilibrium, constant_input
+from jaxpend.analysis.plant import Plant, listed
+from jaxpend.mechanics.system import System
+from jaxpend.simulation.checks import check_single, check_start
+from jaxpend.simulation.engines import Choice
+from jaxpend.simulation.result import Result, provenance, table
+
+_ROUNDING = 1e-10  # relative to the largest ω²
+
+
+class Modes(Result):
+    """The normal modes: the solutions of K φ = ω² M φ.
+
+    Attributes:
+        q: The equilibrium.
+        omega_squared: ω², ascending, in 1/s². It is negative for a mode that falls over.
+        shapes: Each mode's φ as a column, scaled so that its largest entry is 1.
+        damping_ratios: Each mode's ζ, from its two eigenvalues of the damped system. NaN where it
+            has no restoring force.
+        damped_frequencies: The frequency at which each really swings, in Hz. It counts damping and
+            gyroscopic forces.
+    """
+
+    q: np.ndarray
+    omega_squared: np.ndarray
+    shapes: np.ndarray
+    damping_ratios: np.ndarray
+    damped_frequencies: np.ndarray
+
+    __repr__ = Result.__repr__
+
+    @property
+    def ok(self) -> bool:
+        return bool(np.isfinite(self.omega_squared).all())
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        """ω / 2π, in Hz; NaN for a mode that falls over."""
+        return np.sqrt(np.where(self.omega_squared < 0, np.nan, self.omega_squared)) / (2 * np.pi)
+
+    def describe(self, k: int) -> str:
+        """Say in a few words how mode k moves."""
+        square, free, real = self.omega_squared[k], self.frequencies[k], self.damped_frequencies[k]
+        if square < 0:
+            return f"falls over at {np.sqrt(-square):.6g}/s"
+        if square == 0:
+            return "drifts freely"
+        swings = f", swinging at {real:.6g} Hz" * bool(abs(real - free) > 1e-3 * free and real > 0)
+        return (
+            f"{free:.6g} Hz"
+            + f", ζ = {self.damping_ratios[k]:.3g}" * bool(self.damping_ratios[k])
+            + swings
+        )
+
+    def summary(self) -> str:
+        rows = {
+            f"mode {k + 1}": f"ω² = {square:.9g}: {self.describe(k)}\nshape {listed(self.shapes[:, k].round(6) + 0.0)}"
+            for k, square in enumerate(self.omega_squared)
+        }
+        return table(
+            f"Modes of {self._origin.name} about ({', '.join(self.coords)}) = {listed(self.q)}",
+            rows,
+        )
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the shapes side by side on `ax`, or on new axes, and return the axes."""
+        from jaxpend.plot.modes import plot_modes
+
+        return plot_modes(self, ax)
+
+
+def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0) -> Modes:
+    """Return the modes about the equilibrium q, hanging by default, under the constant input u."""
+    check_single(system, "normal_modes")
+    q = system.hanging if q is None else check_start("q", q, system.coords, batch=False)
+    plant, u, t = Plant(system), constant_input(system, u), real_number("t", t)
+    check_equilibrium(plant, q, u, t)
+    n, A, M = plant.n, plant.at_rest(q, u, t)[1], plant.mass_matrix(np.r_[q, 0 * q], t)
+    K = -M @ A[n:, :n]
+    # A position that is a little off its equilibrium makes K a little lopsided.
+    if np.abs(K - K.T).max() <= 1e-3 * np.abs(K).max():
+        squares, shapes = scipy.linalg.eigh((K + K.T) / 2, M)
+    else:
+        squares, shapes = np.linalg.eig(-A[n:, :n])
+        if np.abs(squares.imag).max() > 1e-6 * np.abs(squares).max():
+            raise InputError(
+                f"At {listed(q)} a force with no potential makes the system flutter, so it has no "
+                "normal modes. Take the eigenvalues of jp.linearize(system, q).A."
+            )
+        order = np.argsort(squares.real)
+        squares, shapes = squares.real[order], shapes.real[:, order]
+    squares = np.where(np.abs(squares) <= _ROUNDING * np.abs(squares).max(), 0.0, squares)
+    largest = np.argmax(np.abs(shapes) >= (1 - 1e-9) * np.abs(shapes).max(axis=0), axis=0)
+    shapes = shapes / shapes[largest, np.arange(n)]
+
+    pairs = _poles_by_mode(A, M, shapes)
+    with np.errstate(all="ignore"):
+        ratios = np.where(
+            squares > 0, -pairs.sum(axis=1).real / (2 * np.sqrt(np.abs(pairs.prod(axis=1)))), np.nan
+        )
+    return Modes(
+        q=q,
+        omega_squared=squares,
+        shapes=shapes,
+        damping_ratios=np.where(np.abs(ratios) < 1e-12, 0.0, ratios),
+        damped_frequencies=np.abs(pairs.imag).max(axis=1) / (2 * np.pi),
+        **provenance(system, Choice("kernel", "cpu"), float(np.finfo(float).eps)),
+    )
+
+
+def _poles_by_mode(A: np.ndarray, M: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+    """Give each mode the two eigenvalues whose motion is most like it, (n, 2)."""
+    n, (poles, motions) = len(M), np.linalg.eig(A)
+    shares = (
+        np.abs(np.linalg.solve(shapes, motions[:n])) ** 2 * np.diag(shapes.T @ M @ shapes)[:, None]
+    )
+    shares /= shares.sum(axis=0)
+    swinging, pairs = np.flatnonzero(poles.imag > 0), np.zeros((n, 2), complex)
+    modes, chosen = linear_sum_assignment(-shares[:, swinging])
+    pairs[modes] = np.c_[poles[swinging[chosen]], poles[swinging[chosen]].conj()]
+    rest, real = np.repeat(np.setdiff1d(np.arange(n), modes), 2), np.flatnonzero(poles.imag == 0)
+    pairs[rest[::2]] = poles[real[linear_sum_assignment(-shares[np.ix_(rest, real)])[1]]].reshape(
+        -1, 2
+    )
+    return pairs

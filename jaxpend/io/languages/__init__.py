@@ -1,0 +1,64 @@
+"""Equations as text, as LaTeX and as code."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from jaxpend._errors import InputError, check_choice
+from jaxpend.io.files import check_folder, writing
+from jaxpend.io.languages import c, latex, matlab, python, text, wolfram
+from jaxpend.io.languages.latex import for_a_notebook
+from jaxpend.symbolic.equations import Equations
+
+__all__ = ["LANGUAGES", "check_destination", "export", "for_a_notebook", "save"]
+
+LANGUAGES: dict[str, Callable[[Equations], str]] = {
+    "text": text.write,
+    "latex": latex.write,
+    "c": c.write,
+    "matlab": matlab.write,
+    "octave": matlab.write,
+    "wolfram": wolfram.write,
+    "mathematica": wolfram.write,
+    "numpy": python.write,
+    "python": python.write,
+}
+_SUFFIXES = {
+    ".txt": "text",
+    ".tex": "latex",
+    ".c": "c",
+    ".m": "matlab",
+    ".wl": "wolfram",
+    ".py": "numpy",
+}
+
+
+def export(equations: Equations, language: str) -> str:
+    check_choice("language", language := str(language).lower(), LANGUAGES)
+    return LANGUAGES[language](equations)
+
+
+def check_destination(path: str | os.PathLike[str]) -> Path:
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in _SUFFIXES or path.is_dir():
+        raise InputError(
+            f"{path}: name a file, whose suffix picks the language: {', '.join(_SUFFIXES)}."
+        )
+    if path.suffix.lower() == ".m" and not matlab.NAME.fullmatch(path.stem):
+        raise InputError(
+            f"{path}: MATLAB calls a function by its file's name. Use letters, digits and _."
+        )
+    check_folder(path)
+    return path
+
+
+def save(equations: Equations, path: str | os.PathLike[str]) -> None:
+    path = check_destination(path)
+    language = _SUFFIXES[path.suffix.lower()]
+    content = (
+        matlab.write(equations, path.stem) if language == "matlab" else export(equations, language)
+    )
+    with writing(path) as new:
+        new.write_text(
+            latex.as_document(content) if language == "latex" else content, encoding="utf-8"
+        )

@@ -1,0 +1,128 @@
+"""Equations as LaTeX, which needs amsmath."""
+
+import re
+import unicodedata
+from typing import Any
+
+import sympy
+from sympy.printing.latex import LatexPrinter, greek_letters_set
+
+from jaxpend.io.languages import text
+from jaxpend.symbolic.equations import Equations
+
+_GREEK = greek_letters_set - {"omicron"} | set(
+    "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega".split()
+)
+_WIDEST = 110  # characters of SymPy's plain text that fit a line
+_DOCUMENT = """\
+\\documentclass{article}
+\\usepackage[margin=2cm]{geometry}
+\\usepackage{amsmath}
+\\allowdisplaybreaks
+\\begin{document}
+%s\\end{document}
+"""
+
+
+def _letter(name: str) -> str:
+    """Return a name in math mode. What is not a plain letter or digit is spelled out."""
+    if len(name) == 1 and (
+        greek := re.fullmatch(r"GREEK (\w+) LETTER (\w+)", unicodedata.name(name, ""))
+    ):
+        name = greek[2].lower().replace("lamda", "lambda")
+        name = name.title() if greek[1] == "CAPITAL" else name
+    if name in _GREEK:
+        return "\\" + name
+    if re.fullmatch(r"[A-Za-z]|[0-9]+", name):
+        return name
+    plain = {" ": "\\ ", "_": "\\_", "-": "\\text{-}", ".": "."}
+    parts = (
+        x if x.isascii() and x.isalnum() else plain.get(x, f"\\langle{{}}{ord(x):X}\\rangle{{}}")
+        for x in name
+    )
+    return f"\\mathrm{{{''.join(parts)}}}"
+
+
+def _symbol(name: str, accent: str = "") -> str:
+    match = re.fullmatch(r"([^\W\d_]+)(?:([0-9]+)|_([^\W_]+))?", name)
+    base, index = (match[1], match[2] or match[3]) if match else (name, None)
+    base = f"{accent}{{{_letter(base)}}}" if accent else _letter(base)
+    return base + (f"_{{{_letter(index)}}}" if index else "")
+
+
+class _Printer(LatexPrinter):
+    def __init__(self, equations: Equations) -> None:
+        super().__init__()
+        self._rates = dict(zip(equations.v, equations.q, strict=True))
+
+    def _print_Symbol(self, expr: Any, style: str = "plain") -> str:
+        return (
+            _symbol(self._rates[expr].name, "\\dot") if expr in self._rates else _symbol(expr.name)
+        )
+
+
+def _lines(equations: Equations) -> list[str]:
+    found, write = text.listing(equations), _Printer(equations).doprint
+    place = "(q - q_0)" if found.shifted else "q"
+    rest, side = " + r" * ("r" in found.matrices), "F u" if "F" in found.matrices else "0"
+    lines = [rf"&M \ddot q + C \dot q + K {place}{rest} = {side}"]
+    lines += [
+        f"{key} &= ({', '.join(map(write, x))})"
+        for key, x in (("q", equations.q), ("u", equations.u))
+        if len(x)
+    ]
+    for key, matrix in found.matrices.items():
+        width = sum(
+            3 + max(len(str(x).replace("theta", "θ").replace("_dot", "")) for x in matrix[:, j])
+            for j in range(matrix.cols)
+        )
+        if width <= _WIDEST:
+            rows = r" \\ ".join(" & ".join(map(write, matrix[i, :])) for i in range(matrix.rows))
+            lines.append(
+                rf"{key} &= \left[\begin{{array}}{{{'c' * matrix.cols}}} {rows} \end{{array}}\right]"
+            )
+            continue
+        for at, entry in text.entries(key, matrix):
+            mirrored = ",".join(at.split(",")[::-1])
+            lines.append(
+                f"{{{key}}}_{{{at}}}"
+                + f" = M_{{{mirrored}}}" * (key == "M" and at != mirrored)
+                + f" &= {_broken(entry, write)}"
+            )
+    lines += [f"{write(name)} &= {_broken(x, write)}" for name, x in found.named]
+    if equations.K.has(sympy.sinc):
+        lines.append(r"\operatorname{sinc} z &= \sin(z) / z")
+    inverse = r"\begin{bmatrix} 0 & I \\ -M^{-1} K & -M^{-1} C \end{bmatrix}"
+    state = r"\begin{bmatrix} %s \\ \dot q \end{bmatrix}" % place.strip("()")
+    more = [
+        ("F", r" + \begin{bmatrix} 0 \\ M^{-1} F \end{bmatrix} u"),
+        ("r", r" - \begin{bmatrix} 0 \\ M^{-1} r \end{bmatrix}"),
+    ]
+    return [
+        *lines,
+        rf"\dot x &= {inverse} {state}" + "".join(x for key, x in more if key in found.matrices),
+    ]
+
+
+def _broken(expression: Any, write: Any) -> str:
+    """Break a long sum into lines."""
+    lines, length = [""], 0
+    for term in expression.as_ordered_terms():
+        length += len(str(term))
+        if length > _WIDEST and lines[-1]:
+            lines, length = [*lines, ""], len(str(term))
+        written = write(term)
+        lines[-1] += written if written.startswith("-") or lines == [""] else f" + {written}"
+    return " \\\\\n&\\quad ".join(lines)
+
+
+def write(equations: Equations) -> str:
+    return "\\begin{align*}\n" + " \\\\\n".join(_lines(equations)) + "\n\\end{align*}\n"
+
+
+def for_a_notebook(equations: Equations) -> str:
+    return "$$\\begin{aligned}" + " \\\\ ".join(_lines(equations)) + "\\end{aligned}$$"
+
+
+def as_document(body: str) -> str:
+    return _DOCUMENT % body

@@ -1,0 +1,65 @@
+"""Equations as a function of MATLAB and Octave."""
+
+import math
+import re
+from typing import Any
+
+from sympy.printing.octave import OctaveCodePrinter
+
+from jaxpend.io.languages.program import in_floats, legend, program
+from jaxpend.symbolic.equations import Equations
+
+NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
+_TEMPLATE = """\
+function [a, M, C, K, F, r, A, B, c] = {name}(q, v, u, t, p)
+{legend}
+q = q(:); v = v(:);
+if nargin < 3 || isempty(u), u = zeros({m}, 1); end
+if nargin < 4, t = 0; end
+if nargin < 5, p = [{values}]; end
+{body}
+a = M \\ (F*u(:) - C*v - K*(q - q0) - r);
+if nargout > 6
+    A = [zeros({n}), eye({n}); -M \\ K, -M \\ C];
+    B = [zeros({n}, {m}); M \\ F];
+    c = [zeros({n}, 1); -M \\ r];
+end
+end
+
+function y = sinc_(x)
+if x == 0, y = 1; else, y = sin(x) / x; end
+end
+
+function y = pick_(condition, a, b)
+if condition, y = a; else, y = b; end
+end
+"""
+
+
+class _Printer(OctaveCodePrinter):
+    def _print_Piecewise(self, expr: Any) -> str:
+        """SymPy's own multiplies the cases by 0 and 1, which lets a NaN through."""
+        text = self._print(expr.args[-1].expr)
+        for value, condition in reversed(expr.args[:-1]):
+            text = f"pick_({self._print(condition)}, {self._print(value)}, {text})"
+        return text
+
+    def _print_Unequality(self, expr: Any) -> str:
+        return f"({self._print(expr.lhs)} ~= {self._print(expr.rhs)})"
+
+
+def write(equations: Equations, name: str = "equations") -> str:
+    found, code = program(equations), in_floats(_Printer({"user_functions": {"sinc_": "sinc_"}}))
+    lines = [f"{symbol} = {argument}({k + 1});" for symbol, argument, k in found.unpacked]
+    lines += [f"{symbol} = {code(value)};" for symbol, value in found.steps]
+    for key, entries in found.entries.items():
+        lines.append(f"{key} = zeros{found.shapes[key]};")
+        lines += [f"{key}({i + 1}, {j + 1}) = {code(x)};" for (i, j), x in entries.items()]
+    return _TEMPLATE.format(
+        name=name,
+        legend="\n".join("% " + line for line in legend(equations)),
+        n=len(equations.q),
+        m=len(equations.u),
+        values=", ".join(repr(x) if math.isfinite(x) else "NaN" for x in equations.values.values()),
+        body="\n".join(lines),
+    )

@@ -1,0 +1,112 @@
+"""What the exports to code share: safe names, and the matrices as a list of assignments."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import sympy
+
+from jaxpend.symbolic.equations import Equations
+
+FORM = "M a + C v + K (q - q0) + r = F u"
+SINC = sympy.Function("sinc_")  # each language's own is missing, or means another function
+_LONGEST_NAME = 40
+
+
+class Program(NamedTuple):
+    """Every name has a prefix, so none is a keyword, a macro or a built-in of any language."""
+
+    unpacked: list[tuple[Any, str, int]]  # a symbol, and the argument and the index that it is
+    steps: list[tuple[Any, Any]]  # shared subexpressions
+    entries: dict[str, dict[tuple[int, int], Any]]  # of each output, those that are not zero
+    shapes: dict[str, tuple[int, int]]
+
+
+def comment(text: Any) -> str:
+    """Return a user's text with nothing in it that could end a comment or a string."""
+    return re.sub(r"[^A-Za-z0-9 _.,+-]", "_", _ascii(str(text)))
+
+
+def _ascii(text: str) -> str:
+    greek = (re.fullmatch(r"GREEK \w+ LETTER (\w+)", unicodedata.name(x, "")) for x in text)
+    text = "".join(match[1].lower() if match else x for match, x in zip(greek, text, strict=True))
+    return "".join(x for x in unicodedata.normalize("NFKD", text) if not unicodedata.combining(x))
+
+
+def legend(equations: Equations) -> list[str]:
+    """Return the lines of a comment on what the arguments hold."""
+    groups = {"q": equations.q, "u": equations.u, "p": equations.params}
+    lines = [
+        f"Equations of motion of {comment(equations.name)}, written by jaxpend:",
+        f"  {FORM}, or dx/dt = A (x - x0) + B u + c",
+    ]
+    return lines + [
+        f"{key}: {', '.join(map(comment, names))}" for key, names in groups.items() if len(names)
+    ]
+
+
+def program(equations: Equations, joiner: str = "_") -> Program:
+    renamed, unpacked = {equations.t: sympy.Symbol("t", real=True)}, []
+    groups = (
+        ("q", equations.q, equations.q),
+        ("v", equations.v, equations.q),
+        ("p", equations.params.values(), equations.params),
+    )
+    for prefix, symbols, names in groups:
+        for k, (symbol, name) in enumerate(zip(symbols, names, strict=True)):
+            safe = (
+                prefix
+                + (joiner or "$")
+                + re.sub(r"[^A-Za-z0-9]+", joiner, _ascii(str(name)))[:_LONGEST_NAME]
+            )
+            while any(safe == other.name for other in renamed.values()):
+                safe += "x"
+            renamed[symbol] = sympy.Symbol(safe, real=True)
+            unpacked.append((renamed[symbol], prefix, k))
+
+    outputs = {"M": equations.M, "C": equations.C, "K": equations.K, "F": equations.input_matrix}
+    outputs |= {"r": equations.remainder, "q0": equations.about}
+    places = [
+        (name, at, x)
+        for name, matrix in outputs.items()
+        for at, x in sorted(matrix.todok().items())
+    ]
+    steps, reduced = sympy.cse(
+        [x for _, _, x in places],
+        sympy.numbered_symbols("s", cls=sympy.Dummy, real=True),
+        order="none",
+    )
+    # A condition is no number, so it goes back to where it is used.
+    kept = []
+    for symbol, value in steps:
+        value = value.xreplace(renamed)
+        renamed[symbol] = (
+            sympy.Symbol(symbol.name, real=True) if isinstance(value, sympy.Expr) else value
+        )
+        kept += [(renamed[symbol], value)] * isinstance(value, sympy.Expr)
+    entries: dict[str, dict[tuple[int, int], Any]] = {name: {} for name in outputs}
+    for (name, at, _), value in zip(places, reduced, strict=True):  # pyright: ignore[reportArgumentType]
+        entries[name][at] = value.xreplace(renamed)
+    used = set().union(
+        *(x.free_symbols for _, x in kept),
+        *(x.free_symbols for e in entries.values() for x in e.values()),
+    )
+    return Program(
+        [x for x in unpacked if x[0] in used],
+        kept,
+        entries,
+        {name: x.shape for name, x in outputs.items()},
+    )
+
+
+def in_floats(printer: Any) -> Callable[[Any], str]:
+    """Return a printer for a language whose integers overflow, and which may lack π."""
+
+    def write(expression: Any) -> str:
+        numbers = [x for x in expression.atoms(sympy.Rational) if max(abs(x.p), x.q) >= 2**31]
+        expression = expression.xreplace({x: x.evalf(17) for x in (*numbers, sympy.pi, sympy.E)})
+        expression = expression.replace(sympy.ITE, lambda c, a, b: (c & a) | (~c & b))
+        return printer.doprint(expression.replace(sympy.sinc, SINC))
+
+    return write

@@ -1,0 +1,69 @@
+"""Equations in the Wolfram Language, with exact numbers."""
+
+import math
+from typing import Any
+
+from sympy.printing.mathematica import MCodePrinter
+
+from jaxpend.io.languages.program import legend, program
+from jaxpend.symbolic.equations import Equations
+
+_TEMPLATE = """\
+(* {legend} *)
+
+jpParams = {{{values}}};
+
+(* Returns {{M, C, K, F, r, q0}}. The arguments may be symbols. *)
+jpMatrices[q_, v_, t_, p_] := Module[{{{names}}},
+{body}
+];
+
+jpAcceleration[q_, v_, u_, t_, p_] := Module[{{m, c, k, f, r, q0}},
+  {{m, c, k, f, r, q0}} = jpMatrices[q, v, t, p];
+  LinearSolve[m, {applied}-c . v - k . (q - q0) - r]
+];
+
+(* Returns {{A, B, c}}. *)
+jpSdc[q_, v_, t_, p_] := Module[{{m, c, k, f, r, q0, w}},
+  {{m, c, k, f, r, q0}} = jpMatrices[q, v, t, p];
+  w = Inverse[m];
+  {{Join[Join[0 m, IdentityMatrix[{n}], 2], Join[-w . k, -w . c, 2]], {B}, Join[0 r, -w . r]}}
+];
+"""
+
+
+class _Printer(MCodePrinter):
+    def _print_Piecewise(self, expr: Any) -> str:
+        cases = ", ".join(
+            f"{{{self._print(x)}, {self._print(when)}}}" for x, when in expr.args[:-1]
+        )
+        return f"Piecewise[{{{cases}}}, {self._print(expr.args[-1].expr)}]"
+
+
+def write(equations: Equations) -> str:
+    found, code = program(equations, joiner=""), _Printer().doprint
+    lines = [f"{symbol} = {argument}[[{k + 1}]];" for symbol, argument, k in found.unpacked]
+    lines += [f"{symbol} = {code(value)};" for symbol, value in found.steps]
+
+    def listed(name: str) -> str:
+        (rows, columns), entries = found.shapes[name], found.entries[name]
+        texts = [
+            ", ".join(code(entries[i, j]) if (i, j) in entries else "0" for j in range(columns))
+            for i in range(rows)
+        ]
+        return "{" + ", ".join(texts if name in ("r", "q0") else (f"{{{x}}}" for x in texts)) + "}"
+
+    lines.append("{" + ",\n   ".join(map(listed, found.entries)) + "}")
+    values = (
+        repr(x).replace("e", "*^") if math.isfinite(x) else "Indeterminate"
+        for x in equations.values.values()
+    )
+    return _TEMPLATE.format(
+        legend="\n   ".join(legend(equations)),
+        values=", ".join(values).replace("*^+", "*^"),
+        names=", ".join(str(x[0]) for x in (*found.unpacked, *found.steps)),
+        body="\n".join("  " + line for line in lines),
+        n=len(equations.q),
+        applied="f . u " * bool(len(equations.u)),
+        B="Join[0 f, w . f]" if len(equations.u) else "{}",
+    )

@@ -1,0 +1,107 @@
+"""Formulas as users type them. They are parsed against a whitelist, and never run as code."""
+
+import ast
+import keyword
+import operator
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any
+
+from jaxpend._errors import InputError, unknown_name
+
+LONGEST, DEEPEST, HIGHEST_POWER = 10_000, 100, 64
+FUNCTIONS = dict.fromkeys("sin cos tan asin acos atan sinh cosh tanh exp log sqrt abs".split(), 1)
+FUNCTIONS |= {"atan2": 2}
+_OPERATORS = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
+_MARK = "_\u1405"  # added to a name that Python keeps for itself, such as lambda
+_LARGEST_EXPONENT = 300
+
+
+class Formula:
+    """A checked formula of numbers, names, + − * / ^ and the FUNCTIONS."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.names = text.strip(), set[str]()
+        if len(text) > LONGEST:
+            raise InputError(f"A formula may have {LONGEST:,} characters, not {len(text):,}.")
+        source = " ".join(self.text.replace("^", "**").replace("−", "-").replace("π", "pi").split())
+        source = re.sub(r"\b[^\W\d]\w*", lambda m: m[0] + _MARK * keyword.iskeyword(m[0]), source)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error")
+                self._tree = ast.parse(source.replace("#", "$"), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise self._error("it is not a formula. Write, for example, m*l^2/12") from None
+        self._check(self._tree, 0, 1.0)
+
+    def _error(self, cause: str) -> InputError:
+        shown = self.text if len(self.text) < 60 else self.text[:57] + "…"
+        return InputError(f"{shown!r}: {cause}.")
+
+    def _check(self, node: ast.expr, depth: int, power: float) -> None:
+        """`power` is the product of the exponents that apply to this node."""
+        if depth > DEEPEST:
+            raise self._error(f"it is nested more than {DEEPEST} deep. Name some of its parts")
+        match node:
+            case ast.Constant(value=int() | float() as x):
+                if x and not 10.0**-_LARGEST_EXPONENT < x < 10.0**_LARGEST_EXPONENT:
+                    raise self._error("a number in it is out of range")
+                parts = []
+            case ast.Name(id=name):
+                self.names.add(name.removesuffix(_MARK))
+                parts = []
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd(), operand=x):
+                parts = [x]
+            case ast.BinOp(op=ast.Pow(), left=base, right=exponent):
+                numbers = [x for x in ast.walk(exponent) if isinstance(x, ast.Constant)]
+                for x in numbers:
+                    size = x.value if isinstance(x.value, int | float) and x.value else 1
+                    power *= min(max(size, 1 / size if len(numbers) > 1 else 1), 1e9)
+                if power > HIGHEST_POWER or any(isinstance(x, ast.Pow) for x in ast.walk(exponent)):
+                    raise self._error(f"its powers go past {HIGHEST_POWER}, or are stacked")
+                parts = [base, exponent]
+            case ast.BinOp(op=op, left=left, right=right) if type(op) in _OPERATORS:
+                parts = [left, right]
+            case ast.Call(func=ast.Name(id=name), args=parts, keywords=[]):
+                if name not in FUNCTIONS:
+                    raise unknown_name("function", name.removesuffix(_MARK), FUNCTIONS)
+                if len(parts) != FUNCTIONS[name]:
+                    raise self._error(f"{name} takes {FUNCTIONS[name]} argument(s)")
+            case _:
+                raise self._error("it may hold only numbers, names, + - * / ^ and functions")
+        for part in parts:
+            self._check(part, depth + 1, power)
+
+    def evaluate(
+        self,
+        names: Mapping[str, Any],
+        number: Callable[[Fraction], Any],
+        function: Callable[[str], Callable[..., Any]],
+    ) -> Any:
+        """Return the value in any arithmetic, given its names, its numbers and its functions."""
+
+        def value(node: Any) -> Any:
+            match node:
+                case ast.Constant():
+                    return number(Fraction(repr(node.value)))
+                case ast.Name():
+                    return names[node.id.removesuffix(_MARK)]
+                case ast.UnaryOp():
+                    return (
+                        -value(node.operand)
+                        if isinstance(node.op, ast.USub)
+                        else value(node.operand)
+                    )
+                case ast.BinOp():
+                    combine: Any = _OPERATORS.get(type(node.op), operator.pow)  # pyright: ignore[reportArgumentType]
+                    return combine(value(node.left), value(node.right))
+            return function(node.func.id)(*map(value, node.args))
+
+        return value(self._tree)

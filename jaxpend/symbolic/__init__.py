@@ -1,0 +1,5 @@
+"""The equations of motion in symbols.
+
+`conversion` turns the traced graph into `series`, which are differentiated in `derivation` and
+written `compact`ly. `factoring` splits forces into a matrix times the state.
+"""

@@ -1,0 +1,198 @@
+"""Derive the equations of motion in symbols."""
+
+import itertools
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import sympy
+
+from jaxpend._errors import InputError, UnsupportedError
+from jaxpend.kernel.graph import Graph
+from jaxpend.kernel.trace import trace
+from jaxpend.mechanics.parameters import as_jax, is_number
+from jaxpend.mechanics.system import System, why_no_acceleration
+from jaxpend.simulation.checks import check_single
+from jaxpend.symbolic import factoring, naming
+from jaxpend.symbolic.compact import Writer
+from jaxpend.symbolic.conversion import as_series
+from jaxpend.symbolic.equations import Equations
+from jaxpend.symbolic.naming import Symbols
+from jaxpend.symbolic.series import Algebra, Series, scaled, total
+
+Matrix = sympy.ImmutableMatrix
+
+
+def equations(
+    system: System, about: Any = None, *, replace: Mapping[str, Any] | None = None
+) -> Equations:
+    """Return the system's equations of motion in SymPy, with its parameters as symbols.
+
+    Args:
+        system: The system. Its force must be linear in its inputs.
+        about: The position about which K is taken, as numbers or formulas; zero by default.
+        replace: Numbers or formulas to stand for parameters, as in `{"r1": "l1/2", "k1": 0}`. A
+            formula may bring in new symbols.
+    """
+    check_single(system, "equations")
+    symbols, n = naming.symbols_of(system, replace), len(system.coords)
+    q, v, t = symbols.q, symbols.v, symbols.t
+    origin = _origin(about, symbols)
+    algebra = Algebra([*q, *v, *symbols.u, t, *symbols.params.values()])
+    write, D = Writer(algebra, {*q, *v, *symbols.u, t}), algebra.derivative
+    with jax.enable_x64(True):
+        L, R, *Q = _traced(system, symbols, write)
+
+    rates, momenta = [algebra.atom(x) for x in v], [D(L, x) for x in v]
+
+    def along_v(parts: Any) -> Series:
+        return total(map(algebra.product, parts, rates))
+
+    M = {
+        (i, j): D(momenta[i], v[j]) for i, j in itertools.combinations_with_replacement(range(n), 2)
+    }
+    dM = {pair: [D(entry, x) for x in q] for pair, entry in M.items()}
+    M, dM = ({**x, **{pair[::-1]: entry for pair, entry in x.items()}} for x in (M, dM))
+    mass = Matrix(n, n, lambda i, j: write(M[i, j]))
+    with jax.enable_x64(True):
+        _check_definite(mass, system, symbols)
+
+    def christoffel(i: int, j: int) -> Series:
+        sums = (total([dM[i, j][k], dM[i, k][j], scaled(dM[j, k][i], -1)]) for k in range(n))
+        return scaled(along_v(sums), Fraction(1, 2))
+
+    C = [[christoffel(i, j) for j in range(n)] for i in range(n)]
+    inputs = [[D(force, x) for x in symbols.u] for force in Q]
+    for coord, row in zip(system.coords, inputs, strict=True):
+        if any(algebra.reads(term, set(symbols.u)) for entry in row for term in entry):
+            raise InputError(
+                f"The force on {coord} is not linear in the input, so there is no matrix B. Make "
+                "the "
+                "input the force itself, and apply the limit or the law in the controller."
+            )
+
+    # All but M a, the Christoffel forces and the inputs' own.
+    others, sides = [], []
+    for i in range(n):
+        applied = total(
+            algebra.product(x, algebra.atom(u)) for x, u in zip(inputs[i], symbols.u, strict=True)
+        )
+        plus = [along_v(D(momenta[i], x) for x in q), D(momenta[i], t), D(R, v[i]), applied]
+        whole = total([*plus, scaled(total([D(L, q[i]), Q[i]]), -1)])
+        others.append(write(total([whole, scaled(along_v(C[i]), -1)])))
+        inertial = sympy.Add(*(mass[i, j] * symbols.a[j] for j in range(n)))
+        sides.append(sympy.Eq(inertial + write(whole), write(applied), evaluate=False))
+
+    at_rest, damping = zip(
+        *(factoring.split(x, dict.fromkeys(v, sympy.S.Zero)) for x in others), strict=True
+    )
+    remainder, stiffness = zip(
+        *(factoring.split(x, dict(zip(q, origin, strict=True))) for x in at_rest), strict=True
+    )
+    K = Matrix(n, n, lambda i, j: stiffness[i].get(q[j], 0))
+    if K.has(sympy.zoo, sympy.nan, sympy.oo) or Matrix(remainder).has(
+        sympy.zoo, sympy.nan, sympy.oo
+    ):
+        raise InputError(
+            f"The forces are not finite at q = {tuple(origin)}. Name another position with about=."
+        )
+    still = dict.fromkeys(v, sympy.S.Zero)
+    return Equations(
+        name=system.name,
+        q=Matrix(q),
+        v=Matrix(v),
+        a=Matrix(symbols.a),
+        u=Matrix(len(symbols.u), 1, symbols.u),
+        t=t,
+        params=symbols.params,
+        values={name: symbols.values.get(name, np.nan) for name in symbols.params},
+        about=Matrix(origin),
+        L=write(L),
+        euler_lagrange=tuple(sides),
+        M=mass,
+        coriolis=Matrix(n, n, lambda i, j: write(C[i][j])),
+        damping=Matrix(n, n, lambda i, j: damping[i].get(v[j], 0)),
+        K=K,
+        gravity=Matrix([write(scaled(D(L, x), -1)).xreplace(still) for x in q]),
+        remainder=Matrix([write(algebra.of(x)) for x in remainder]),
+        input_matrix=Matrix(n, len(symbols.u), lambda i, j: write(inputs[i][j])),
+    )
+
+
+def _origin(about: Any, symbols: Symbols) -> list[Any]:
+    values = [0] * len(symbols.q) if about is None else np.ravel(np.array(about, dtype=object))
+    if len(values) != len(symbols.q):
+        raise InputError(
+            f"about needs a value for each of {tuple(symbols.q)}, but has {len(values)}."
+        )
+    moving = {x.name for x in (*symbols.q, *symbols.v, *symbols.u, symbols.t)}
+    gone = {
+        name: x[0]
+        for name, x in symbols.entries.items()
+        if len(x) == 1 and name not in symbols.params
+    }
+    known = symbols.params | gone
+    origin = [naming.expression("about", x, known, moving) for x in values]
+    symbols.params.update({name: x for name, x in known.items() if name not in gone})
+    return origin
+
+
+def _traced(system: System, symbols: Symbols, write: Writer) -> list[Series]:
+    """Return L, R and the components of Q."""
+    graph, n = Graph(), len(symbols.q)
+    inputs: dict[Any, Any] = {}
+
+    def nodes(expressions: list[Any]) -> np.ndarray:
+        array = graph.inputs(len(expressions), varies=True)
+        inputs.update(zip(array, expressions, strict=True))
+        return array
+
+    def functions(q: Any, v: Any, t: Any, u: Any, numbers: dict[str, Any]) -> Any:
+        def filled(name: str) -> Any:
+            leaves, structure = jax.tree.flatten(system.params[name])
+            sizes = [np.size(leaf) if is_number(leaf) else 0 for leaf in leaves]
+            parts = zip(jnp.split(numbers[name], np.cumsum(sizes)[:-1]), leaves, strict=True)
+            return structure.unflatten(
+                [x.reshape(np.shape(old)) if is_number(old) else old for x, old in parts]
+            )
+
+        at = (q, v, t[0], as_jax({name: filled(name) for name in numbers}))
+        R = system.dissipation(*at) if system.dissipation else 0.0
+        Q = system.force(*at, u) if system.force else jnp.zeros(n)
+        return jnp.concatenate(
+            [jnp.ravel(jnp.asarray(x, float)) for x in (system.lagrangian(*at), R, Q)]
+        )
+
+    state = map(nodes, (symbols.q, symbols.v, [symbols.t], symbols.u))
+    try:
+        roots = trace(
+            graph, functions, *state, {name: nodes(x) for name, x in symbols.entries.items()}
+        )
+    except UnsupportedError as error:
+        cause = str(error).replace("it has no rule for", "there is no symbolic form of")
+        raise UnsupportedError(
+            f"The equations of {system.name} cannot be written: {cause}. Write it with elementary "
+            "functions, or use the numeric jp.sdc."
+        ) from None
+    return as_series(list(roots), inputs, write)
+
+
+def _check_definite(M: Any, system: System, symbols: Symbols) -> None:
+    """Raise if M is singular or indefinite at each of a few positions."""
+    rng, n = np.random.default_rng(0), len(symbols.q)
+    for _ in range(4):
+        at = {x: rng.uniform(0.2, 0.9) for x in sorted(M.free_symbols, key=str)}
+        at |= {symbols.params[k]: x for k, x in symbols.values.items() if np.isfinite(x)}
+        at |= dict(zip(symbols.q, system.hanging + rng.uniform(0.2, 0.9, n), strict=True))
+        values = np.array(M.xreplace({x: sympy.Float(y) for x, y in at.items()}), dtype=complex)
+        sizes = np.linalg.eigvalsh(np.nan_to_num(values.real))
+        if values.imag.any() or sizes[0] > 1e-13 * abs(sizes).max():
+            return
+    raise InputError(
+        why_no_acceleration(jnp.asarray(values.real), system.coords, "everywhere").replace(
+            ", or start away from this singular position", ""
+        )
+    )  # pyright: ignore[reportPossiblyUnboundVariable]
