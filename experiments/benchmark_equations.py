@@ -17,7 +17,7 @@ import jaxpend as jp
 
 
 def lagranges_method(links: int) -> tuple[Any, Any, Any, dict[str, Any]]:
-    """Return SymPy's method with its equations formed, the coordinates, the force and the symbols."""
+    """Return M and the forces from SymPy's method, with the coordinates and the symbols."""
     names = jp.systems.chain(links, "body", "up", cart=True).params
     p, u, t = {name: sympy.Symbol(name) for name in names}, sympy.Symbol("u"), sympy.Symbol("t")
     q: Any = mechanics.dynamicsymbols(f"q0:{links + 1}")
@@ -32,7 +32,7 @@ def lagranges_method(links: int) -> tuple[Any, Any, Any, dict[str, Any]]:
         x, y, before = x + l * sympy.sin(angle), y + l * sympy.cos(angle), angle
     method = mechanics.LagrangesMethod(L, q)
     method.form_lagranges_equations()
-    applied = sympy.Matrix([u * (k == 0) - R.diff(z.diff(t)) for k, z in enumerate(q)])
+    applied = sympy.Matrix([u * int(k == 0) - R.diff(z.diff(t)) for k, z in enumerate(q)])
     return method.mass_matrix, method.forcing + applied, q, p | {"u": u, "t": t}
 
 

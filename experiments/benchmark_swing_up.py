@@ -23,8 +23,8 @@ def timed(problem: Problem, **options: Any) -> tuple[float, jp.Plan]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3, help="of CasADi's restarts, averaged")
-    parser.add_argument("--limit", type=float, default=120, help="seconds until CasADi gives up")
+    parser.add_argument("--seeds", type=int, default=2, help="of CasADi's restarts, averaged")
+    parser.add_argument("--limit", type=float, default=90, help="seconds until CasADi gives up")
     options = parser.parse_args()
     jp.enable_x64()
     print(

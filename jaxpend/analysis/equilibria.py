@@ -81,7 +81,8 @@ def equilibria(system: System, u: Any = None, *, t: float | None = None) -> list
     if not found:
         nearest = search.tidied(q[[np.argmin(misfit)]])[0]
         under = f" under u = {listed(u)}" * bool(u.any())
-        found.why_none = f"No equilibrium{under}. The nearest is {listed(nearest)}, but {search.plant.imbalance(nearest, u, t) or 'not quite'}."
+        cause = search.plant.imbalance(nearest, u, t) or "the forces do not quite balance there"
+        found.why_none = f"No equilibrium{under}. The nearest is {listed(nearest)}, but {cause}."
     return found
 
 
@@ -139,9 +140,10 @@ class _Search:
                 q[better], a[better], J[better] = (q - step)[better], new_a[better], new_J[better]
                 damping = np.where(better, damping / 5, np.minimum(damping * 10, 1e12))
         # A force that only fades with distance has no root out there.
-        local = np.minimum(self.size, np.abs(J).max(axis=(1, 2)) * 1e9 + 1e-300)
-        near = np.abs(q - self.plant.system.hanging).max(axis=1) < 1
-        return q, np.linalg.norm(a, axis=1) / np.where(near, self.size, local)
+        away = q - self.plant.system.hanging
+        beyond = np.abs(self._at(q + away / 2)[0]).max(axis=1) + np.abs(J).max(axis=(1, 2))
+        faded = (beyond < _FLAT * self.size) & (np.abs(away).max(axis=1) > 1)
+        return q, np.where(faded, np.inf, np.linalg.norm(a, axis=1) / self.size)
 
     def apart(self, q: np.ndarray, other: np.ndarray) -> np.ndarray:
         return np.where(

@@ -15,6 +15,8 @@ from jaxpend.mechanics.cholesky import solve_definite
 from jaxpend.mechanics.system import System, equations_of_motion
 from jaxpend.simulation.checks import check_start, check_unbatched, diagnose_start
 from jaxpend.simulation.engines import to_numpy
+from jaxpend.simulation.functions import unflatten
+from jaxpend.simulation.simplified import simplified_terms
 from jaxpend.simulation.structure import MOST_CACHED, Structure, split
 
 # Twelve points integrate a wave over two turns to rounding.
@@ -125,7 +127,8 @@ def _compiled(structure: Structure) -> Any:
 
     @jax.jit
     def coefficients(numbers: Any, *rest: Any) -> StateDependent:
-        return state_dependent(structure.combine(numbers), *(jnp.asarray(x, float) for x in rest))
+        p = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, numbers)])
+        return state_dependent(structure, *(jnp.asarray(x, float) for x in (p, *rest)))
 
     return coefficients
 
@@ -135,9 +138,10 @@ def check_linear_in_input(structure: Structure) -> None:
     system: System = structure.combine(numbers)
 
     def slope(u: Any, numbers: Any, q: Any, t: Any) -> Any:
-        return jax.jacfwd(lambda u: equations_of_motion(structure.combine(numbers), q, q, t, u)[1])(
-            u
-        )
+        force: Any = system.force
+        return jax.jacfwd(
+            lambda u: jnp.asarray(force(q, q, t, structure.combine(numbers).params, u), float)
+        )(u)
 
     if system.inputs:
         jaxpr = jax.make_jaxpr(slope)(
@@ -150,17 +154,21 @@ def check_linear_in_input(structure: Structure) -> None:
             )
 
 
-def state_dependent(system: System, q: Any, v: Any, x0: Any, t: Any) -> StateDependent:
-    n, off = len(q), jnp.zeros(len(system.inputs), q.dtype)
+def state_dependent(
+    structure: Structure, p: Any, q: Any, v: Any, x0: Any, t: Any
+) -> StateDependent:
+    """Return the coefficients of the system whose numbers are the vector p."""
+    n, inputs = len(q), len(unflatten(structure, p).inputs)
+    terms, off = simplified_terms(structure, q.dtype), jnp.zeros(inputs, q.dtype)
     q0, v0 = x0[:n], x0[n:] if len(x0) > n else jnp.zeros_like(v)
 
     def force(q: Any, v: Any, u: Any = off) -> Any:
-        return equations_of_motion(system, q, v, t, u)[1]
+        return terms(p, q, v, t, u)[1]
 
     by_q, at_origin = _secant(lambda q: force(q, v0), q0, q)
     by_v, _ = _secant(lambda v: force(q, v), v0, v)
     columns = jnp.column_stack([by_q, by_v, jax.jacfwd(force, 2)(q, v, off), at_origin])
-    M = equations_of_motion(system, q, v, t, off)[0]
+    M = terms(p, q, v, t, off)[0]
     solved = jax.vmap(solve_definite, (None, 1), 1)(M, columns)
     top = jnp.eye(n, solved.shape[1], n).at[:, -1].set(v0)
     whole = jnp.concatenate([top, solved])

@@ -63,10 +63,11 @@ class Modes(Result):
         )
 
     def summary(self) -> str:
-        rows = {
-            f"mode {k + 1}": f"ω² = {square:.9g}: {self.describe(k)}\nshape {listed(self.shapes[:, k].round(6) + 0.0)}"
-            for k, square in enumerate(self.omega_squared)
-        }
+        rows = {}
+        for k, (square, shape) in enumerate(
+            zip(self.omega_squared, self.shapes.T.round(6) + 0.0, strict=True)
+        ):
+            rows[f"mode {k + 1}"] = f"ω² = {square:.9g}: {self.describe(k)}\nshape {listed(shape)}"
         return table(
             f"Modes of {self._origin.name} about ({', '.join(self.coords)}) = {listed(self.q)}",
             rows,
@@ -92,13 +93,13 @@ def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0
         squares, shapes = scipy.linalg.eigh((K + K.T) / 2, M)
     else:
         squares, shapes = np.linalg.eig(-A[n:, :n])
-        if np.abs(squares.imag).max() > 1e-6 * np.abs(squares).max():
+        if np.abs(np.imag(squares)).max() > 1e-6 * np.abs(squares).max():
             raise InputError(
                 f"At {listed(q)} a force with no potential makes the system flutter, so it has no "
                 "normal modes. Take the eigenvalues of jp.linearize(system, q).A."
             )
-        order = np.argsort(squares.real)
-        squares, shapes = squares.real[order], shapes.real[:, order]
+        order = np.argsort(np.real(squares))
+        squares, shapes = np.real(squares)[order], np.real(shapes)[:, order]
     squares = np.where(np.abs(squares) <= _ROUNDING * np.abs(squares).max(), 0.0, squares)
     largest = np.argmax(np.abs(shapes) >= (1 - 1e-9) * np.abs(shapes).max(axis=0), axis=0)
     shapes = shapes / shapes[largest, np.arange(n)]
@@ -113,7 +114,7 @@ def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0
         omega_squared=squares,
         shapes=shapes,
         damping_ratios=np.where(np.abs(ratios) < 1e-12, 0.0, ratios),
-        damped_frequencies=np.abs(pairs.imag).max(axis=1) / (2 * np.pi),
+        damped_frequencies=np.abs(np.imag(pairs)).max(axis=1) / (2 * np.pi),
         **provenance(system, Choice("kernel", "cpu"), float(np.finfo(float).eps)),
     )
 
@@ -125,10 +126,13 @@ def _poles_by_mode(A: np.ndarray, M: np.ndarray, shapes: np.ndarray) -> np.ndarr
         np.abs(np.linalg.solve(shapes, motions[:n])) ** 2 * np.diag(shapes.T @ M @ shapes)[:, None]
     )
     shares /= shares.sum(axis=0)
-    swinging, pairs = np.flatnonzero(poles.imag > 0), np.zeros((n, 2), complex)
+    swinging, pairs = np.flatnonzero(np.imag(poles) > 0), np.zeros((n, 2), complex)
     modes, chosen = linear_sum_assignment(-shares[:, swinging])
     pairs[modes] = np.c_[poles[swinging[chosen]], poles[swinging[chosen]].conj()]
-    rest, real = np.repeat(np.setdiff1d(np.arange(n), modes), 2), np.flatnonzero(poles.imag == 0)
+    rest, real = (
+        np.repeat(np.setdiff1d(np.arange(n), modes), 2),
+        np.flatnonzero(np.imag(poles) == 0),
+    )
     pairs[rest[::2]] = poles[real[linear_sum_assignment(-shares[np.ix_(rest, real)])[1]]].reshape(
         -1, 2
     )

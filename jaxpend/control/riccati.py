@@ -9,7 +9,7 @@ import scipy.linalg
 from jaxpend._arguments import real_array
 from jaxpend._errors import InputError
 
-_RANK = 1e-9  # of a matrix's size, below which a singular value is rounding
+_RANK = 1e-8  # of a matrix's size, below which a singular value is rounding
 
 
 def check_weight(name: str, value: Any, default: np.ndarray, definite: bool) -> np.ndarray:
@@ -42,12 +42,12 @@ def stabilisability(
     Popov, Belevitch and Hautus. It is 1 if every mode decays. `sizes` are those of the columns
     of B that count as whole; by default their own.
     """
-    sizes = np.linalg.norm(B, axis=0) if sizes is None else sizes
-    strength = np.linalg.norm(B, axis=0) / np.where(sizes > 0, sizes, 1)
-    A, scaling = scipy.linalg.matrix_balance(A, permute=False)
-    B, size = np.linalg.solve(scaling, B), np.linalg.norm(A, 2) or 1.0
-    lengths = np.linalg.norm(B, axis=0)
-    B, worst = size * strength * B / np.where(lengths > 0, lengths, 1), (1.0, 0j, np.zeros(len(A)))
+    # Rates count in units of the fastest motion, so that the unit of time does not matter.
+    pace = np.abs(np.linalg.eigvals(A)).max()
+    scale = np.repeat([1.0, pace if pace > 1e-6 else 1.0], len(A) // 2)
+    A = A * scale / scale[:, None]
+    size, whole = np.linalg.norm(A, 2), np.linalg.norm(B, axis=0) if sizes is None else sizes
+    B, worst = size * B / np.where(whole > 0, whole, 1), (1.0, 0j, np.zeros(len(A)))
     for rate in np.linalg.eigvals(A):
         if rate.real >= -1e-7 * size:
             shapes, values, _ = np.linalg.svd(np.hstack([A - rate * np.eye(len(A)), B]))
@@ -58,7 +58,7 @@ def stabilisability(
 
 def check_stabilisable(A: np.ndarray, B: np.ndarray, coords: tuple[str, ...], where: str) -> None:
     margin, rate, shape = stabilisability(A, B)
-    if margin < _RANK**0.8:
+    if margin < _RANK:
         sizes = np.hypot(*np.split(shape, 2))
         names = ", ".join(
             name for name, x in zip(coords, sizes, strict=True) if x > 0.3 * sizes.max()

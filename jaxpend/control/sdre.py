@@ -17,6 +17,7 @@ from jaxpend.control.regulator import Regulator, check_has_inputs, distance, lqr
 from jaxpend.control.sign_function import solve_riccati
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_start
+from jaxpend.simulation.structure import Structure
 
 _LOST = 1e-3  # of the margin at the equilibrium
 _MOST_LOOKS, _MOST_DIPS = 1000, 5  # of a run's states, and of the margin's minima between them
@@ -24,20 +25,21 @@ _CHUNK = 64
 
 
 class _Law(eqx.Module):
-    system: System
+    structure: Structure = eqx.field(static=True)
+    p: Any
     x0: Any
     Q: Any
     R: Any
     fallback: Any  # the gain at the equilibrium
     turns: tuple[bool, ...] = eqx.field(static=True)
 
+    @eqx.filter_jit  # traced once for the checks, the solve and the outputs
     def pair(self, t: Any, q: Any, v: Any) -> tuple[Any, Any, Any]:
         """Return A, B and the distance from the equilibrium."""
         error = distance(q, v, self.x0, self.turns)
         q, v = jnp.split(self.x0 + error, 2)
-        A, B, _ = state_dependent(
-            self.system, q, v, jnp.asarray(self.x0, q.dtype), jnp.asarray(t, q.dtype)
-        )
+        p, x0, t = (jnp.asarray(x, q.dtype) for x in (self.p, self.x0, t))
+        A, B, _ = state_dependent(self.structure, p, q, v, x0, t)
         return A, B, error
 
     def __call__(self, t: Any, q: Any, v: Any, row: Any, state: Any) -> Any:
@@ -65,7 +67,13 @@ class StateDependentRegulator(Regulator):
             linear.u,
         )
         law = _Law(
-            plant.system, np.r_[self.q, 0 * self.q], Q, R, self.K, tuple(plant.periodic().tolist())
+            plant.structure,
+            plant.p,
+            np.r_[self.q, 0 * self.q],
+            Q,
+            R,
+            self.K,
+            tuple(plant.periodic().tolist()),
         )
         self._set(law, *settings)
 

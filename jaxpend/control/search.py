@@ -68,7 +68,7 @@ def _guess(
 
 
 def _parents(kept: list[Solver]) -> list[Solver]:
-    """Return the best of all, and the best of each of the best ways to wind, mirror images aside."""
+    """Return the best of all, and the best of each good way to wind, mirror images aside."""
     by_winding: dict[bytes, Solver] = {}
     for solver in kept:
         way = (solver.z[-1] - solver.z[0])[np.flatnonzero(solver.problem.task.turns)].round(3)

@@ -12,8 +12,8 @@ from typing import Any
 from jaxpend._errors import InputError, unknown_name
 
 LONGEST, DEEPEST, HIGHEST_POWER = 10_000, 100, 64
-FUNCTIONS = dict.fromkeys("sin cos tan asin acos atan sinh cosh tanh exp log sqrt abs".split(), 1)
-FUNCTIONS |= {"atan2": 2}
+_OF_ONE = "sin cos tan asin acos atan sinh cosh tanh exp log sqrt abs"
+FUNCTIONS = dict.fromkeys(_OF_ONE.split(), 1) | {"atan2": 2}  # with their numbers of arguments
 _OPERATORS = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

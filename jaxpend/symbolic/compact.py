@@ -88,7 +88,7 @@ class Writer:
             forms = [_squares_as(expression, kind) for kind in (sympy.sin, sympy.cos)]
             for term in sympy.Add.make_args(min(map(TR10i, forms), key=_length)):
                 number, shape = term.as_coeff_Mul()
-                shapes[shape][powers] = Fraction(number.p, number.q)
+                shapes[shape][powers] = Fraction(str(number))
         return [self._sum(numbers) * shape for shape, numbers in shapes.items()]
 
 

@@ -54,9 +54,9 @@ def _choice(condition: Any, a: Any, b: Any) -> Any:
     return sympy.Piecewise((a, condition), (b, True))
 
 
+_SAME_NAME = "sqrt exp log sin cos tan asin acos atan2 sinh cosh tanh asinh acosh atanh floor"
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: getattr(sympy, name)
-    for name in "sqrt exp log sin cos tan asin acos atan2 sinh cosh tanh asinh acosh atanh floor".split()
+    name: getattr(sympy, name) for name in _SAME_NAME.split()
 } | {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,

@@ -183,16 +183,14 @@ def _traced(system: System, symbols: Symbols, write: Writer) -> list[Series]:
 def _check_definite(M: Any, system: System, symbols: Symbols) -> None:
     """Raise if M is singular or indefinite at each of a few positions."""
     rng, n = np.random.default_rng(0), len(symbols.q)
+    values: Any = None
     for _ in range(4):
         at = {x: rng.uniform(0.2, 0.9) for x in sorted(M.free_symbols, key=str)}
         at |= {symbols.params[k]: x for k, x in symbols.values.items() if np.isfinite(x)}
         at |= dict(zip(symbols.q, system.hanging + rng.uniform(0.2, 0.9, n), strict=True))
         values = np.array(M.xreplace({x: sympy.Float(y) for x, y in at.items()}), dtype=complex)
-        sizes = np.linalg.eigvalsh(np.nan_to_num(values.real))
-        if values.imag.any() or sizes[0] > 1e-13 * abs(sizes).max():
+        sizes = np.linalg.eigvalsh(np.nan_to_num(np.real(values)))
+        if np.imag(values).any() or sizes[0] > 1e-13 * abs(sizes).max():
             return
-    raise InputError(
-        why_no_acceleration(jnp.asarray(values.real), system.coords, "everywhere").replace(
-            ", or start away from this singular position", ""
-        )
-    )  # pyright: ignore[reportPossiblyUnboundVariable]
+    cause = why_no_acceleration(jnp.asarray(np.real(values)), system.coords, "everywhere")
+    raise InputError(cause.replace(", or start away from this singular position", ""))

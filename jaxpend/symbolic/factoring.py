@@ -56,7 +56,7 @@ def _product(factors: tuple[Any, ...], about: Mapping[Any, Any]) -> tuple[Any, S
 def _secant(f: Any, symbol: Any, x: Any, x0: Any) -> Any:
     """Return (f(x) − f(x₀)) / (x − x₀) in a form that has no 0/0, where one is known."""
     change = x - x0
-    if isinstance(f, sympy.sin | sympy.cos) and f.args[0] is symbol:
+    if f.func in (sympy.sin, sympy.cos) and f.args[0] is symbol:
         slope = f.diff(symbol)
         if f.subs(symbol, x0) == 0:
             return slope.subs(symbol, x0) * sympy.sinc(change)

@@ -131,9 +131,7 @@ class Algebra:
             if sign and size != 0:
                 number, rest = size.as_coeff_Mul()
                 factor = constant(1) if rest == 1 else self.atom(rest)
-                parts.append(
-                    self.product(factor, {((), wave): sign * Fraction(number.p, number.q)})
-                )
+                parts.append(self.product(factor, {((), wave): sign * Fraction(str(number))}))
         return total(parts)
 
     def monomial(self, powers: Powers) -> Any:

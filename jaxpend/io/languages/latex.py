@@ -5,14 +5,15 @@ import unicodedata
 from typing import Any
 
 import sympy
-from sympy.printing.latex import LatexPrinter, greek_letters_set
+from sympy.printing.latex import LatexPrinter, greek_letters_set, tex_greek_dictionary
 
 from jaxpend.io.languages import text
 from jaxpend.symbolic.equations import Equations
 
-_GREEK = greek_letters_set - {"omicron"} | set(
-    "Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega".split()
-)
+_GREEK = {
+    name[1:] for name in tex_greek_dictionary.values() if name[1:].istitle() and name[1:].isalpha()
+}
+_GREEK |= greek_letters_set - {"omicron"}
 _WIDEST = 110  # characters of SymPy's plain text that fit a line
 _DOCUMENT = """\
 \\documentclass{article}
@@ -78,9 +79,8 @@ def _lines(equations: Equations) -> list[str]:
         )
         if width <= _WIDEST:
             rows = r" \\ ".join(" & ".join(map(write, matrix[i, :])) for i in range(matrix.rows))
-            lines.append(
-                rf"{key} &= \left[\begin{{array}}{{{'c' * matrix.cols}}} {rows} \end{{array}}\right]"
-            )
+            array = rf"\begin{{array}}{{{'c' * matrix.cols}}} {rows} \end{{array}}"
+            lines.append(rf"{key} &= \left[{array}\right]")
             continue
         for at, entry in text.entries(key, matrix):
             mirrored = ",".join(at.split(",")[::-1])
@@ -93,7 +93,7 @@ def _lines(equations: Equations) -> list[str]:
     if equations.K.has(sympy.sinc):
         lines.append(r"\operatorname{sinc} z &= \sin(z) / z")
     inverse = r"\begin{bmatrix} 0 & I \\ -M^{-1} K & -M^{-1} C \end{bmatrix}"
-    state = r"\begin{bmatrix} %s \\ \dot q \end{bmatrix}" % place.strip("()")
+    state = r"\begin{bmatrix} " + place.strip("()") + r" \\ \dot q \end{bmatrix}"
     more = [
         ("F", r" + \begin{bmatrix} 0 \\ M^{-1} F \end{bmatrix} u"),
         ("r", r" - \begin{bmatrix} 0 \\ M^{-1} r \end{bmatrix}"),

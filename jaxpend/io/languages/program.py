@@ -72,11 +72,12 @@ def program(equations: Equations, joiner: str = "_") -> Program:
         for name, matrix in outputs.items()
         for at, x in sorted(matrix.todok().items())
     ]
-    steps, reduced = sympy.cse(
+    shared: Any = sympy.cse(
         [x for _, _, x in places],
         sympy.numbered_symbols("s", cls=sympy.Dummy, real=True),
         order="none",
     )
+    steps, reduced = shared
     # A condition is no number, so it goes back to where it is used.
     kept = []
     for symbol, value in steps:
@@ -86,7 +87,7 @@ def program(equations: Equations, joiner: str = "_") -> Program:
         )
         kept += [(renamed[symbol], value)] * isinstance(value, sympy.Expr)
     entries: dict[str, dict[tuple[int, int], Any]] = {name: {} for name in outputs}
-    for (name, at, _), value in zip(places, reduced, strict=True):  # pyright: ignore[reportArgumentType]
+    for (name, at, _), value in zip(places, reduced, strict=True):
         entries[name][at] = value.xreplace(renamed)
     used = set().union(
         *(x.free_symbols for _, x in kept),

@@ -21,8 +21,10 @@ def sinc_(x):
     return 1.0 if x == 0 else numpy.sin(x) / x
 
 
+@numpy.errstate(divide="ignore", invalid="ignore")  # a case that is not taken may be 0/0
 def matrices(q, v, t=0.0, p=PARAMS):
     """Return M, C, K, F, r and q0."""
+    q, v, p = (numpy.ravel(x).astype(float) for x in (q, v, p))
 {body}
     return M, C, K, F, r[:, 0], q0[:, 0]
 

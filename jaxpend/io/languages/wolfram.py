@@ -41,7 +41,11 @@ class _Printer(MCodePrinter):
 
 
 def write(equations: Equations) -> str:
-    found, code = program(equations, joiner=""), _Printer().doprint
+    found, printer = program(equations, joiner=""), _Printer()
+
+    def code(expression: Any) -> str:
+        return str(printer.doprint(expression))
+
     lines = [f"{symbol} = {argument}[[{k + 1}]];" for symbol, argument, k in found.unpacked]
     lines += [f"{symbol} = {code(value)};" for symbol, value in found.steps]
 
