@@ -25,9 +25,7 @@ def notes(runs: list[Data], joined: Joined, survey: Survey, held: bool) -> list[
     names = [channel.name for channel in sensor.channels]
     had_rates = isinstance(sensor, Direct) and any(data.v is not None for data in runs)
     if had_rates and not any(name.endswith("_dot") for name in names):
-        found.append(
-            "The rates are left out: they are rougher than the coordinates, and add nothing."
-        )
+        found.append("The rates are left out: they add nothing to the coordinates.")
     if any(r.u for r in survey.recordings) and all(
         isinstance(x.u, np.ndarray | dict) for x in runs
     ):

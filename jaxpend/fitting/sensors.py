@@ -20,6 +20,7 @@ from jaxpend.simulation.functions import Function, count
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 
 _ROUGHER = 4.0
+_SMOOTH = 0.02  # the roughness of noise that is a thousandth of the motion
 
 
 class Channel(NamedTuple):
@@ -95,7 +96,11 @@ class Direct(Sensor):
             [np.isfinite(_state_table(run, system.coords)).any(axis=0) for run in runs], 0
         )
         n = len(system.coords)
-        seen[n:] &= ~np.all([_adds_nothing(run, system.coords) for run in runs], axis=0)
+        useless = np.mean([_adds_nothing(run, system.coords) for run in runs], axis=0) > 0.5
+        useless &= np.all(
+            [np.isfinite(columns_of(run, "q", system.coords)).any(axis=0) for run in runs], axis=0
+        )
+        seen[n:] &= ~useless
         angular = [name in system.angles for name in system.coords]
         units = ["rad" * a for a in angular] + ["rad/s" * a for a in angular]
         channels = list(map(Channel, system.coords + system.rates, units))
@@ -127,10 +132,7 @@ class Direct(Sensor):
 
 
 def _adds_nothing(data: Data, coords: tuple[str, ...]) -> np.ndarray:
-    """Tell which rates are far rougher than their measured coordinates imply, as differences are.
-
-    Such a rate says nothing new, and may lag.
-    """
+    """Tell which rates say nothing new, and may lag: those of precise coordinates, and differences."""
     useless = np.zeros(len(coords), bool)
     for k, (q, v) in enumerate(zip(*(columns_of(data, x, coords).T for x in "qv"), strict=True)):
         q, v = np.unwrap(q[np.isfinite(q)]), v[np.isfinite(v)]
@@ -139,7 +141,11 @@ def _adds_nothing(data: Data, coords: tuple[str, ...]) -> np.ndarray:
             roughness = [
                 np.abs(np.diff(x, 6)).mean() / (x.std() or 1) for x in (q, v) if len(x) > 6
             ]
-            useless[k] = len(roughness) < 2 or roughness[1] > _ROUGHER * roughness[0]
+            useless[k] = (
+                len(roughness) < 2
+                or roughness[1] > _ROUGHER * roughness[0]
+                or roughness[0] < _SMOOTH
+            )
     return useless
 
 
