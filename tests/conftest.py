@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -19,6 +20,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _short_garbage_collections():
+    """JAX keeps millions of objects, and walking them all again would take much of the time."""
+    gc.set_threshold(50_000)
+    yield
+    gc.freeze()
 
 
 @pytest.fixture(params=["kernel", "diffrax"])

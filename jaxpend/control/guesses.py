@@ -5,7 +5,7 @@ import numpy as np
 from jaxpend.control.collocation import Collocation
 from jaxpend.control.task import Task
 
-_MOST_TURNING = 3.5 * np.pi  # of a fresh guess; a variation may add turns
+_PLAIN = 1.3  # guesses with no extra turn, for each that has one
 
 
 def _ease(s: np.ndarray) -> np.ndarray:
@@ -21,14 +21,17 @@ def _ends(task: Task, rng: np.random.Generator) -> np.ndarray:
         [-1, 0, 1], n
     )
     goal = np.where(np.isnan(goal), np.clip(anywhere, task.lower[:n], task.upper[:n]), goal)
-    side = rng.choice([-1, 1]) * np.where(rng.random(n) < 0.75, 1, -1)
-    for k in np.flatnonzero(task.turns):
+    side = rng.choice([-1, 1]) * np.where(rng.random(n) < 0.6, 1, -1)
+    turning = np.flatnonzero(task.turns)
+    # At most one link makes a turn more: a variation may add others. Later links are lighter.
+    odds = np.r_[
+        np.arange(1, len(turning) + 1), _PLAIN * len(turning) * (len(turning) + 1) / 2 or 1
+    ]
+    spinning = rng.choice([*turning, -1], p=odds / odds.sum())
+    for k in turning:
         nearest = goal[k] + 2 * np.pi * np.round((start[k] + 0.1 * side[k] - goal[k]) / (2 * np.pi))
-        options = nearest + 2 * np.pi * np.array([0, -1, 1, -2, 2])
-        odds = np.exp(-np.abs(options - start[k] - 2 * side[k]) / 6)
-        odds *= np.abs(options - start[k]) < _MOST_TURNING
-        odds *= (task.lower[k] <= options) & (options <= task.upper[k])
-        goal[k] = rng.choice(options, p=odds / odds.sum()) if odds.any() else goal[k]
+        other = nearest + 2 * np.pi * side[k] * (k == spinning)
+        goal[k] = next(x for x in (other, nearest, goal[k]) if task.lower[k] <= x <= task.upper[k])
     return goal
 
 
@@ -45,28 +48,29 @@ def as_knots(
     return z
 
 
-def swinging(
-    problem: Collocation, intervals: int, rng: np.random.Generator, end: np.ndarray | None = None
-) -> np.ndarray:
-    """Return a motion that swings ever wider at about a natural frequency, and then goes over."""
+def swinging(problem: Collocation, intervals: int, rng: np.random.Generator) -> np.ndarray:
+    """Return a motion that swings ever wider at about a natural frequency, and then goes over.
+
+    A link that makes a whole turn more does so at a time of its own, on the way.
+    """
     task, n, scales = problem.task, problem.form.n, problem.task.scales
-    duration = np.exp(
-        rng.uniform(*np.log([max(task.durations[0], task.durations[1] / 10), task.durations[1]]))
-    )
+    shortest, longest = task.durations
+    duration = np.exp(rng.uniform(*np.log([max(shortest, longest / 10), longest])))
     s, periods = np.linspace(0, 1, intervals + 1)[:, None], scales.slow * duration / (2 * np.pi)
-    length = min(1.0, rng.uniform(0.4, 1.2) / periods)
+    way = _ends(task, rng) - task.start[:n]
+    turns = 2 * np.pi * np.trunc(way / (2 * np.pi)) * task.plant.angles
+
+    length, spin = np.minimum(1, rng.uniform([0.4, 0.3], [1.2, 0.7]) / periods)
     begin = (1 - length) * (1 - 0.6 * rng.random() ** 2) + 0.1 * length * rng.uniform(-1, 0, n)
     rise = _ease((s - np.maximum(begin, 0)) / length)
-    q = task.start[:n] + rise * ((_ends(task, rng) if end is None else end[:n]) - task.start[:n])
-    pace = np.exp(rng.uniform(np.log(0.5), np.log(min(2.5, 1.1 * scales.fast / scales.slow))))
-    wave = np.sin(2 * np.pi * (pace * periods * s + rng.random()))
-    shape = (
-        scales.q
-        * rng.uniform(0, 2)
-        * (1 + 0.7 * rng.normal(size=n))
-        * np.where(task.plant.angles, 1, 0.3)
-    )
-    q += wave * shape * s / s[np.argmax(rise[:, 0] > 0.1)] * (1 - rise)
+    spun = _ease((s - rng.uniform(0.15, 1, n) * np.clip(begin + length / 2, 0, 1 - spin)) / spin)
+    q = task.start[:n] + rise * (way - turns) + spun * turns
+
+    envelope = s / s[np.argmax(rise[:, 0] > 0.1)] * (1 - rise)
+    for shape in [1 + 0.7 * rng.normal(size=n), rng.normal(size=n)][: rng.integers(1, 3)]:
+        pace = np.exp(rng.uniform(np.log(0.5), np.log(min(2.5, 1.1 * scales.fast / scales.slow))))
+        size = scales.q * rng.uniform(0, 2) * np.where(task.plant.angles, 1, 0.3)
+        q += size * shape * envelope * np.sin(2 * np.pi * (pace * periods * s + rng.random()))
     return as_knots(problem, q, duration)
 
 

@@ -15,7 +15,7 @@ _USUAL_STARTS, _USUAL_WORK = 264, 310  # fewer once the intervals times the coor
 _ROUND, _ENOUGH_HITS, _WINDINGS = 24, 6, 4
 _SAME = 3e-3  # merits this close belong to one basin
 _FIRST_PENALTIES = (30.0, 30.0, 300.0, 3000.0)  # a soft start roams further, a stiff one stays put
-_BARRIER = 1e-6
+_BARRIER, _VARIED = 1e-6, 0.5
 
 
 class Found(NamedTuple):
@@ -35,13 +35,17 @@ def penalties(rho: float, barrier: float = _BARRIER) -> Penalties:
 def search(
     problem: Collocation, intervals: int, starts: int | None, rng: np.random.Generator
 ) -> Found:
-    """The first starts are fresh guesses. Of the later ones, most are variations of the best."""
+    """The first starts are fresh guesses. Of the later ones, half are variations of the best."""
     usual = round(_USUAL_STARTS * min(1, _USUAL_WORK / (intervals * problem.form.n)))
     total, done, kept = starts or max(_ROUND, usual), 0, []
     while done < total:
         rough = []
         for k in range(min(_ROUND, total - done)):
-            z = _guess(problem, intervals, _parents(kept) if done >= total / 4 else [], rng)
+            if kept and done >= total / 2 and rng.random() < _VARIED:
+                parents = _parents(kept)
+                z = guesses.varied(problem, parents[rng.integers(len(parents))].z, rng)
+            else:
+                z = guesses.swinging(problem, intervals, rng)
             rough.append(_rough(Solver(problem, z), _FIRST_PENALTIES[k % len(_FIRST_PENALTIES)]))
         rough.sort(key=lambda solver: solver.merit)
         kept += [further(solver) for solver in rough[: 1 + len(rough) // 3]]
@@ -50,21 +54,6 @@ def search(
         if starts is None and sum(_same(x, kept[0]) for x in kept) >= _ENOUGH_HITS * done / _ROUND:
             break
     return Found(distinct(kept), done)
-
-
-def _guess(
-    problem: Collocation, intervals: int, parents: list[Solver], rng: np.random.Generator
-) -> np.ndarray:
-    """Return a fresh guess, one that winds as a good motion does, or a variation of that motion."""
-    kind = rng.integers(4) if parents else 0
-    if kind == 0:
-        return guesses.swinging(problem, intervals, rng)
-    z = parents[rng.integers(len(parents))].z
-    return (
-        guesses.swinging(problem, intervals, rng, z[-1])
-        if kind == 1
-        else guesses.varied(problem, z, rng)
-    )
 
 
 def _parents(kept: list[Solver]) -> list[Solver]:

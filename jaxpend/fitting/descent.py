@@ -14,7 +14,7 @@ from jaxpend._errors import InputError
 from jaxpend.fitting import gauss_newton, joining
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.recordings import Survey
-from jaxpend.fitting.shooting import Model, Shooting, cuts
+from jaxpend.fitting.shooting import Model, Point, Shooting, cuts
 from jaxpend.mechanics.signatures import check_function
 from jaxpend.simulation.functions import count
 
@@ -53,8 +53,12 @@ def descend(
         joins=np.diag(1 / sizes) / np.max(start.weights.channels / motion)
     )
     scales, p = _scales(start, unknowns.free), count(model.sensor.structure)
+    per_chi_square = 0.0
     if loss is not None:
         check_function("loss", "residuals", loss, (shooting.y,), ((),))
+        # The joins weigh as much beside this loss as they would beside χ².
+        residuals = shooting.evaluate(Point(start.w, first), slopes=False).residuals
+        per_chi_square = abs(float(loss(residuals))) / shooting.seen.sum() / shooting.thinning
 
     def w_of(z: Any) -> Any:
         return jnp.asarray(start.w).at[unknowns.free].add(scales * z[0])
@@ -66,7 +70,7 @@ def descend(
         residuals, defects = shooting.differences(y, x[shooting.edges[1:] - 1], starts, jnp)
         if loss is None:
             return shooting.cost(w, residuals, defects, weights, jnp) / (shooting.thinning * y.size)
-        return loss(residuals)
+        return loss(residuals) + per_chi_square * jnp.sum((defects @ weights.joins.T) ** 2)
 
     lower = np.maximum(unknowns.lower, np.where(unknowns.positive, 1e-3 * start.w, -np.inf))
     room = [(bound - start.w)[unknowns.free] / scales for bound in (lower, unknowns.upper)]

@@ -40,6 +40,7 @@ class Joined(NamedTuple):
     weights: Weights
     slack: float
     closed: bool  # each recording is one trajectory
+    least_squares: bool = True  # w is the minimum of χ², and not where an optimiser has led
 
     @property
     def w(self) -> np.ndarray:
@@ -186,5 +187,7 @@ def relinearized(joined: Joined, model: Model) -> Joined:
     if solved is None:
         return joined
     return joined._replace(
-        shooting=shooting, solved=solved._replace(converged=joined.solved.converged)
+        shooting=shooting,
+        least_squares=False,
+        solved=solved._replace(converged=joined.solved.converged),
     )

@@ -83,7 +83,11 @@ def assess(joined: Joined) -> Uncertainty:
     # The fit itself takes up some of the residuals at just those frequencies.
     left = 1 - min(size + len(inverse), _BINS) / (2 * _BINS)
     widening = np.where(widening > _CLEARLY_LARGER, widening / np.sqrt(left), 1.0)
-    return Uncertainty(plain * np.outer(widening, widening), null, widening)
+    covariance = plain * np.outer(widening, widening)
+    if not joined.least_squares:  # its distance from the least squares is an error too
+        distance = inverse @ reduced.R[:, :-1].T @ reduced.R[:, -1]
+        covariance += np.outer(distance, distance)
+    return Uncertainty(covariance, null, widening)
 
 
 def _by_spectrum(influence: np.ndarray, residuals: np.ndarray) -> np.ndarray:

@@ -34,10 +34,17 @@ class Writer:
         parts = []
         for moves, waves in by_motion.items():
             motion = self.algebra.monomial(moves)
-            terms = [self._sum(numbers) * self._wave(wave) for wave, numbers in waves.items()]
+            forms = [{self._wave(wave): numbers for wave, numbers in waves.items()}]
             if _came_from_products(list(waves)):
-                terms = min(terms, self._in_products(waves), key=lambda x: sum(map(_length, x)))
-            parts += [term * motion for term in terms]
+                forms.append(self._in_products(waves))
+            written = [
+                [self._times(x, shape * motion) for shape, x in form.items()] for form in forms
+            ]
+            parts += (
+                min(written, key=lambda terms: sum(map(_length, terms)))
+                if forms[1:]
+                else written[0]
+            )
         return sympy.Add(*parts)
 
     def _wave(self, wave: Wave) -> Any:
@@ -45,6 +52,18 @@ class Writer:
             *(sympy.Rational(x) * self.algebra.monomial(powers) for powers, x in wave[1])
         )
         return sympy.S.One if wave == ONE else getattr(sympy, wave[0])(angle)
+
+    def _times(self, terms: dict[Powers, Fraction], factor: Any) -> Any:
+        """With its sign and size outside, a sum is the same wherever it stands."""
+        numbers = terms.values()
+        size = Fraction(
+            math.gcd(*(x.numerator for x in numbers)), math.lcm(*(x.denominator for x in numbers))
+        )
+        size *= -1 if all(x < 0 for x in numbers) else 1
+        return sympy.Mul(
+            sympy.Rational(size) * factor,
+            self._sum({powers: x / size for powers, x in terms.items()}),
+        )
 
     def _sum(self, terms: dict[Powers, Fraction]) -> Any:
         key = frozenset(terms.items())
@@ -63,19 +82,12 @@ class Writer:
             inner = {
                 tuple(x for x in k if x != common): terms.pop(k) for k in list(terms) if common in k
             }
-            # With its sign and size outside, a sum is the same wherever it stands.
-            size = Fraction(
-                math.gcd(*(x.numerator for x in inner.values())),
-                math.lcm(*(x.denominator for x in inner.values())),
-            )
-            size *= -1 if all(x < 0 for x in inner.values()) else 1
-            rest = self._sum({powers: x / size for powers, x in inner.items()})
-            parts.append(sympy.Mul(sympy.Rational(size), self.algebra.monomial((common,)), rest))
+            parts.append(self._times(inner, self.algebra.monomial((common,))))
         return sympy.Add(
             *parts, *(sympy.Rational(x) * self.algebra.monomial(k) for k, x in terms.items())
         )
 
-    def _in_products(self, waves: dict[Wave, dict[Powers, Fraction]]) -> list[Any]:
+    def _in_products(self, waves: dict[Wave, dict[Powers, Fraction]]) -> dict[Any, Any]:
         """Return the terms with sin²θ in place of (1 − cos 2θ)/2, and the like."""
         by_coefficient: dict[Powers, Any] = defaultdict(int)
         for wave, numbers in waves.items():
@@ -89,7 +101,7 @@ class Writer:
             for term in sympy.Add.make_args(min(map(TR10i, forms), key=_length)):
                 number, shape = term.as_coeff_Mul()
                 shapes[shape][powers] = Fraction(str(number))
-        return [self._sum(numbers) * shape for shape, numbers in shapes.items()]
+        return shapes
 
 
 def _came_from_products(waves: list[Wave]) -> bool:

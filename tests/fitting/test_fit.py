@@ -273,6 +273,7 @@ def test_optax_learns_a_neural_friction_law():
     )
     data = jp.Data(T, noisy(swing(b=0, more=lambda t, v: -0.02 * v * abs(v))[0], 0.001))
     options = {"optimizer": optax.adam(optax.cosine_decay_schedule(0.03, 400)), "steps": 400}
+    options["loss"] = lambda residuals: optax.huber_loss(residuals, delta=0.01).mean() * 1e6
     result = jp.fit(system, data, ["l", "net"], **options)
     assert result.ok and result.params["l"] == pytest.approx(L, rel=0.003)
     learned = [friction(result.params["net"], v) for v in (1.5, 3.0)]
