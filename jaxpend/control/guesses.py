@@ -27,7 +27,7 @@ def _ends(task: Task, rng: np.random.Generator) -> np.ndarray:
     odds = np.r_[
         np.arange(1, len(turning) + 1), _PLAIN * len(turning) * (len(turning) + 1) / 2 or 1
     ]
-    spinning = rng.choice([*turning, -1], p=odds / odds.sum())
+    spinning = rng.choice(np.r_[turning, -1], p=odds / odds.sum())
     for k in turning:
         nearest = goal[k] + 2 * np.pi * np.round((start[k] + 0.1 * side[k] - goal[k]) / (2 * np.pi))
         other = nearest + 2 * np.pi * side[k] * (k == spinning)

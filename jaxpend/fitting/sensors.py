@@ -132,7 +132,7 @@ class Direct(Sensor):
 
 
 def _adds_nothing(data: Data, coords: tuple[str, ...]) -> np.ndarray:
-    """Tell which rates say nothing new, and may lag: those of precise coordinates, and differences."""
+    """Tell which rates add nothing, and may lag: those of precise coordinates, and differences."""
     useless = np.zeros(len(coords), bool)
     for k, (q, v) in enumerate(zip(*(columns_of(data, x, coords).T for x in "qv"), strict=True)):
         q, v = np.unwrap(q[np.isfinite(q)]), v[np.isfinite(v)]

@@ -36,10 +36,12 @@ def simplified_terms(structure: Structure, dtype: np.dtype) -> Callable[..., Any
 
     def simple(*arguments: Any) -> Any:
         given = zip(inputs, arguments, strict=True)
-        values = {nodes[k]: x[k] for nodes, x in given for k in np.ndindex(nodes.shape)}
+        values: dict[Any, Any] = {
+            nodes[k]: x[k] for nodes, x in given for k in np.ndindex(nodes.shape)
+        }
         for node in reachable(roots, values):
             # jax.numpy has NumPy's names.
-            function = node.args and getattr(jnp, MEANING[node.op].__name__)
+            function = getattr(jnp, MEANING[node.op].__name__) if node.args else None
             result = function(*(values[x] for x in node.args)) if function else node.value
             values[node] = jnp.asarray(result, dtype)
         whole = jnp.stack([values[root] for root in roots])
