@@ -23,7 +23,7 @@ import jaxpend as jp
 from experiments import fit_recordings, replay_multiarm
 
 FREE = ["m1", "r1", "I1", "l1", "m2", "r2", "I2", "b1", "b2"]
-SEGMENT = 150  # samples; about the quarter period that jp.fit takes
+SEGMENT = 78  # samples; the eighth of a period that jp.fit takes
 PEER_TOL = 1e-8  # looser than ours
 
 _GROWTH = """

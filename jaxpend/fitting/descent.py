@@ -47,7 +47,7 @@ def descend(
         Model(model.system, model.sensor, unknowns, _TOL), recordings, bounds, _MOST_SAMPLES
     )
     first = shooting.starts_from(start.shooting.per_sample(start.solved.values.x)[: len(seen)])
-    sizes = joining.join_scale(first, 2 * survey.half_period)
+    sizes = joining.join_scale(first, survey.half_period)
     motion = np.maximum(survey.motion, 1e-3 * survey.motion.max())
     weights = start.weights._replace(
         joins=np.diag(1 / sizes) / np.max(start.weights.channels / motion)

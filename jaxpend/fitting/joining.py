@@ -21,8 +21,11 @@ from jaxpend.fitting.shooting import Model, Point, Shooting, Weights, cuts
 # The gap that a join allows, as a share of the motion.
 _SLACKS = 0.3 * 10 ** -np.arange(0, 6.6, 0.5)
 _MOST_GROWTH = 2.0  # of the residuals
+_STUCK = 10  # the joins' χ² over the data's, past which the steps have failed to close them
 _CLOSED = 0.05  # the joins' χ² when they no longer give
-_SEGMENTS_PER_HALF_PERIOD, _LEAST_SAMPLES = 2, 8
+# A segment's length in half periods. On real recordings these predicted best, for free swings
+# and under recorded inputs.
+_FREE, _DRIVEN, _LEAST_SAMPLES = 0.25, 0.5, 8
 THINNED = 12  # samples of a segment, until the last steps
 _LEAST_NOISE = 1e-6  # of the motion; well above the error of integration
 _POOLED = (
@@ -55,7 +58,7 @@ def join(
     model: Model, w: np.ndarray, recordings: list[Recording], survey: Survey, loss: Loss
 ) -> Joined:
     """Fit the thinned samples. Where coordinates are hidden, try several guesses of them."""
-    bounds = [cuts(r.t, segment_length(r.t, survey.half_period)) for r in recordings]
+    bounds = _bounds(recordings, survey.half_period)
     shooting = Shooting(model, recordings, bounds, THINNED)
     rng, found = np.random.default_rng(0), []
     for attempt in range(_ATTEMPTS if hidden.any_hidden(recordings) else 1):
@@ -84,24 +87,36 @@ def _gaps(joined: Joined) -> float:
     )
 
 
-def segment_length(t: np.ndarray, half_period: float) -> float:
-    enough = _LEAST_SAMPLES * np.median(np.diff(t))
-    return float(np.clip(enough, half_period / _SEGMENTS_PER_HALF_PERIOD, half_period))
+def _length(recordings: list[Recording], half_period: float) -> float:
+    """Return how long a segment should be, if it has samples enough."""
+    return half_period * (_DRIVEN if any(r.u for r in recordings) else _FREE)
+
+
+def _bounds(recordings: list[Recording], half_period: float) -> list[np.ndarray]:
+    least = _length(recordings, half_period)
+    enough = (_LEAST_SAMPLES * np.median(np.diff(r.t)) for r in recordings)
+    return [
+        cuts(r.t, float(np.clip(x, least, half_period)))
+        for r, x in zip(recordings, enough, strict=True)
+    ]
 
 
 def _scattered(model: Model, w: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return replace(model.unknowns, guess=w).scattered(rng, _SCATTER)
 
 
-def join_scale(starts: np.ndarray, half_period: float) -> np.ndarray:
+def join_scale(starts: np.ndarray, length: float) -> np.ndarray:
     """Return the size of each component of the state: what a force that is missed would change."""
     rates = np.sqrt(np.mean(np.hsplit(starts, 2)[1] ** 2, axis=0))
     rates = np.maximum(rates, 0.1 * rates.max()) if rates.any() else np.ones_like(rates)
-    return np.r_[rates * half_period / (2 * _SEGMENTS_PER_HALF_PERIOD), rates]
+    return np.r_[rates * length / 2, rates]
 
 
 def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Joined | None:
-    scale, least = join_scale(point.starts, survey.half_period), _least_noise(survey)
+    scale, least = (
+        join_scale(point.starts, _length(shooting.recordings, survey.half_period)),
+        _least_noise(survey),
+    )
     runs = 1 + max(r.run for r in shooting.recordings)
     channels = np.tile(np.maximum(survey.noise, 1e3 * least), (runs, 1))
     best, values, baseline = None, None, np.inf
@@ -119,6 +134,8 @@ def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Jo
         if best and np.sqrt(np.mean((joined.spread / baseline) ** 2)) > _MOST_GROWTH:
             break
         giving = np.sum((values.defects @ weights.joins.T) ** 2) / shooting.thinning
+        if best and giving > shooting.seen.sum() * _STUCK:
+            break
         tight = slack < 0.1 * np.min(baseline / (least / _LEAST_NOISE)) and giving < _CLOSED
         best, channels = (
             joined._replace(closed=tight or slack == _SLACKS[-1]),

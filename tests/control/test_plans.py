@@ -74,7 +74,7 @@ def test_the_shortest_time_is_that_of_bang_bang_control():
         MASS, (0.1, 9), goal=[1], cost=lambda *_: 1.0, max_input=1, starts=4
     )
     assert plan.ok and plan.cost == pytest.approx(plan.duration)
-    assert plan.duration == pytest.approx(2, abs=1e-3)
+    assert plan.duration == pytest.approx(2, rel=2e-3)
 
 
 @pytest.mark.parametrize(

@@ -34,9 +34,9 @@ def simulate(**options):
     return jp.simulate(PENDULUM, STARTS, t=TIMES, **options)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def library(tmp_path_factory):
-    # The bindings keep the library's addresses, so it must outlive this module.
+    # The bindings keep the library's addresses, so there can be only one in a process.
     Driver.loaded = Driver(tmp_path_factory.mktemp("driver"))
     return Driver.loaded
 
