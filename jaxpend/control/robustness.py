@@ -105,10 +105,9 @@ def robustness(
             # Log-normal, so that no sign changes.
             varied[name] = system.params[name] * np.exp(spread * rng.normal(size=runs))
 
-    is_plan = isinstance(controller, Tracker)
-    x0, end = (
-        (controller.start, controller.t[-1]) if is_plan else (np.r_[controller.q, np.zeros(n)], 0.0)
-    )  # pyright: ignore[reportAttributeAccessIssue]
+    x0, end = np.r_[controller.q, np.zeros(n)], 0.0
+    if isinstance(controller, Tracker):
+        x0, end = controller.start, controller.t[-1]
     q0 = x0[:n] + _spread("start", start) * rng.normal(size=(runs, n))
     t = np.union1d(
         0.0, end + np.linspace(0, hold, min(_MOST_LOOKS, math.ceil(hold * _LOOKS_PER_SECOND)) + 1)
@@ -125,7 +124,7 @@ def robustness(
             max_steps=steps,
             max_dt=math.inf,
         )
-    plant, off = Plant(system), run.q[:, int(is_plan) :] - controller.q
+    plant, off = Plant(system), run.q[:, t >= end] - controller.q
     off = np.abs(
         np.where(plant.periodic(), np.angle(np.exp(1j * np.nan_to_num(off))) + 0 * off, off)
     )

@@ -9,7 +9,7 @@ from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.uncertainty import Uncertainty
 
 _NUDGE, _REACH = 30, 100  # standard errors
-_ROUNDING = 1e-6
+_ROUNDING, _NEGLIGIBLE = 1e-6, 1e-3
 
 
 class Combination(NamedTuple):
@@ -49,39 +49,46 @@ def _moving(null: np.ndarray, values: np.ndarray, stderr: np.ndarray) -> np.ndar
     return (share > _ROUNDING) & (share * reach > 0.3 * stderr)
 
 
-def combinations(names: list[str], values: np.ndarray, found: Uncertainty) -> list[Combination]:
-    """Write each undetermined number together with a few others, so that the whole is fixed."""
+def combinations(
+    names: list[str], values: np.ndarray, sizes: np.ndarray, found: Uncertainty
+) -> list[Combination]:
+    """Write each undetermined number together with a few others, so that the whole is fixed.
+
+    A number that has ended far below its usual size, in `sizes`, stands only in sums.
+    """
     stderr = np.sqrt(np.diag(found.covariance))
-    basis, reach = _relative(found.null, values, stderr)
+    vanishing = np.abs(values) <= _NEGLIGIBLE * sizes
+    basis, reach = _relative(found.null, np.where(vanishing, sizes, values), stderr)
     held, rest = [], basis.copy()
     for _ in range(basis.shape[1]):  # the first that will do, since masses tend to come first
         share = np.linalg.norm(rest, axis=1)
         held.append(int(np.argmax(share > 0.2 * share.max())))
         rest -= np.outer(rest @ rest[held[-1]], rest[held[-1]]) / share[held[-1]] ** 2
     listed = []
-    for k in np.setdiff1d(np.flatnonzero(_moving(found.null, values, stderr)), held):
+    for k in np.setdiff1d(np.flatnonzero(_moving(found.null, reach, stderr)), held):
         slope = np.eye(len(values))[k]
         slope[held] = -np.linalg.solve(basis[held].T, basis[k])
         slope = np.where(np.abs(slope) > _ROUNDING, slope, 0) * reach[k] / reach
         error = float(np.sqrt(max(slope @ found.covariance @ slope, 0)))
-        listed.append(_written(names, values, [k, *(j for j in held if slope[j])], slope, error))
+        terms = [k, *(j for j in held if slope[j])]
+        parts = ([names[j] for j in terms], values[terms], slope[terms])
+        listed.append(_written(*parts, error, may_multiply=not vanishing[terms].any()))
     return listed
 
 
 def _written(
-    names: list[str], values: np.ndarray, terms: list[int], slope: np.ndarray, error: float
+    names: list[str], x: np.ndarray, factors: np.ndarray, error: float, may_multiply: bool
 ) -> Combination:
-    """Return the product of powers, or the sum, that has this slope."""
+    """Return the product of powers, or the sum, whose slopes are these factors."""
 
     def simple(numbers: np.ndarray) -> bool:
         return bool(
             np.abs(2 * numbers - np.round(2 * numbers)).max() < 1e-4 and numbers.round(2).all()
         )
 
-    x, factors, names = values[terms], slope[terms], [names[k] for k in terms]
-    powers = factors * x / x[0] if x.all() else np.zeros(len(x))
+    powers = factors * x / x[0] if may_multiply else np.zeros(len(x))
     exact = simple(powers) and not (simple(factors) and (factors > 0).all())
-    if exact or (not simple(factors) and (x > 0).all()):
+    if exact or (may_multiply and not simple(factors) and (x > 0).all()):
         powers = np.round(2 * powers) / 2 if exact else powers
         value = float(np.prod(np.sign(x) ** powers.round() * np.abs(x) ** powers))
         parts = [

@@ -45,7 +45,9 @@ def as_fit(joined: Joined, survey: Survey, trial: Trial, free: list[str], notes:
     if names:
         found = uncertainty.assess(joined)
         undetermined = identifiability.undetermined(joined, found)
-        combinations = identifiability.combinations(names, values, found)
+        combinations = identifiability.combinations(
+            names, values, unknowns.size[unknowns.free], found
+        )
         covariance, widening = found.covariance.copy(), found.widening
         covariance[undetermined] = covariance[:, undetermined] = np.nan
         covariance[undetermined, undetermined] = np.inf

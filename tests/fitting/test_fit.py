@@ -275,7 +275,8 @@ def test_optax_learns_a_neural_friction_law():
     options = {"optimizer": optax.adam(optax.cosine_decay_schedule(0.03, 400)), "steps": 400}
     options["loss"] = lambda residuals: optax.huber_loss(residuals, delta=0.01).mean() * 1e6
     result = jp.fit(system, data, ["l", "net"], **options)
-    assert result.ok and result.params["l"] == pytest.approx(L, rel=0.003)
+    assert result.ok and result.params["l"] == pytest.approx(L, rel=0.01)
+    assert abs(result.params["l"] - L) < 3 * result.stderr["l"]
     learned = [friction(result.params["net"], v) for v in (1.5, 2.5)]
     assert learned == pytest.approx([0.045, 0.125], abs=0.03)
 

@@ -20,21 +20,26 @@ SYSTEMS = {
     "chain": lambda: jp.systems.chain(3, "body", cart=True, actuated=(2,)),
     "furuta": jp.systems.furuta,
 }
-CHAINS = {"cart-pole", "pendubot", "acrobot"}  # other names for short chains
+# These are chains too, so one job does for them.
+CHAINS = {
+    "cart-pole": jp.systems.cart_pole,
+    "pendubot": jp.systems.pendubot,
+    "acrobot": jp.systems.acrobot,
+}
+JOBS = [(name, job) for name in BUILT_IN for job in ("simulate", "map")[: 1 + (name not in CHAINS)]]
 
 
 @needs_ptxas
-@pytest.mark.parametrize("job", ["map", "simulate"])
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in CHAINS])
+@pytest.mark.parametrize(("name", "job"), JOBS)
 def test_each_built_in_assembles_and_the_double_pendulum_spills_nothing(name, dtype, job):
-    ptx = kernel_ptx(SYSTEMS[name](), job, np.dtype(dtype))
+    ptx = kernel_ptx((SYSTEMS | CHAINS)[name](), job, np.dtype(dtype))
     # Only operations that name their rounding are safe from fusing, and equal the CPU's.
     assert not re.search(r"\b(add|sub|mul)\.f(32|64)|\.approx|\.ftz|\.full|\bcall\b", ptx)
     for architecture in ARCHITECTURES:
         usage = assemble(ptx, architecture)
         assert usage.registers > 0
-        assert name in ("chain", "furuta") or usage.local_bytes == 0
+        assert name not in ("pendulum", "double-pendulum") or usage.local_bytes == 0
 
 
 def run_python(*arguments):
