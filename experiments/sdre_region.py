@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=31)
     jp.enable_x64()
     angles, found = caught(parser.parse_args().side)
-    figure = Figure(figsize=(9, 4.6), layout="constrained")
+    figure = Figure(figsize=(9, 5.0), layout="constrained")
     for ax, (name, region) in zip(figure.subplots(1, 2, sharey=True), found.items(), strict=True):
         print(f"{name} balances {region.sum()} of {region.size} starts")
         ax.pcolormesh(angles, angles, region, cmap="Blues", vmin=0, vmax=1.3)

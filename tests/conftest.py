@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 import jaxpend as jp
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # `make gpu` has the tests for a real GPU
+gc.set_threshold(50_000)  # JAX keeps millions of objects, and walking them often is slow
 jp.enable_x64()
 matplotlib.use("Agg")
 settings.register_profile(
@@ -20,14 +21,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-
-
-@pytest.fixture(autouse=True)
-def _short_garbage_collections():
-    """JAX keeps millions of objects, and walking them all again would take much of the time."""
-    gc.set_threshold(50_000)
-    yield
-    gc.freeze()
 
 
 @pytest.fixture(params=["kernel", "diffrax"])
