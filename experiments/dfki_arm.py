@@ -4,6 +4,7 @@ The data are from dfki-ric-underactuated-lab/double_pendulum. docs/experiments.m
 them. Zero is down, and the second angle is relative.
 """
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,7 @@ def window_error(system: jp.System, data: jp.Data, seconds: float = 1.0) -> floa
     return float(np.degrees(np.sqrt(np.mean(np.square(errors)))))
 
 
+@functools.cache
 def fitted(folder: Path) -> jp.Fit:
     """Fit runs 01 and 02, from a guess that is a factor of two off and has no friction."""
     guess = jp.systems.chain(

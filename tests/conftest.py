@@ -4,7 +4,8 @@ from pathlib import Path
 
 import matplotlib
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import jaxpend as jp
 
@@ -21,6 +22,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis checks its generator once, through the collector, which sees nothing that is frozen.
+given(st.none())(lambda _: None)()
+
+
+@pytest.fixture(autouse=True)
+def _frozen_survivors():
+    yield
+    gc.freeze()
 
 
 @pytest.fixture(params=["kernel", "diffrax"])

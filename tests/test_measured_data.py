@@ -35,11 +35,11 @@ def test_a_fit_of_the_driven_arm_beats_the_published_model_with_physical_inertia
     assert min(result.params[name] for name in ("m1", "m2", "I1", "I2")) >= 0
 
 
-def test_raw_pixels_give_the_length_that_the_frame_rate_implies(data):
-    result = fit_recordings.ibm(data)
-    assert result.ok and result.params["l1"] == pytest.approx(0.143, abs=0.002)
-
-
 def test_a_plan_made_on_the_fit_swings_the_published_model_up(data):
     plan, run, share = fit_then_swing_up.flown(data)
     assert plan.ok and abs(run.q[-1] - plan.q[-1]).max() < 0.05 and share > 0.95
+
+
+def test_raw_pixels_give_the_length_that_the_frame_rate_implies(data):
+    result = fit_recordings.ibm(data)
+    assert result.ok and result.params["l1"] == pytest.approx(0.143, abs=0.002)

@@ -51,12 +51,10 @@ def driver(library, monkeypatch):
     monkeypatch.setattr(ptx, "assembly", recording)
     library.reset()
     cuda.gpus.cache_clear()
-    gc.freeze()  # so that the collection below looks only at what this test made
     yield library
     for key in [key for key in kernel_engine._kernels if key[-1]]:
         del kernel_engine._kernels[key]
     gc.collect()
-    gc.unfreeze()
     assert (
         not library.violations and not library.memory and not library.streams and not library.pushed
     )
