@@ -22,8 +22,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-# Hypothesis checks its generator once, through the collector, which sees nothing that is frozen.
-given(st.none())(lambda _: None)()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _hypothesis_started():
+    """It checks its generator once, through the collector, which sees nothing that is frozen."""
+    given(st.none())(lambda _: None)()
 
 
 @pytest.fixture(autouse=True)
