@@ -38,7 +38,7 @@ def kernel_ptx(system: jp.System, job: str, dtype: np.dtype) -> str:
         jp.chaos_map(system, y=y, shape=1, horizon=0.1, dtype=dtype, device="cpu", progress=False)
     else:
         starts = np.ones((2, len(system.coords)))
-        jp.simulate(system, starts, t=[0, 0.1], tol=1e-5, dtype=dtype, device="cpu")
+        jp.simulate(system, starts, t=[0, 0.1], tol=1e-5, dtype=dtype, device="cpu", project=True)
     problem = next(reversed(kernel_engine._kernels.values())).problem
     return ptx.assembly(ptx.device_function(gpu.with_digest(problem), dtype), (7, 5))
 

@@ -25,11 +25,13 @@ if TYPE_CHECKING:
     from jaxpend.fitting.fit import fit
     from jaxpend.fitting.result import Fit
     from jaxpend.io.files import load
+    from jaxpend.io.models.files import load_model
     from jaxpend.io.reading.read import read
     from jaxpend.kernel.status import Status
+    from jaxpend.mechanics.bodies import Body, Spring
+    from jaxpend.mechanics.events import Event
     from jaxpend.mechanics.system import System
     from jaxpend.simulation.controller import Controller
-    from jaxpend.simulation.events import Event
     from jaxpend.simulation.inputs import hold, interpolate
     from jaxpend.simulation.run import Run
     from jaxpend.simulation.simulate import simulate
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from jaxpend.symbolic.equations import Equations
 
 __all__ = [
+    "Body",
     "ChaosMap",
     "Comparison",
     "Controller",
@@ -48,6 +51,7 @@ __all__ = [
     "Modes",
     "Plan",
     "Run",
+    "Spring",
     "Status",
     "System",
     "__version__",
@@ -61,6 +65,7 @@ __all__ = [
     "interpolate",
     "linearize",
     "load",
+    "load_model",
     "lqr",
     "normal_modes",
     "optimize_trajectory",
@@ -76,16 +81,18 @@ __all__ = [
 
 # Loaded on first use, so that `jaxpend --help` does not wait for JAX.
 _HOMES = {
+    "Body": "mechanics.bodies",
     "ChaosMap": "chaos.result",
     "Comparison": "fitting.compare",
     "Controller": "simulation.controller",
     "Data": "fitting.data",
     "Equations": "symbolic.equations",
-    "Event": "simulation.events",
+    "Event": "mechanics.events",
     "Fit": "fitting.result",
     "Modes": "analysis.modes",
     "Plan": "control.plan",
     "Run": "simulation.run",
+    "Spring": "mechanics.bodies",
     "Status": "kernel.status",
     "System": "mechanics.system",
     "chaos_map": "chaos.map",
@@ -98,6 +105,7 @@ _HOMES = {
     "interpolate": "simulation.inputs",
     "linearize": "analysis.linear",
     "load": "io.files",
+    "load_model": "io.models.files",
     "lqr": "control.regulator",
     "normal_modes": "analysis.modes",
     "optimize_trajectory": "control.optimize",

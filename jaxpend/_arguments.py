@@ -71,6 +71,22 @@ def positive_integer(name: str, value: Any) -> int:
     return number
 
 
+def generator(seed: Any) -> np.random.Generator:
+    return np.random.default_rng(0 if seed == 0 else positive_integer("seed", seed))
+
+
+def bound_pair(name: str, pair: Any, least: float, most: float) -> tuple[float, float]:
+    """Return `(low, high)` within the given ends, where None or an infinity sets no bound."""
+    low, high = (
+        default if x is None or x == default else real_number(f"A bound of {name}", x)
+        for x, default in zip(pair, (-math.inf, math.inf), strict=True)
+    )
+    low, high = max(low, least), min(high, most)
+    if not low < high:
+        raise InputError(f"The bounds of {name} leave no room: {low:g} to {high:g}. Widen them.")
+    return low, high
+
+
 def increasing_times(name: str, value: Any, at_least: int) -> Any:
     """Return `value` as a vector of strictly increasing times."""
     times = real_array(name, value)

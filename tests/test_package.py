@@ -56,6 +56,8 @@ PAGES = [
 def test_the_examples_in_the_docs_run_and_succeed(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
+    for model in re.findall(r"```toml\n(.*?)```", page.read_text(), flags=re.S):
+        Path("spring.toml").write_text(model)
     for example in re.findall(r"```python\n(.*?)```", page.read_text(), flags=re.S):
         exec(example, names)
     results = [

@@ -102,7 +102,7 @@ class _Search:
         corners[:, angles[:_MOST_CORNERS]] = list(
             itertools.product((0, np.pi), repeat=min(len(angles), _MOST_CORNERS))
         )
-        self.starts = rest + np.vstack([corners, random])
+        self.starts = plant.projected(rest + np.vstack([corners, random]), t)
 
         a, J = self._at(self.starts)
         if not (finite := np.isfinite(a + J.sum(axis=2)).all(axis=1)).any():

@@ -12,7 +12,8 @@ from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.mechanics.cholesky import solve_definite
-from jaxpend.mechanics.system import System, equations_of_motion
+from jaxpend.mechanics.dynamics import equations_of_motion
+from jaxpend.mechanics.system import System, functions_of, without_sticking
 from jaxpend.simulation.checks import check_start, check_unbatched, diagnose_start
 from jaxpend.simulation.engines import to_numpy
 from jaxpend.simulation.functions import unflatten
@@ -64,7 +65,7 @@ def linearize(system: System, q: Any, u: Any = None, *, t: Any = 0.0) -> Lineari
     """Return the linear system for small motions about the equilibrium q, under the input u."""
     check_unbatched(system, "linearize")
     q, u = check_start("q", q, system.coords, batch=False), constant_input(system, u)
-    size, t = 2 * len(q), real_array("t", t)
+    system, size, t = without_sticking(system), 2 * len(q), real_array("t", t)
     if is_traced((system, q, u, t)):
 
         def rate(x: Any, u: Any) -> Any:
@@ -72,9 +73,7 @@ def linearize(system: System, q: Any, u: Any = None, *, t: Any = 0.0) -> Lineari
             return jnp.concatenate(
                 [
                     v,
-                    solve_definite(
-                        *equations_of_motion(system, q, v, jnp.asarray(t, float), u)[:2]
-                    ),
+                    solve_definite(*equations_of_motion(system, q, v, jnp.asarray(t, float), u)),
                 ]
             )
 
@@ -100,6 +99,8 @@ def sdc(system: System, q: Any, v: Any, about: Any = None, *, t: Any = 0.0) -> S
         t: The time.
     """
     check_unbatched(system, "sdc")
+    if system._contacts:
+        raise InputError("Friction that sticks has no exact A(x). Use dry_friction='smooth'.")
     q, v = (check_start(name, x, system.coords, batch=False) for name, x in (("q", q), ("v", v)))
     x0 = np.zeros(len(q)) if about is None else real_array("about", about).reshape(-1)
     if len(x0) not in (len(q), 2 * len(q)):
@@ -107,7 +108,7 @@ def sdc(system: System, q: Any, v: Any, about: Any = None, *, t: Any = 0.0) -> S
             f"about must be a position of {len(q)} values or a state of {2 * len(q)}, not "
             f"{len(x0)}."
         )
-    with split(system, (system.lagrangian, system.dissipation, system.force)) as (
+    with split(system, functions_of(system)) as (
         structure,
         numbers,
     ):

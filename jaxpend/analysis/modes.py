@@ -11,7 +11,7 @@ from jaxpend._errors import InputError
 from jaxpend.analysis.linear import check_equilibrium, constant_input
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.checks import check_single, check_start
+from jaxpend.simulation.checks import check_single, position
 from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.result import Result, provenance, table
 
@@ -83,10 +83,15 @@ class Modes(Result):
 def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0) -> Modes:
     """Return the modes about the equilibrium q, hanging by default, under the constant input u."""
     check_single(system, "normal_modes")
-    q = system.hanging if q is None else check_start("q", q, system.coords, batch=False)
+    q = position("q", q, system, system.hanging)
     plant, u, t = Plant(system), constant_input(system, u), real_number("t", t)
     check_equilibrium(plant, q, u, t)
-    n, A, M = plant.n, plant.at_rest(q, u, t)[1], plant.mass_matrix(np.r_[q, 0 * q], t)
+    free = plant.tangents(q, t)
+    if not (n := free.shape[1]):
+        raise InputError(f"The constraints leave {system.name} no freedom, so it has no modes.")
+    both = np.kron(np.eye(2), free)
+    A = both.T @ plant.at_rest(q, u, t)[1] @ both
+    M = free.T @ plant.mass_matrix(np.r_[q, 0 * q], t) @ free
     K = -M @ A[n:, :n]
     # A position that is a little off its equilibrium makes K a little lopsided.
     if np.abs(K - K.T).max() <= 1e-3 * np.abs(K).max():
@@ -101,10 +106,9 @@ def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0
         order = np.argsort(np.real(squares))
         squares, shapes = np.real(squares)[order], np.real(shapes)[:, order]
     squares = np.where(np.abs(squares) <= _ROUNDING * np.abs(squares).max(), 0.0, squares)
+    pairs, shapes = _poles_by_mode(A, M, shapes), free @ shapes
     largest = np.argmax(np.abs(shapes) >= (1 - 1e-9) * np.abs(shapes).max(axis=0), axis=0)
     shapes = shapes / shapes[largest, np.arange(n)]
-
-    pairs = _poles_by_mode(A, M, shapes)
     with np.errstate(all="ignore"):
         ratios = np.where(
             squares > 0, -pairs.sum(axis=1).real / (2 * np.sqrt(np.abs(pairs.prod(axis=1)))), np.nan

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from jaxpend._errors import InputError
-from jaxpend.mechanics import euler_lagrange
-from jaxpend.mechanics.system import System, bound_lagrangian
+from jaxpend.mechanics import constraints, euler_lagrange
+from jaxpend.mechanics.dynamics import bound_lagrangian
+from jaxpend.mechanics.system import System, functions_of, without_sticking
 from jaxpend.simulation import functions
 from jaxpend.simulation.checks import diagnose_start
 from jaxpend.simulation.kernel_engine import flat
@@ -19,14 +20,47 @@ from jaxpend.simulation.structure import MOST_CACHED, Structure, split
 NEAR = 1e-4
 
 
+_PROJECTIONS = 8
+
+
 class Plant:
+    """Friction that sticks is left out, and a state off the constraints decays back to them."""
+
     def __init__(self, system: System) -> None:
         self.system, self.n, self.m = system, len(system.coords), len(system.inputs)
         self.angles = np.isin(system.coords, system.angles)
-        users = (system.lagrangian, system.dissipation, system.force)
-        with jax.enable_x64(True), split(system, users) as (self.structure, numbers):
-            self.p = flat(numbers).astype(float)
-            self._acceleration = functions.acceleration(self.structure)
+        with jax.enable_x64(True):
+            with split(system, functions_of(system)) as (self.structure, numbers):
+                self.p = flat(numbers).astype(float)
+            with split(without_sticking(system), functions_of(system)) as (smooth, _):
+                self.smooth_structure, self._acceleration = smooth, functions.acceleration(smooth)
+
+    def _constraints(self, q: np.ndarray, t: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return g at each row of positions, and its slopes by q and by t."""
+        with jax.enable_x64(True):
+            function = _constraints(self.structure, self.n)
+        seeds = np.zeros((self.n + 1, len(self.p))), np.eye(self.n + 1)[:, None]
+        g, slopes = function.jvp(self.p, np.c_[q, np.broadcast_to(t, len(q))], *seeds)
+        return np.nan_to_num(g)[..., None], np.nan_to_num(slopes.transpose(1, 2, 0))
+
+    def tangents(self, q: np.ndarray, t: float = 0.0) -> np.ndarray:
+        """Return orthonormal columns for the directions that the constraints leave free at q."""
+        if self.system.constraint is None:
+            return np.eye(self.n)
+        G = self._constraints(q[None], t)[1][0, :, :-1]
+        return np.linalg.svd(G)[2][len(G) :].T
+
+    def projected(self, x: np.ndarray, t: Any = 0.0) -> np.ndarray:
+        """Return each row of positions, or of states, moved to or toward the constraints."""
+        q, v = x[:, : self.n], x[:, self.n :]
+        for _ in range(_PROJECTIONS * bool(self.system._constraints)):
+            g, slopes = self._constraints(q, t)
+            G = slopes[..., :-1]
+            inverse = np.linalg.pinv(G, rcond=1e-6)
+            q = q - (inverse @ g)[..., 0]
+            if v.size:
+                v = v - (inverse @ (G @ v[..., None] + slopes[..., -1:]))[..., 0]
+        return np.hstack([q, v])
 
     def _points(self, x: Any, u: Any, t: Any) -> np.ndarray:
         x = np.atleast_2d(x)
@@ -106,6 +140,14 @@ def _mass_matrix(structure: Structure, n: int) -> functions.Function:
         return euler_lagrange.mass_matrix(L, x[:n], x[n:-1], x[-1]).ravel()
 
     return functions.Function(M, functions.count(structure), 2 * n + 1)
+
+
+@functools.lru_cache(MOST_CACHED)
+def _constraints(structure: Structure, n: int) -> functions.Function:
+    def g(p: Any, x: Any) -> Any:
+        return constraints.values(functions.unflatten(structure, p), x[:n], x[n])
+
+    return functions.Function(g, functions.count(structure), n + 1)
 
 
 def listed(values: np.ndarray) -> str:

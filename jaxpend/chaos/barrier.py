@@ -30,10 +30,12 @@ def flip_barrier(traced: Traced, fixed: Mapping[Node, float], axes: Mapping[Node
     graph, n = traced.graph, traced.example.n
     q, v = traced.state[:n], traced.state[n : 2 * n]
     values = {node: graph.constant(value) for node, value in fixed.items()}
-    power, energy, *rest = substitute([traced.power, traced.energy, *traced.start], values)
+    power, energy, *rest = substitute([traced.rate[-1], traced.energy, *traced.start], values)
     in_energy = reachable([energy])
     if (
-        not simplify([power])[0].is_constant(0)
+        traced.example.switches
+        or traced.example.system.constraint is not None
+        or not simplify([power])[0].is_constant(0)
         or traced.time in in_energy
         or any(node.varies and node.op in _JUMPS for node in in_energy)
         or not set(v).isdisjoint(reachable(substitute(traced.mass_matrix.flat, values)))

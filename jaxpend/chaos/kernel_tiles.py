@@ -43,7 +43,6 @@ def prepare(structure: Structure, dtype: np.dtype) -> TracedPlane:
         graph,
         lambda given: structure.combine(given[0]).trajectory(*given[1:]),
         (shared, x, y),
-        dtype,
     )
     energy, *rate = traced.at_start([traced.energy, *traced.rate])
 

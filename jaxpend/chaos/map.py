@@ -15,9 +15,10 @@ from jaxpend.chaos.barrier import flip_barrier
 from jaxpend.chaos.plane import Plane, check_axis, check_values
 from jaxpend.chaos.progress import progress_bar
 from jaxpend.chaos.result import ChaosMap
-from jaxpend.mechanics.system import System
+from jaxpend.mechanics.system import System, functions_of
 from jaxpend.simulation import checks, engines
 from jaxpend.simulation.kernel_engine import flat
+from jaxpend.simulation.methods import Method
 from jaxpend.simulation.result import provenance
 from jaxpend.simulation.structure import Structure, numbers_of, split
 
@@ -89,7 +90,7 @@ def chaos_map(
     if max_dt is None and system._time_dependent:
         max_dt = horizon / 100
     tol = DEFAULT_TOLERANCE[dtype.name] if tol is None else tol
-    settings = checks.check_settings(tol, max_dt, max_steps, dtype)
+    settings = checks.check_settings(tol, max_dt, max_steps, dtype, Method())
     threads = None if threads is None else positive_integer("threads", threads)
     rest = np.zeros(len(system.coords))
     q0 = checks.check_start("q0", system.hanging if q0 is None else q0, system.coords, batch=False)
@@ -101,10 +102,10 @@ def chaos_map(
     check_values(x_axis.name, xs, system)
     check_values(y_axis.name, ys, system)
 
-    names, eps = (x_axis.name, y_axis.name), float(np.finfo(dtype).eps)
-    plane = Plane(system, q0, v0, horizon, -math.inf, names, eps)  # pyright: ignore[reportArgumentType]
+    names = (x_axis.name, y_axis.name)
+    plane = Plane(system, q0, v0, horizon, -math.inf, names, dtype.name, Method())  # pyright: ignore[reportArgumentType]
     values = np.empty((rows, columns), dtype)
-    with split(plane, (system.lagrangian, system.dissipation, system.force)) as (structure, _):
+    with split(plane, functions_of(system)) as (structure, _):
         numbers = numbers_of(_with_barrier(plane, structure, xs, ys, dtype))
 
         def fill(choice: engines.Choice) -> np.ndarray:

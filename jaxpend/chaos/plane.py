@@ -10,11 +10,12 @@ import numpy as np
 
 from jaxpend._arguments import real_number
 from jaxpend._errors import InputError, check_choice
-from jaxpend.mechanics import parameters
+from jaxpend.mechanics import constraints, parameters
 from jaxpend.mechanics.euler_lagrange import Scalar, Vector
+from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.system import System, with_raw_params
-from jaxpend.simulation.events import Event
 from jaxpend.simulation.inputs import Drive
+from jaxpend.simulation.methods import Method
 from jaxpend.simulation.trajectory import Trajectory
 
 
@@ -73,7 +74,12 @@ class Plane(eqx.Module):
     horizon: Scalar
     barrier: Scalar  # no start of less energy can flip; −inf where that is not known
     names: tuple[str, str] = eqx.field(static=True)
-    eps: float = eqx.field(static=True)
+    precision: str = eqx.field(static=True)
+    method: Method = eqx.field(static=True)
+
+    @property
+    def eps(self) -> float:
+        return float(np.finfo(self.precision).eps)
 
     def start(self, x: Any, y: Any) -> tuple[System, Vector, Vector]:
         system, state = self.system, [*self.q0, *self.v0]
@@ -84,7 +90,8 @@ class Plane(eqx.Module):
             else:
                 system = with_raw_params(system, system.params | {name: value})
         q0, v0 = jnp.split(jnp.stack(state), 2)
-        return system, q0, v0
+        movable, t0 = ~np.isin(places, self.names), jnp.zeros((), q0.dtype)
+        return system, *constraints.completed(system, q0, v0, t0, movable, self.precision)
 
     def trajectory(self, x: Scalar, y: Scalar) -> Trajectory:
         system, q0, v0 = self.start(x, y)
@@ -98,7 +105,18 @@ class Plane(eqx.Module):
             events += [Event(_Beyond(above, k), 1, True), Event(_Beyond(below, k), -1, True)]
         drive = Drive("none", len(system.inputs))
         t0 = jnp.zeros_like(self.horizon)
-        return Trajectory(system, q0, v0, t0, self.horizon, drive, tuple(events), False)
+        return Trajectory(
+            system,
+            q0,
+            v0,
+            t0,
+            self.horizon,
+            drive,
+            tuple(events),
+            False,
+            self.precision,
+            self.method,
+        )
 
     def cannot_flip(self, energy: Scalar, rate: Vector) -> Any:
         """Tell from a start's energy and rate whether it is sound and surely below the barrier."""

@@ -8,7 +8,14 @@ import numpy as np
 
 from jaxpend.kernel.status import Status
 
-FAILURES = (Status.BAD_START, Status.DIVERGED, Status.STALLED, Status.MAX_STEPS)
+FAILURES = (
+    Status.BAD_START,
+    Status.DIVERGED,
+    Status.STALLED,
+    Status.MAX_STEPS,
+    Status.ZENO,
+    Status.NOT_CONVERGED,
+)
 
 # Each figure, and how two tiles' figures combine.
 FIGURES = {"steps": "sum", "rejected_steps": "sum", "skipped": "sum"}

@@ -24,11 +24,15 @@ from jaxpend.cli.options import (
     Kind,
     Links,
     MaxSteps,
+    Method,
     Name,
+    Order,
     Outputs,
     Rates,
     Relative,
     Sets,
+    Step,
+    Stick,
     Zero,
     prepare,
 )
@@ -91,7 +95,7 @@ def systems(as_json: Json = False) -> None:
         typer.echo(json.dumps(report.plain(listed)))
     else:
         typer.echo(f"Shape a chain with {', '.join('--' + flag for flag in STRUCTURE)}.")
-        typer.echo("Name a system of your own as FILE.py:NAME.")
+        typer.echo("Name a system of your own as MODEL.toml or FILE.py:NAME.")
 
 
 @app.command()
@@ -123,7 +127,17 @@ def simulate(
     relative: Relative = False,
     cart: Cart = False,
     actuated: Actuated = None,
+    stick: Stick = False,
     tol: Annotated[float, Option(help="The tolerance of a step.")] = 1e-10,
+    method: Method = "auto",
+    dt: Step = None,
+    order: Order = None,
+    project: Annotated[
+        bool, Option("--project", help="Move the start onto the constraints.")
+    ] = False,
+    check: Annotated[
+        bool, Option("--check", help="Solve again, and say what can be trusted.")
+    ] = False,
     engine: Engine = "auto",
     device: Device = "auto",
     dtype: Dtype = "float64",
@@ -149,6 +163,10 @@ def simulate(
         t=np.linspace(0, positive_number("--duration", duration), samples),
         u=values.numbers("--input", u),
         tol=tol,
+        method=method,
+        dt=dt,
+        order=order,
+        project=project or q0 is None,
         engine=engine,
         device=device,
         dtype=dtype,
@@ -157,7 +175,10 @@ def simulate(
     names = ("coords", "t_end", "q_end", "v_end", "steps", "rejected_steps", "energy_error")
     fields = {"status": jp.Status(run.status).name.lower(), "q0": run.q[0], "v0": run.v[0]}
     fields |= {key: getattr(run, key) for key in names}
-    report.finish(run, outputs, fields if as_json else None)
+    trust = run.check() if check else None
+    if trust is not None:
+        fields |= {key: getattr(trust, key) for key in ("believed_until", "constraint_error")}
+    report.finish(run, outputs, fields if as_json else None, trust)
 
 
 @app.command("map")
@@ -180,6 +201,7 @@ def chaos_map(
     relative: Relative = False,
     cart: Cart = False,
     actuated: Actuated = None,
+    stick: Stick = False,
     tol: Annotated[
         float | None, Option(help="The tolerance of a step. [default: 1e-9; 1e-5 in float32]")
     ] = None,

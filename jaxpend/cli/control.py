@@ -17,6 +17,7 @@ from jaxpend.cli.options import (
     Outputs,
     Relative,
     Sets,
+    Stick,
     Zero,
     prepare,
 )
@@ -42,6 +43,7 @@ def swing_up(
     relative: Relative = False,
     cart: Cart = False,
     actuated: Actuated = None,
+    stick: Stick = False,
     output: Outputs = None,
     as_json: Json = False,
 ) -> None:

@@ -18,6 +18,7 @@ from jaxpend.cli.options import (
     Outputs,
     Relative,
     Sets,
+    Stick,
     Zero,
     prepare,
 )
@@ -58,6 +59,7 @@ def fit(
     relative: Relative = False,
     cart: Cart = False,
     actuated: Actuated = None,
+    stick: Stick = False,
     output: Outputs = None,
     as_json: Json = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""The one way to name a system on the command line: a built-in's name, or file.py:name."""
+"""The one way to name a system on the command line: a built-in, model.toml or file.py:name."""
 
 import contextlib
 import runpy
@@ -11,17 +11,20 @@ import numpy as np
 
 from jaxpend._errors import InputError, check_choice, unknown_name
 from jaxpend.cli import values
+from jaxpend.io.models.files import load_model
 from jaxpend.mechanics.system import System
 from jaxpend.systems import _catalogue
 
 _STRUCTURE = {
     "pendulum": (),
+    "spherical-pendulum": ("links", "kind"),
     "double-pendulum": ("kind", "zero", "relative", "cart", "actuated"),
     "cart-pole": ("kind", "zero"),
     "pendubot": ("kind", "zero", "relative"),
     "acrobot": ("kind", "zero", "relative"),
     "chain": ("links", "kind", "zero", "relative", "cart", "actuated"),
 }
+_STRUCTURE = {k: x if k == "spherical-pendulum" else (*x, "stick") for k, x in _STRUCTURE.items()}
 
 
 def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> System:
@@ -30,18 +33,20 @@ def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> Sy
         flag: value for flag, value in structure.items() if value is not None and value is not False
     }
     path, colon, attribute = name.rpartition(":")
-    if name.endswith(".py"):
+    if name.lower().endswith((".py", ".toml")):
         path, colon, attribute = name, ":", ""
     if not colon:
         name = name.replace("_", "-")
-        check_choice("system", name, [*_catalogue.BUILT_IN, "FILE.py:NAME"])
+        check_choice("system", name, [*_catalogue.BUILT_IN, "MODEL.toml", "FILE.py:NAME"])
     if stray := sorted(structure.keys() - _STRUCTURE.get(name, ())):
         raise InputError(f"--{stray[0]} does not apply to {name}. It shapes the built-in chain.")
 
     if "actuated" in structure:
         structure["actuated"] = values.numbers("--actuated", structure["actuated"])
-    if name == "chain":
-        structure["n"] = structure.pop("links", 3)
+    if "links" in _STRUCTURE.get(name, ()):
+        structure["n"] = structure.pop("links", 3 if name == "chain" else 1)
+    if structure.pop("stick", False):
+        structure["dry_friction"] = "stick"
     system = _from_file(Path(path), attribute) if colon else _catalogue.build(name, structure)
     assignments = dict(map(values.assignment, settings))
     system = _catalogue.with_terms(system, assignments)
@@ -64,7 +69,9 @@ def _change(system: System, name: str, numbers: list[float]) -> tuple[str, Any]:
 
 
 def _from_file(path: Path, attribute: str) -> System:
-    """Run the user's Python file, as Python would, and pick the system out of it."""
+    """Read a model, or run the user's Python file, as Python would, and pick the system out."""
+    if path.suffix.lower() == ".toml":
+        return load_model(path)
     if not path.is_file():
         raise InputError(f"{path} does not exist. Name a system as FILE.py:NAME.")
     sys.path.insert(0, str(path.resolve().parent))

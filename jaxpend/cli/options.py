@@ -10,7 +10,9 @@ import jaxpend as jp
 if TYPE_CHECKING:
     from jaxpend.mechanics.system import System
 
-Name = Annotated[str, Argument(metavar="SYSTEM", help="A built-in's name, or FILE.py:NAME.")]
+Name = Annotated[
+    str, Argument(metavar="SYSTEM", help="A built-in's name, MODEL.toml or FILE.py:NAME.")
+]
 Sets = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Set a parameter; repeatable.")
 ]
@@ -20,6 +22,10 @@ Zero = Annotated[str | None, Option(help="Chain: angle zero is down or up. [defa
 Relative = Annotated[bool, Option("--relative", help="Chain: angles from the link before.")]
 Cart = Annotated[bool, Option("--cart", help="Chain: hang it from a cart.")]
 Actuated = Annotated[str | None, Option(help="Chain: the joints with a torque, as in 1,2.")]
+Stick = Annotated[bool, Option("--stick", help="Chain: dry friction c1, c2, … that sticks.")]
+Method = Annotated[str, Option(help="auto, stiff or symplectic.")]
+Step = Annotated[float | None, Option(help="The step of the symplectic method.")]
+Order = Annotated[int | None, Option(help="Its order: 2, 4, 6 or 8. [default: 6]")]
 Rates = Annotated[str | None, Option(help="The starting rates. [default: at rest]")]
 Engine = Annotated[str, Option(help="auto, kernel or diffrax.")]
 Device = Annotated[str, Option(help="auto, cpu or gpu.")]
@@ -33,7 +39,7 @@ Outputs = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
 
-STRUCTURE = ("links", "kind", "zero", "relative", "cart", "actuated")
+STRUCTURE = ("links", "kind", "zero", "relative", "cart", "actuated", "stick")
 
 
 def prepare(options: dict[str, Any], animates: bool = False) -> tuple["System", list[Path]]:
@@ -42,10 +48,13 @@ def prepare(options: dict[str, Any], animates: bool = False) -> tuple["System", 
     from jaxpend.cli.naming import find_system
     from jaxpend.io.files import FILMS, check_destination
     from jaxpend.io.films import check_can_be_filmed
+    from jaxpend.io.models.files import check_writable
 
     outputs = [check_destination(path) for path in options["output"] or ()]
     structure = {flag: options.get(flag) for flag in STRUCTURE}
     system = find_system(options["name"], structure, options.get("sets") or [])
     if any(path.suffix.lower() in FILMS for path in outputs):
         check_can_be_filmed(system, moves=animates)
+    if any(path.suffix.lower() == ".toml" for path in outputs):
+        check_writable(system)
     return system, outputs

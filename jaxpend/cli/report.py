@@ -10,10 +10,12 @@ import typer
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
-def finish(result: Any, outputs: list[Path], fields: dict[str, Any] | None) -> None:
+def finish(
+    result: Any, outputs: list[Path], fields: dict[str, Any] | None, more: Any = None
+) -> None:
     """Save to each output, and print the summary or, given `fields`, one JSON object."""
     if fields is None:
-        typer.echo(result.summary())
+        typer.echo(result.summary() + ("" if more is None else f"\n{more}"))
     for path in outputs:
         result.save(path)
         if fields is None:

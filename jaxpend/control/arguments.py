@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
-from jaxpend._arguments import positive_number, real_number
+from jaxpend._arguments import bound_pair, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
 from jaxpend.analysis.plant import Plant
 from jaxpend.control.regulator import per_input
 from jaxpend.control.task import Task, natural_scales
+from jaxpend.mechanics import events
+from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
-from jaxpend.mechanics.signatures import check_function
+from jaxpend.mechanics.signatures import check_of_state
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.checks import check_start
+from jaxpend.simulation.checks import on_constraints, position
 
 MOST_RADIANS = 3000  # of the fastest natural motion within a plan
 _MOST_PATHS = 200
@@ -22,17 +26,17 @@ _MOST_PATHS = 200
 
 def state(name: str, value: Any, system: System, default: np.ndarray) -> np.ndarray:
     """Return q and v from a position at rest, or from a dict that changes some of `default`."""
-    if value is None:
-        return default
-    if not isinstance(value, Mapping):
-        q = check_start(name, value, system.coords, batch=False)
-        return np.r_[q, 0 * q]
     names, x = system.coords + system.rates, default.copy()
-    for key, number in value.items():
+    if value is not None and not isinstance(value, Mapping):
+        q = position(name, value, system, None)
+        return np.r_[q, 0 * q]
+    for key, number in (value or {}).items():
         check_choice(f"name in {name}:", key, names)
         free = number is None and name == "goal"
         x[names.index(key)] = np.nan if free else real_number(f"{name}[{key!r}]", number)
-    return x
+    if np.isnan(x).any():
+        return x
+    return on_constraints(name, system, x, ~np.isin(names, list(value or ())))
 
 
 def as_task(
@@ -72,7 +76,8 @@ def as_task(
             "part."
         )
     rates = per_input("max_input_rate", max_input_rate, system)
-    paths = _check_functions(system, start, *functions)
+    paths = _check_functions(system, start, *functions) + len(system.events)
+    functions = (*functions[:2], _clear_of_events(system, start, functions[2]))
     return Task(
         plant, start, goal, turns, durations, lower, upper, rates, *functions, paths, scales
     )
@@ -103,15 +108,7 @@ def _bounds(system: System, bounds: Any, max_input: np.ndarray) -> tuple[np.ndar
     for name, pair in bounds.items():
         check_choice("name in bounds:", name, names)
         k = names.index(name)
-        low, high = (
-            default if x is None or x == default else real_number(f"A bound of {name}", x)
-            for x, default in zip(pair, (-math.inf, math.inf), strict=True)
-        )
-        lower[k], upper[k] = max(low, lower[k]), min(high, upper[k])
-        if not lower[k] < upper[k]:
-            raise InputError(
-                f"The bounds of {name} leave no room: {lower[k]:g} to {upper[k]:g}. Widen them."
-            )
+        lower[k], upper[k] = bound_pair(name, pair, lower[k], upper[k])
     return lower, upper
 
 
@@ -119,22 +116,38 @@ def _check_functions(
     system: System, start: np.ndarray, cost: Any, final_cost: Any, path: Any
 ) -> int:
     """Return the number of path constraints."""
-    (q, v), u, paths = np.split(start, 2), np.zeros(len(system.inputs)), 0
-    for name, function, more in (
-        ("cost", cost, (u,)),
-        ("final_cost", final_cost, ()),
-        ("path", path, (u,)),
-    ):
-        if function is None:
-            continue
-        signature = "q, v, t, p, u" if more else "q, v, t, p"
-        if not callable(function):
-            raise InputError(f"{name} must be a function {name}({signature}).")
+    at, p = (
+        (*np.split(start, 2), 0.0, np.zeros(len(system.inputs))),
+        SuggestingDict(as_jax(system.params)),
+    )
+    for name, function, given in (("cost", cost, at), ("final_cost", final_cost, at[:3])):
+        if function is not None:
+            check_of_state(name, function, given, p, ((), (1,)))
+    if path is None:
+        return 0
+    traced = check_of_state("path", path, at, p, [(), *((k,) for k in range(1, _MOST_PATHS))])
+    return math.prod(traced.out_avals[0].shape)  # pyright: ignore[reportAttributeAccessIssue]
 
-        def call(q: Any, v: Any, t: Any, *u: Any, function: Any = function) -> Any:
-            return function(q, v, t, SuggestingDict(as_jax(system.params)), *u)
 
-        shapes = ((), *((k,) for k in range(1, _MOST_PATHS if name == "path" else 2)))
-        traced = check_function(name, signature, call, (q, v, 0.0, *more), shapes)
-        paths = math.prod(traced.out_avals[0].shape) if name == "path" else 0  # pyright: ignore[reportAttributeAccessIssue]
-    return paths
+@dataclass(frozen=True)
+class _Clear:
+    """Path constraints, and after them those that keep a motion short of the system's events."""
+
+    path: Any
+    events: tuple[Event, ...]
+    sides: tuple[float, ...]
+
+    def __call__(self, q: Any, v: Any, t: Any, p: Any, u: Any) -> Any:
+        own = () if self.path is None else jnp.ravel(jnp.asarray(self.path(q, v, t, p, u)))
+        gaps = (events.value(event, q, v, t, p) for event in self.events)
+        return jnp.array([*own, *(-side * g for side, g in zip(self.sides, gaps, strict=True))])
+
+
+def _clear_of_events(system: System, start: np.ndarray, path: Any) -> Any:
+    """Collocation has no jumps, so a plan stays on its first side of each event."""
+    if not system.events:
+        return path
+    q, v = jnp.split(jnp.asarray(start), 2)
+    at = (q, v, jnp.zeros(()), system.params)
+    sides = (float(np.sign(events.value(x, *at))) or -x.direction or 1 for x in system.events)
+    return _Clear(path, system.events, tuple(sides))

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend.control.task import Task
+from jaxpend.mechanics.dynamics import equations_of_motion
 from jaxpend.mechanics.parameters import as_jax
-from jaxpend.mechanics.system import equations_of_motion
 from jaxpend.simulation.functions import count, unflatten
 from jaxpend.simulation.second_order import SecondOrder
 from jaxpend.simulation.structure import MOST_CACHED, Structure, identify
@@ -70,7 +70,7 @@ class Form:
     def _values(self, p: Any, y: Any) -> Any:
         system, (cost, _, path) = unflatten(self.structure, p), self.functions.value
         q, v, a, u, rates, (t, T, drift) = jnp.split(y, np.cumsum([self.n] * 3 + [self.m] * 2))
-        M, f, _ = equations_of_motion(system, q, v, t, u)
+        M, f = equations_of_motion(system, q, v, t, u)
         arguments = (q, v, t, as_jax(system.params), u)
         running = jnp.sum(u * u) if cost is None else cost(*arguments)
         parts = [running * T, M @ a - f, *[drift] * self.free_duration]

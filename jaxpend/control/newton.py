@@ -71,7 +71,7 @@ class Solver:
         self.box_limits, self.margins = limits[finite] / reach, np.zeros((len(z), len(finite)))
         self.shifts = np.zeros((intervals, 2, len(problem.units)))
         self.multipliers, self.box_multipliers = self.shifts.copy(), self.margins.copy()
-        self.damping, self.steps = 1.0, 0
+        self.damping = 1.0
 
         self._first_inequality = 1 + problem.form.equalities
         self._shared, self._points = problem.shared(intervals), np.empty((intervals, 2 * width + 1))
@@ -83,7 +83,7 @@ class Solver:
         self._from_square = (row * 2 * width + column).ravel()
         self._from_lower = (row * (row + 1) // 2 + column).ravel()
 
-    def minimize(self, penalties: Penalties, tolerance: float, most_steps: int) -> bool:
+    def minimize(self, penalties: Penalties, tolerance: float, most_steps: int) -> None:
         """Take Newton steps until the merit can fall by less than `tolerance` of itself."""
         with np.errstate(all="ignore"):
             self.point = self._at(self.z, self._values(self.z), penalties)
@@ -92,11 +92,9 @@ class Solver:
             for _ in range(most_steps):
                 if not np.isfinite(self.point.merit) or self.damping > _MOST_DAMPING:
                     break
-                self.steps += 1
                 estimate, gain = self._step(estimate, penalties)
                 if gain < tolerance * (abs(self.point.merit) + 1e-6):
-                    return True
-        return False
+                    break
 
     def update_multipliers(self) -> None:
         self.multipliers, self.box_multipliers = self.point.slopes, self.point.box_slopes

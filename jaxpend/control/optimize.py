@@ -8,7 +8,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline, make_interp_spline
 from threadpoolctl import threadpool_limits
 
-from jaxpend._arguments import increasing_times, positive_integer, real_array
+from jaxpend._arguments import generator, increasing_times, positive_integer, real_array
 from jaxpend._errors import InputError, check_choice
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.control import arguments, guesses, refinement, reporting, riccati, search
@@ -18,7 +18,8 @@ from jaxpend.control.plan import Plan
 from jaxpend.control.proof import Prover
 from jaxpend.control.regulator import check_has_inputs, holding_within
 from jaxpend.control.task import Task
-from jaxpend.mechanics.system import System
+from jaxpend.mechanics.angles import wrap
+from jaxpend.mechanics.system import System, functions_of
 from jaxpend.simulation.structure import split
 
 MOST_KNOTS = 100_000
@@ -119,15 +120,12 @@ def _solve(task: Task, guess: Any, knots: Any, starts: Any, seed: Any) -> Plan:
     if knots is not None and not _LEAST_KNOTS <= knots <= MOST_KNOTS:
         raise InputError(f"knots must be from {_LEAST_KNOTS} to {MOST_KNOTS:,}, not {knots:,}.")
     starts = None if starts is None else positive_integer("starts", starts)
-    rng = np.random.default_rng(0 if seed == 0 else positive_integer("seed", seed))
-    system = task.plant.system
+    rng, system = generator(seed), task.plant.system
     users = (
-        system.lagrangian,
-        system.dissipation,
-        system.force,
+        *functions_of(system),
         task.cost,
         task.final_cost,
-        task.path,
+        getattr(task.path, "path", task.path),
     )
     with threadpool_limits(1), split(system, users) as (structure, _):
         problem = Collocation(task, structure)
@@ -159,6 +157,6 @@ def _as_knots(problem: Collocation, guess: Any, intervals: int) -> np.ndarray:
     at, share = np.linspace(t[0], t[-1], intervals + 1), np.linspace(0, 1, intervals + 1)[:, None]
     q, u = CubicSpline(t, q)(at), make_interp_spline(t, u, k=1)(at)
     end = np.nan_to_num(task.goal[:n] - q[-1])
-    end -= task.turns * 2 * np.pi * np.round(end / (2 * np.pi))
+    end = np.where(task.turns, wrap(end), end)
     q += (1 - share) * (task.start[:n] - q[0]) + share * end
     return guesses.as_knots(problem, q, float(np.clip(t[-1] - t[0], *task.durations)), u)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxpend.control.collocation import Collocation
 from jaxpend.mechanics.parameters import as_jax
+from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.flow import Flow, Segment
 from jaxpend.simulation.functions import Function, unflatten
 from jaxpend.simulation.inputs import Samples
@@ -51,11 +52,10 @@ class Prover:
         settings = Settings(TOL, t[1], _MOST_STEPS * (len(z) // len(times)))
         return Flow(self.problem.task.plant.structure, [Segment(x, u) for x in times], settings)
 
-    def replay(self, z: np.ndarray) -> np.ndarray:
-        """Return the state to which the inputs alone lead, from the start."""
+    def replay(self, z: np.ndarray) -> tuple[np.ndarray, Choice]:
+        """Return the state to which the inputs alone lead from the start, and the engine used."""
         flow = self._flow(z, [np.array([0, self.problem.duration(z)])])
-        self.choice = flow.choice
-        return flow(self.problem.task.plant.p, z[:1, : 2 * self.problem.form.n])[-1]
+        return flow(self.problem.task.plant.p, z[:1, : 2 * self.problem.form.n])[-1], flow.choice
 
     def prove(self, z: np.ndarray) -> Proof:
         problem, task, size = self.problem, self.problem.task, 2 * self.problem.form.n

@@ -116,6 +116,8 @@ def _made_exact(solver: Solver, prover: Prover) -> Refined:
     exact.shifts[..., first:] -= _LEAST_MARGIN * problem.units[first:]
     best = None
     for _ in range(_CORRECTIONS):
+        t = np.linspace(0, problem.duration(exact.z), len(exact.z))
+        exact.z = np.c_[problem.task.plant.projected(exact.z[:, : 2 * n], t), exact.z[:, 2 * n :]]
         z = exact.z.copy()
         z[:, 2 * n :] = np.clip(z, problem.lower, problem.upper)[:, 2 * n :]
         proof = prover.prove(z)

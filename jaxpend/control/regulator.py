@@ -10,8 +10,9 @@ import numpy as np
 from jaxpend._errors import InputError
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.control import riccati
+from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.checks import check_single, check_start
+from jaxpend.simulation.checks import check_single, position
 from jaxpend.simulation.controller import Controller, check_limit, check_timing
 
 
@@ -22,8 +23,7 @@ def distance(q: Any, v: Any, reference: Any, turns: tuple[bool, ...]) -> Any:
             f"The controller is for {len(reference) // 2} coordinates, but the system has {len(q)}."
         )
     error = jnp.concatenate([q, v]) - reference
-    wrapped = error - 2 * np.pi * jnp.round(error / (2 * np.pi))
-    return jnp.where(np.r_[turns, np.zeros(len(turns), bool)], wrapped, error)
+    return jnp.where(np.r_[turns, np.zeros(len(turns), bool)], wrap(error), error)
 
 
 class _Linear(eqx.Module):
@@ -82,10 +82,8 @@ def per_input(name: str, value: Any, system: System) -> np.ndarray:
     return np.broadcast_to(limit, len(system.inputs)).copy()
 
 
-def holding_within(
-    plant: Plant, q: np.ndarray, what: str, lower: Any, upper: Any, t: float = 0.0
-) -> np.ndarray:
-    u = plant.holding_input(q, what, t)
+def holding_within(plant: Plant, q: np.ndarray, what: str, lower: Any, upper: Any) -> np.ndarray:
+    u = plant.holding_input(q, what)
     for name, x, low, high in zip(plant.system.inputs, u, lower, upper, strict=True):
         if not low - 1e-9 <= x <= high + 1e-9:
             raise InputError(
@@ -126,7 +124,7 @@ def lqr(
     """
     check_has_inputs(system, "lqr")
     plant, (rate, delay) = Plant(system), check_timing(rate, delay)
-    q = system.upright if q is None else check_start("q", q, system.coords, batch=False)
+    q = position("q", q, system, system.upright)
     Q = riccati.check_weight("Q", Q, np.ones(2 * plant.n), definite=False)
     R = riccati.check_weight("R", R, np.ones(plant.m), definite=True)
     limit = per_input("max_input", max_input, system)

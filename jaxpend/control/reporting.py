@@ -41,7 +41,7 @@ def as_plan(refined: Refined, prover: Prover, starts: int) -> Plan:
         options = {"tol": 1e-10, "max_steps": _MOST_STEPS * len(t), "max_dt": t[1]}
         run = simulate(task.plant.system, x[0, :n], x[0, n:], t[[0, -1]], tracker, **options)
         K, tracked = tracker.K, np.abs(np.r_[run.q[-1], run.v[-1]] - x[-1]).max()
-    replayed = np.abs(prover.replay(z) - x[-1]).max()
+    end, choice = prover.replay(z)
     return Plan(
         t=t,
         q=x[:, :n],
@@ -55,10 +55,10 @@ def as_plan(refined: Refined, prover: Prover, starts: int) -> Plan:
         max_input=max_input,
         sizes=sizes,
         interval_error=refined.proof.miss,
-        replay_error=float(replayed),
+        replay_error=float(np.abs(end - x[-1]).max()),
         tracked_error=float(tracked),
         starts=starts,
-        **provenance(task.plant.system, prover.choice, proof.TOL),
+        **provenance(task.plant.system, choice, proof.TOL),
     )
 
 
@@ -77,7 +77,10 @@ def _limits(problem: Collocation) -> list[str]:
         ]
     inputs = task.plant.system.inputs
     rates = [f"|d{inputs[k]}/dt| ≤ {task.max_input_rate[k]:g}" for k in form.limited_rates]
-    return [*sides, *(f"path[{k}] ≤ 0" for k in range(task.paths)), *rates, *rates]
+    stops = len(task.plant.system.events)
+    paths = [f"path[{k}] ≤ 0" for k in range(task.paths - stops)]
+    paths += [f"staying clear of event {k}" for k in range(stops)]
+    return [*sides, *paths, *rates, *rates]
 
 
 def _binding(problem: Collocation, pressures: np.ndarray) -> tuple[str, ...]:

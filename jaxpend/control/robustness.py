@@ -9,11 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpend._arguments import positive_integer, positive_number, real_number
+from jaxpend._arguments import generator, positive_integer, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
 from jaxpend.analysis.plant import Plant
 from jaxpend.control.regulator import Regulator
 from jaxpend.control.tracking import Tracker
+from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_single
 from jaxpend.simulation.simulate import simulate
@@ -68,13 +69,13 @@ def robustness(
     runs: int = 1000,
     seed: int = 0,
 ) -> Robustness:
-    """Return how many runs, with normal errors in the plant and the start, reach the goal and stay.
+    """Return how many runs, with random errors in the plant and the start, reach the goal and stay.
 
     Args:
         controller: From `jp.track` or `jp.lqr`.
         system: The plant; by default the one that the controller was designed for.
         params: The relative standard deviation of each parameter by name, or one for all masses,
-            which are those named `m`, `m1`, `mass` and so on.
+            which are those named `m`, `m1`, `mass` and so on. They are log-normal.
         start: The standard deviation of each starting coordinate.
         hold: How long a run must stay up after the plan's end, in s.
         within: How far it may be from the goal then: in radians for the angles. Every coordinate
@@ -88,7 +89,7 @@ def robustness(
     check_single(system, "robustness")
     runs, hold = positive_integer("runs", runs), positive_number("hold", hold)
     rng, n = (
-        np.random.default_rng(0 if seed == 0 else positive_integer("seed", seed)),
+        generator(seed),
         len(controller.q),
     )
     if not isinstance(params, Mapping):
@@ -121,13 +122,12 @@ def robustness(
             t,
             controller,
             1e-7,
+            project=True,
             max_steps=steps,
             max_dt=math.inf,
         )
     plant, off = Plant(system), run.q[:, t >= end] - controller.q
-    off = np.abs(
-        np.where(plant.periodic(), np.angle(np.exp(1j * np.nan_to_num(off))) + 0 * off, off)
-    )
+    off = np.abs(np.where(plant.periodic(), wrap(off), off))
     upright = plant.angles & (system.upright != system.hanging)
     worst = np.maximum(off[..., upright].max(axis=(1, 2), initial=0), off[:, -1].max(axis=1))
     return Robustness(worst <= positive_number("within", within), q0, varied, worst)

@@ -13,10 +13,11 @@ from jaxpend._arguments import real_array
 from jaxpend.analysis.linear import check_equilibrium, check_linear_in_input, state_dependent
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.control import riccati
-from jaxpend.control.regulator import Regulator, check_has_inputs, distance, lqr
+from jaxpend.control.regulator import Regulator, check_has_inputs, distance, lqr, warn_of_delay
 from jaxpend.control.sign_function import solve_riccati
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.checks import check_start
+from jaxpend.simulation.checks import check_start, position
+from jaxpend.simulation.controller import check_timing
 from jaxpend.simulation.structure import Structure
 
 _LOST = 1e-3  # of the margin at the equilibrium
@@ -67,7 +68,7 @@ class StateDependentRegulator(Regulator):
             linear.u,
         )
         law = _Law(
-            plant.structure,
+            plant.smooth_structure,
             plant.p,
             np.r_[self.q, 0 * self.q],
             Q,
@@ -124,6 +125,8 @@ class StateDependentRegulator(Regulator):
         runs = np.unique(np.linspace(0, len(x) - 1, max(1, _MOST_LOOKS // len(times))).astype(int))
         for run in runs:
             known = times[np.isfinite(x[run, times]).all(axis=1)]
+            if not len(known):
+                continue
             lowest, time, state = self._weakest(t[known], x[run, known])
             if lowest < _LOST:
                 which = f" of run {run}" * (len(x) > 1)
@@ -173,10 +176,11 @@ def sdre(
     check_has_inputs(system, "sdre")
     plant = Plant(system)
     check_linear_in_input(plant.structure)
-    q = system.upright if q is None else check_start("q", q, system.coords, batch=False)
+    q = position("q", q, system, system.upright)
     check_equilibrium(plant, q, np.zeros(plant.m), 0.0)
     Q = riccati.check_weight("Q", Q, np.ones(2 * plant.n), definite=False)
     R = riccati.check_weight("R", R, np.ones(plant.m), definite=True)
-    return StateDependentRegulator(
-        plant, lqr(system, q, Q, R, max_input=max_input), Q, R, max_input, rate, delay
-    )
+    linear, (rate, delay) = lqr(system, q, Q, R, max_input=max_input), check_timing(rate, delay)
+    _, A, B = plant.at_rest(q)
+    warn_of_delay(A, B, linear.K, rate, delay)
+    return StateDependentRegulator(plant, linear, Q, R, max_input, rate, delay)

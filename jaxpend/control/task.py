@@ -53,7 +53,9 @@ def natural_scales(plant: Plant, start: np.ndarray, goal: np.ndarray, duration: 
     """Take the frequencies from the two ends, and let a swing by one radian set the rest."""
     n, ends = plant.n, np.array([start, np.where(np.isnan(goal), start, goal)])
     _, A, B = plant.linearized(ends)
-    frequencies = np.sqrt(np.abs(np.linalg.eigvals(np.nan_to_num(A[:, n:, :n])))).ravel()
+    ways = np.array([plant.tangents(q) for q in ends[:, :n]])
+    stiffness = ways.mT @ np.nan_to_num(A[:, n:, :n]) @ ways
+    frequencies = np.sqrt(np.abs(np.linalg.eigvals(stiffness))).ravel()
     frequencies = frequencies[frequencies > 1e-3 * frequencies.max()]
     least = 2 * np.pi / duration
     slow, fast = (max(least, f(frequencies, initial=x)) for f, x in ((np.min, 1e300), (np.max, 0)))

@@ -15,8 +15,9 @@ from scipy.interpolate import CubicHermiteSpline
 from scipy.optimize import least_squares
 
 from jaxpend.fitting.recordings import Recording, Survey
-from jaxpend.fitting.sensors import Sensor, wrap
+from jaxpend.fitting.sensors import Sensor
 from jaxpend.fitting.unknowns import Unknowns
+from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import functions, inputs
 

@@ -24,7 +24,7 @@ from jaxpend.fitting.result import Fit
 from jaxpend.fitting.sensors import Direct, Sensor
 from jaxpend.fitting.shooting import Model
 from jaxpend.fitting.unknowns import declare
-from jaxpend.mechanics.system import System
+from jaxpend.mechanics.system import System, functions_of
 from jaxpend.simulation.checks import check_single
 from jaxpend.simulation.functions import FLOAT64
 from jaxpend.simulation.inputs import Samples
@@ -103,7 +103,7 @@ def run(system: System, data: Any, free: Any, options: Options) -> Outcome:
     for name in free:
         check_choice("parameter in free:", name, system.params)
     options = _checked(options)
-    functions = (system.lagrangian, system.dissipation, system.force)
+    functions = functions_of(system)
     # The matrices are small, and BLAS's idle threads would hold the cores that the kernel needs.
     with (
         jax.enable_x64(True),

@@ -9,7 +9,8 @@ from scipy.optimize import least_squares
 
 from jaxpend._errors import InputError
 from jaxpend.fitting.data import Data
-from jaxpend.fitting.sensors import Channel, Sensor, wrap
+from jaxpend.fitting.sensors import Channel, Sensor
+from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.functions import count
 from jaxpend.simulation.structure import Structure

@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend.fitting.data import Data, columns_of
-from jaxpend.fitting.sensors import Sensor, wrap
+from jaxpend.fitting.sensors import Sensor
 from jaxpend.fitting.smoothing import LEAST_SAMPLES, Smooth, smooth_without_outliers
+from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import inputs
 from jaxpend.simulation.inputs import Samples

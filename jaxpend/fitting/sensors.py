@@ -151,8 +151,3 @@ def _adds_nothing(data: Data, coords: tuple[str, ...]) -> np.ndarray:
 
 def _state_table(data: Data, coords: tuple[str, ...]) -> np.ndarray:
     return np.hstack([columns_of(data, field, coords) for field in "qv"])
-
-
-def wrap(angle: Any) -> Any:
-    """Return the equal angle between −π and π."""
-    return angle - 2 * np.pi * (angle / (2 * np.pi)).round()

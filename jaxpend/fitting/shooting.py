@@ -9,9 +9,10 @@ import numpy as np
 from jaxpend.fitting.elimination import Linearized, triangle
 from jaxpend.fitting.losses import LOSSES, Loss
 from jaxpend.fitting.recordings import Recording
-from jaxpend.fitting.sensors import Sensor, wrap
+from jaxpend.fitting.sensors import Sensor
 from jaxpend.fitting.smoothing import MAD_TO_DEVIATION
 from jaxpend.fitting.unknowns import Unknowns
+from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.flow import Flow, Segment
 from jaxpend.simulation.functions import count

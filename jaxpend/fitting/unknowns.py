@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxpend._arguments import positive_number, real_number
+from jaxpend._arguments import bound_pair, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
 from jaxpend.fitting.sensors import Sensor
+from jaxpend.mechanics.dynamics import contacts
 from jaxpend.mechanics.parameters import array_leaves
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.functions import count, unflatten
@@ -85,17 +86,8 @@ def declare(
         size[at] = np.abs(guess[at]) if shapes == ((),) and not is_friction else 0
 
     for name, pair in _pairs("bounds", bounds, free, "(low, high)").items():
-        low, high = (
-            default if x is None or x == default else real_number(f"A bound of {name}", x)
-            for x, default in zip(pair, (-math.inf, math.inf), strict=True)
-        )
-        signed = next(d.sign for d in system._declarations if d.name == name)
-        low = max(low, 0.0) if signed else low
-        if not low < high:
-            raise InputError(
-                f"The bounds of {name} leave no room: {low:g} to {high:g}. Widen them."
-            )
-        lower[where[name]], upper[where[name]] = low, high
+        least = 0.0 if any(d.sign for d in system._declarations if d.name == name) else -math.inf
+        lower[where[name]], upper[where[name]] = bound_pair(name, pair, least, math.inf)
     mean, weight = np.zeros(len(guess)), np.zeros(len(guess))
     for name, (centre, spread) in _pairs("priors", priors, free, "(mean, deviation)").items():
         mean[where[name]] = real_number(f"The prior mean of {name}", centre)
@@ -120,18 +112,20 @@ def _pairs(argument: str, given: Any, free: Sequence[str], form: str) -> Mapping
 
 
 def _friction_numbers(structure: Structure) -> np.ndarray:
-    """Tell which numbers the dissipation reads and the Lagrangian does not."""
+    """Tell which numbers the dissipation or the friction reads, and the Lagrangian does not."""
     numbers = [np.zeros(shape) for shape in structure.shapes]
     system: System = structure.combine(numbers)
 
     def read_by(function: Any) -> np.ndarray:
+        if function is None:
+            return np.zeros(count(structure), bool)
+
         def call(numbers: Any, q: Any, t: Any) -> Any:
             return function(q, q, t, structure.combine(numbers).params)
 
-        jaxpr = jax.make_jaxpr(call)(numbers, system.hanging, 0.0).jaxpr
+        jaxpr = jax.make_jaxpr(call)(numbers, system.hanging, np.zeros(())).jaxpr
         used = dce_jaxpr(jaxpr, True)[1][: len(numbers)]
         return np.repeat(used, [x.size for x in numbers]).astype(bool)
 
-    if system.dissipation is None:
-        return np.zeros(count(structure), bool)
-    return read_by(system.dissipation) & ~read_by(system.lagrangian)
+    limits = system.friction and (lambda *at: contacts(system.friction, *at)[1])
+    return (read_by(system.dissipation) | read_by(limits)) & ~read_by(system.lagrangian)

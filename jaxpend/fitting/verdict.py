@@ -9,7 +9,7 @@ from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.prediction import Trial
 from jaxpend.fitting.recordings import Survey
 from jaxpend.mechanics import euler_lagrange
-from jaxpend.mechanics.system import bound_lagrangian
+from jaxpend.mechanics.dynamics import bound_lagrangian
 from jaxpend.simulation.functions import Function, count, unflatten
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 

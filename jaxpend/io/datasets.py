@@ -14,6 +14,7 @@ from jaxpend._version import __version__
 from jaxpend.chaos.plane import Axis
 from jaxpend.chaos.result import ChaosMap
 from jaxpend.io import plain_kinds
+from jaxpend.io.models import files as models
 from jaxpend.mechanics.parameters import array_leaves, is_number
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.result import Origin, Result
@@ -28,6 +29,8 @@ _RUN_ARRAYS = {
     "q": ("t", "coord"),
     "v": ("t", "coord"),
     "u": ("t", "input"),
+    "multipliers": ("t", "constraint"),
+    "constraint_force": ("t", "coord"),
     "q_end": ("coord",),
     "v_end": ("coord",),
     "event_counts": ("event",),
@@ -37,6 +40,17 @@ _RUN_ARRAYS = {
 )
 _UNITS: dict[str, str] = dict.fromkeys(("t", "t_end", "event_times", "flip_time"), "s")
 _UNITS |= dict.fromkeys(("energy_start", "energy_end", "work"), "J")
+
+
+def describe(system: System) -> dict[str, Any] | None:
+    """Return what restores a system without running code, if there is such a thing."""
+    if text := models.describe(system):
+        return {"name": "model", "options": text}
+    return _catalogue.describe(system)
+
+
+def _rebuilt(name: str, options: dict[str, Any]) -> System:
+    return models.from_text(**options) if name == "model" else _catalogue.build(name, options)
 
 
 def to_dataset(result: Result) -> xr.Dataset:
@@ -63,7 +77,7 @@ def to_dataset(result: Result) -> xr.Dataset:
     header |= {
         "written_by": __version__,
         "origin": origin._asdict(),
-        "system": result.system and _catalogue.describe(result.system),
+        "system": result.system and describe(result.system),
         "params": params,
         "checksum": _checksum(dataset),
     }
@@ -77,7 +91,8 @@ def _run_dataset(run: Run) -> tuple[xr.Dataset, dict[str, Any]]:
             "This run was batched by jax.vmap and cannot be stored. Give simulate the batch itself."
         )
     batch = ("trajectory",) * np.ndim(run.status)
-    arrays = {name: np.asarray(getattr(run, name)) for name in _RUN_ARRAYS if name != "event_times"}
+    given = {name: getattr(run, name) for name in _RUN_ARRAYS if name != "event_times"}
+    arrays = {name: np.asarray(x) for name, x in given.items() if x is not None}
     longest = max((times.shape[-1] for times in run.event_times), default=0)
     arrays["event_times"] = np.full((*arrays["event_counts"].shape, longest), np.nan)
     for k, times in enumerate(run.event_times):
@@ -130,7 +145,7 @@ def from_dataset(dataset: xr.Dataset, system: System | None) -> Result:
         name: [dataset[k].values[()] for k in keys] for name, keys in header["params"].items()
     }
     if system is None and header["system"]:
-        system = _catalogue.build(**header["system"])
+        system = _rebuilt(**header["system"])
     if system is None:
         params = {name: x[0] if len(x) == 1 else x for name, x in leaves.items()}
     else:
@@ -157,6 +172,8 @@ def _run_fields(dataset: xr.Dataset) -> dict[str, Any]:
     for name, dims in _RUN_ARRAYS.items():
         if name in dataset:
             fields[name] = dataset[name].values[()]
+        elif name in ("multipliers", "constraint_force"):
+            fields[name] = None
         else:
             shape = (*batch, *(dataset.sizes.get(dim, 0) for dim in dims))
             fields[name] = np.zeros(shape, int if name == "event_counts" else dataset["q"].dtype)

@@ -38,13 +38,18 @@ def _state_header(result: Result) -> list[str]:
 
 
 def _run_table(run: Run) -> Rows:
+    held = [] if run.constraint_force is None else [run.constraint_force]
+    forces = [f"constraint force on {name}" for name in run.coords] * len(held)
+
     def rows() -> Iterator[Iterable[Any]]:
         times = np.broadcast_to(run.t, run.q.shape[:-1])
         for k, at in enumerate(np.ndindex(np.shape(run.status))):
-            for row in np.column_stack([times[at], run.q[at], run.v[at], run.u[at]]):
+            for row in np.column_stack(
+                [times[at], run.q[at], run.v[at], run.u[at], *(x[at] for x in held)]
+            ):
                 yield [k] * bool(at) + row.tolist()
 
-    return ["trajectory"] * (np.ndim(run.status) > 0) + _state_header(run), rows()
+    return ["trajectory"] * (np.ndim(run.status) > 0) + _state_header(run) + forces, rows()
 
 
 def _map_table(chaos: ChaosMap) -> Rows:

@@ -10,6 +10,7 @@ from jaxpend._arguments import check_fits_in_memory, is_traced
 from jaxpend._errors import InputError
 from jaxpend.io import exports, films
 from jaxpend.io.atomic import replacing
+from jaxpend.io.models import files as models
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_system
 from jaxpend.simulation.result import Result
@@ -17,7 +18,7 @@ from jaxpend.simulation.result import Result
 STORED = (".nc", ".zarr")
 PICTURES = (".png", ".pdf", ".svg")
 FILMS = (".gif", ".mp4")
-SUFFIXES = (*STORED, ".csv", *PICTURES, *FILMS)
+SUFFIXES = (*STORED, ".csv", *PICTURES, *FILMS, ".toml")
 _LONGEST_HEADER = 2**22  # characters; a chain of 200 links needs 40,000
 
 
@@ -77,6 +78,8 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
             result.to_xarray().to_zarr(new, zarr_format=3, consolidated=False)
         elif suffix == ".csv":
             exports.write_csv(result, new)
+        elif suffix == ".toml":
+            models.write(result.system, getattr(result, "stderr", {}), new)
         elif suffix in FILMS:
             films.write(result, new)
         else:
@@ -86,7 +89,7 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str], system: System | None = None) -> Any:
     """Read a result that was saved as .nc or .zarr. No code in the file is run.
 
-    A built-in system is restored from its description. One written in Python is not stored: hand
+    A built-in system or a model file's is restored. One written in Python is not stored: hand
     it back as `system`, and it takes the stored parameters. The numbers load without it.
     """
     path = Path(path).expanduser()
@@ -94,6 +97,8 @@ def load(path: str | os.PathLike[str], system: System | None = None) -> Any:
         check_system(system)
     if not os.path.exists(path):
         raise InputError(f"{path} does not exist. Check the name and the folder.")
+    if path.suffix.lower() == ".toml":
+        raise InputError(f"{path} is a model, not a result. Read it with jp.load_model.")
     if path.suffix.lower() in (".csv", *PICTURES, *FILMS):
         raise InputError(
             f"{path} is an export and cannot be loaded. Save as .nc or .zarr for that."

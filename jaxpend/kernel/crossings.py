@@ -3,12 +3,14 @@
 import functools
 import math
 import operator
+from collections.abc import Callable
 
 from jaxpend.kernel.frame import Frame
 from jaxpend.kernel.functions import Functions
 from jaxpend.kernel.lanes import INDEX, MASK, Value
+from jaxpend.kernel.problem import Crossing
 from jaxpend.kernel.runge_kutta import Interpolant, Step
-from jaxpend.kernel.status import TURN_MARGIN
+from jaxpend.kernel.status import GUARD_DEPTH, NEAR_ZERO, TURN_MARGIN
 
 _MOST_ITERATIONS = 200  # a smooth function needs about six; a jump is bisected
 
@@ -20,7 +22,8 @@ class Crossings:
         self.functions, self.frame, self.lanes = functions, frame, frame.lanes
         self.problem = functions.problem
         self.events = self.problem.crossings
-        self.counts = [frame.new_slot(INDEX) for _ in self.events]
+        self.counts = [frame.new_slot(INDEX) for _ in range(self.problem.counted)]
+        self.switching = [frame.new_slot() for _ in self.problem.fired]  # 1 for a guard that fired
         self._last = frame.new_vector(2 * len(self.events))
 
     def evaluate(self, t: Value, y: list[Value], slope: list[Value]) -> list[Value]:
@@ -31,6 +34,27 @@ class Crossings:
     def remember(self, values: list[Value], mask: Value) -> None:
         for variable, value in zip(self._last, values, strict=True):
             variable.set(value, mask)
+
+    def restart(self, values: list[Value], mask: Value, switched: Value) -> None:
+        """Begin anew. An event that fired together with a guard does not fire again."""
+        for k, event in enumerate(self.events):
+            if self.switching and not event.guard:
+                on_it = switched & (abs(values[2 * k]) <= self.frame["tol"] * NEAR_ZERO)
+                values[2 * k] = on_it.where(0.0, values[2 * k])
+        self.remember(values, mask)
+        for flag in self.switching:
+            flag.set(0, mask)
+
+    def _clear_of_zero(self, k: int) -> Value:
+        return self._last[2 * k].value > self.frame["tol"]
+
+    def fell_too_far(self, values: list[Value], fired: list[Value]) -> Value:
+        """Return where a guard began the step at about zero, and ends it well below."""
+        deep = self.frame["tol"] * -GUARD_DEPTH
+        masks = [
+            mask & ~self._clear_of_zero(k) & (values[2 * k] < deep) for k, mask in enumerate(fired)
+        ]
+        return self.in_any(masks, lambda event: event.guard)
 
     def share_before_turn(self, values: list[Value], dt: Value, tol: Value) -> Value:
         """Return the share of the step up to where an event function turns near zero, or 1."""
@@ -53,36 +77,49 @@ class Crossings:
         for k, event in enumerate(self.events):
             g0, g1 = self._last[2 * k].value, values[2 * k]
             up, down = (g0 < 0) & (g1 >= 0), (g0 > 0) & (g1 <= 0)
-            masks.append(accepted & {1: up, -1: down, 0: up | down}[event.direction])
+            crossed = {1: up, -1: down, 0: up | down}[event.direction]
+            masks.append(accepted & ((g1 < 0) & (g1 < g0) if event.guard else crossed))
         return masks
 
-    def in_any(self, masks: list[Value], terminal_only: bool = False) -> Value:
+    def in_any(self, masks: list[Value], which: Callable[[Crossing], bool] = bool) -> Value:
         pairs = zip(masks, self.events, strict=True)
-        chosen = [mask for mask, event in pairs if event.terminal or not terminal_only]
+        chosen = [mask for mask, event in pairs if which(event)]
         return functools.reduce(operator.or_, chosen, self.lanes.constant(0, MASK))
 
     def locate(
         self, step: Step, at: Interpolant, values: list[Value], fired: list[Value], job: Value
-    ) -> Value:
-        """Record the events in a step, and return the share of it up to the first terminal one."""
+    ) -> tuple[Value, list[Value]]:
+        """Record the events up to the first that ends the step; return its share, and those."""
         shares = [self.lanes.variable(first=math.inf) for _ in self.events]
         end = self.lanes.constant(1.0)
         for k, event in enumerate(self.events):
             with self.lanes.if_any(fired[k]):
-                shares[k].set(self._root(k, step, at, values[2 * k], fired[k]), fired[k])
-            if event.terminal:
+                inside = fired[k] & self._clear_of_zero(k) if event.guard else fired[k]
+                shares[k].set(self._root(k, step, at, values[2 * k], inside), fired[k])
+            if event.terminal or event.guard:
                 end = end.at_most(shares[k].value)
-        for k, (share, count) in enumerate(zip(shares, self.counts, strict=True)):
-            happened, capacity = share.value <= end, self.frame["max_events"]
+        happened = [share.value <= end for share in shares]
+        if self.switching:
+            t, y, flags = step.dt.fma(end, step.t), at(end), iter(self.switching)
+            for k, event in enumerate(self.events):
+                if event.guard:
+                    next(flags).set(1, happened[k])
+                else:
+                    (g,) = self.functions.at([event.g], t, y)
+                    happened[k] |= fired[k] & (abs(g) <= self.frame["tol"] * NEAR_ZERO)
+        for k, (event, count) in enumerate(zip(self.events, self.counts, strict=False)):
+            counted, capacity = happened[k], self.frame["max_events"]
+            if event.counted:
+                counted &= self.functions.at([event.counted], step.t, step.y)[0] > 0
             if self.problem.records_events:
-                place = (job * len(self.events) + k) * capacity + count.value
+                place = (job * len(self.counts) + k) * capacity + count.value
                 time, pointer = (
-                    step.dt.fma(share.value, step.t),
+                    step.dt.fma(shares[k].value, step.t),
                     self.frame.parameters["event_times"],
                 )
-                self.lanes.scatter(pointer, place, time, happened & (count.value < capacity))
-            count.count(happened)
-        return end
+                self.lanes.scatter(pointer, place, time, counted & (count.value < capacity))
+            count.count(counted)
+        return end, happened
 
     def _root(self, k: int, step: Step, at: Interpolant, g_end: Value, mask: Value) -> Value:
         """Find the zero by regula falsi with the Anderson–Björck weight, to rounding."""

@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxpend.kernel.graph import Node, reachable
 
+COUNTS = 3  # status, steps and rejected steps come first in an outcome
+
 
 class Crossing(NamedTuple):
     """An event: the function `g` passes through zero."""
@@ -17,6 +19,8 @@ class Crossing(NamedTuple):
     g_rate: Node  # dg/dt, which may read `Problem.slope`
     direction: int  # 1 upward only, −1 downward only, 0 both
     terminal: bool
+    guard: bool = False  # g stays positive: where it would not, the step ends and the state jumps
+    counted: Node | None = None  # whether a guard's next firing is counted
 
 
 class Total(NamedTuple):
@@ -42,7 +46,7 @@ class Problem:
     state: tuple[Node, ...]
     slope: tuple[Node, ...]  # dy/dt, for the events
     piece: tuple[Node, ...]  # values that change at the breaks, which no step straddles
-    outcome: tuple[Node, ...]  # status, steps, rejected steps, each event's count
+    outcome: tuple[Node, ...]  # status, steps, rejected steps, the first crossings' counts
 
     # Functions of the arguments.
     start: tuple[Node, ...]
@@ -51,14 +55,22 @@ class Problem:
     # Functions of the arguments, the time, the state and the piece.
     rate: tuple[Node, ...]
     crossings: tuple[Crossing, ...] = ()
-    jump: tuple[Node, ...] = ()  # replaces the state at the start and at each break
+    project: tuple[Node, ...] = ()  # replaces the state after each step, and changes it but little
+    output: tuple[Node, ...] = ()  # written at each output time
+
+    # The state is replaced by `jump` at the start, at each break and where a guard fires, unless
+    # `piled_up` ends the trajectory there. Both may read two more inputs: the tolerance, and for
+    # each guard whether it fired.
+    jump: tuple[Node, ...] = ()
+    piled_up: tuple[Node, ...] = ()
+    tol: Node | None = None
+    fired: tuple[Node, ...] = ()
 
     # Functions of those at the trajectory's end, and of its outcome.
     report: tuple[Node, ...] = ()
     totals: tuple[Total, ...] = ()
 
     controlled: int = 0  # the first so many components are held to the tolerance
-    saved: int = 0  # the first so many are written at each output time
     records_events: bool = False
 
     # For the CPU target: two nodes that give each row its own output times and breaks. They say
@@ -66,12 +78,18 @@ class Problem:
     # ends in infinity, and a column's saved states line up with `times`.
     stretches: tuple[Node, ...] = ()
 
+    @property
+    def saved(self) -> int:
+        return len(self.output)
+
+    @property
+    def counted(self) -> int:
+        """The number of crossings that are counted, and perhaps recorded."""
+        return len(self.outcome) - COUNTS
+
     def at_every_step(self) -> list[Node]:
-        return [
-            *self.rate,
-            *self.jump,
-            *(node for crossing in self.crossings for node in crossing[:2]),
-        ]
+        watched = [node for x in self.crossings for node in x if isinstance(node, Node)]
+        return [*self.rate, *self.jump, *self.piled_up, *self.project, *self.output, *watched]
 
     def at_the_end(self) -> list[Node]:
         return [*self.report, *(total.node for total in self.totals)]

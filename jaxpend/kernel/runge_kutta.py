@@ -24,6 +24,8 @@ class Step:
             self._add_stage(hot=True)
         self._mean_slope = self._combined(dop853.WEIGHTS[dop853.STAGES])
         self.y_new = [self.dt.fma(k, y0) for k, y0 in zip(self._mean_slope, y, strict=True)]
+        if functions.problem.project:
+            self.y_new = functions.at(functions.problem.project, t_new, self.y_new)
         self.slope_new = functions.rate(t_new, self.y_new, hot=True)
         self._stages.append(self.slope_new)
 

@@ -20,6 +20,10 @@ class Status(enum.IntEnum):
     """It took `max_steps` steps."""
     TOO_MANY_EVENTS = 6
     """It is complete, but an event fired more than `max_events` times."""
+    ZENO = 7
+    """It bounced ever lower, until a bounce was within the tolerance."""
+    NOT_CONVERGED = 8
+    """The equations of an implicit step could not be solved."""
 
 
 # A step changes by SAFETY · error^(−1/8), within these limits. On chaotic motion the usual
@@ -42,3 +46,11 @@ STALL_STEPS = 1e7
 # A step over which an event function turns round near zero is cut back to the turn, so that a
 # graze shows as a change of sign. The cut stays this far from the step's ends.
 TURN_MARGIN = 0.01
+
+# A guard is a function that must stay positive; where it reaches zero the state switches. Within
+# `tol` of zero, as just after a switch, its root may be mere rounding. A step that starts there and
+# falls by more than GUARD_DEPTH tolerances is cut by GUARD_CUT; a lesser fall switches at its end.
+GUARD_DEPTH = 2
+GUARD_CUT = 0.25
+# At a switch, a value within this many tolerances of zero counts as zero.
+NEAR_ZERO = 16

@@ -12,13 +12,13 @@ from jaxpend.kernel import status as rules
 from jaxpend.kernel.crossings import Crossings
 from jaxpend.kernel.frame import Frame
 from jaxpend.kernel.functions import Functions
-from jaxpend.kernel.lanes import DOUBLE, INDEX, Value, Variable
+from jaxpend.kernel.lanes import DOUBLE, INDEX, MASK, Value, Variable
 from jaxpend.kernel.problem import Problem
 from jaxpend.kernel.runge_kutta import Step, first_step, step_factor
 from jaxpend.kernel.status import Status
 
 # A lane's phase. A zeroed workspace is all EMPTY, and a trajectory that ended is ENDED + Status.
-_DRAINED, _FRESH, _AT_BREAK, _RUNNING, _EMPTY, _ENDED = -4, -3, -2, -1, 0, 1
+_DRAINED, _FRESH, _SWITCHING, _AT_BREAK, _RUNNING, _EMPTY, _ENDED = range(-5, 2)
 
 
 class Stepper:
@@ -108,18 +108,17 @@ class Stepper:
             self.first_piece.set(column * self.frame["piece_stride"], mask)
         if self.problem.saved:
             self.n_saved.set(first_output, mask)
-            self._save(start, mask)
         self.phase.set(_DRAINED, wanted)
         self.phase.set(_FRESH, mask)
         self._end(Status.DONE, mask & (span <= 0))
 
-    def _save(self, y: list[Value], mask: Value) -> None:
-        """Write the state for the next output time, and look up the one after."""
+    def _save(self, t: Value, y: list[Value], mask: Value) -> None:
+        """Write the next output, and look up the time of the one after."""
         n_times, job = self.frame["n_times"], self.job.value
         if self.problem.stretches:
             job -= job // self.frame["n_columns"] * self.frame["n_columns"]
         row = job * n_times + self.n_saved.value
-        self._write("saved", row, y[: self.problem.saved], mask)
+        self._write("saved", row, self.functions.at(self.problem.output, t, y), mask)
         self.n_saved.count(mask)
         index, times = self.n_saved.value, self.frame.parameters["times"]
         self.next_output.set(
@@ -127,26 +126,38 @@ class Stepper:
         )
 
     def _restart(self, mask: Value) -> None:
-        """Evaluate the slope where no step before has left it: at a start, or at a break."""
-        fresh = self.phase.value.equals(_FRESH)
-        if self.problem.piece:
-            self._load_piece(mask)
-        if self.problem.jump:
-            _assign(
-                self.y, self.functions.at(self.problem.jump, self.t.value, _values(self.y)), mask
-            )
-        t, y, count = self.t.value, _values(self.y), self.problem.controlled
+        """Evaluate the slope where no step has left it: at a start, a break or a switch."""
+        problem = self.problem
+        fresh, switching = (self.phase.value.equals(phase) for phase in (_FRESH, _SWITCHING))
+        new_piece = mask & ~switching if problem.fired else mask
+        if problem.piece:
+            self._load_piece(new_piece)
+        piled_up = self._jump(mask) if problem.jump else []
+        t, y, count = self.t.value, _values(self.y), problem.controlled
+        if problem.saved:
+            self._save(t, y, fresh)
         slope = self.functions.rate(t, y)
         _assign(self.slope, slope, mask)
-        self.crossings.remember(self.crossings.evaluate(t, y, slope), mask)
+        self.crossings.restart(self.crossings.evaluate(t, y, slope), mask, switching)
         dt = first_step(y[:count], slope[:count], self.span.value, self.frame["tol"])
-        self.dt.set(dt, fresh)
-        self.longest_dt.set(dt, mask)  # a rest before a break says nothing of the motion after it
+        self.dt.set(dt, fresh | (switching & (self.dt.value < dt)) if problem.fired else fresh)
+        self.longest_dt.set(dt, new_piece)  # a rest before a break says nothing of what follows
         self.phase.set(_RUNNING, mask)
         nan_unless_finite = t.like(0.0)
         for value in (*y[:count], *slope[:count]):
             nan_unless_finite = value.fma(0.0, nan_unless_finite)
         self._end(Status.BAD_START, fresh & ~nan_unless_finite.equals(0))
+        for flag in piled_up:
+            self._end(Status.ZENO, mask & (flag > 0))
+
+    def _jump(self, mask: Value) -> list[Value]:
+        problem = self.problem
+        known = dict(zip(problem.fired, _values(self.crossings.switching), strict=True))
+        known |= {problem.tol: self.frame["tol"]} if problem.tol else {}
+        nodes = [*problem.jump, *problem.piled_up]
+        values = self.functions.at(nodes, self.t.value, _values(self.y), known)
+        _assign(self.y, values[: len(self.y)], mask)
+        return values[len(self.y) :]
 
     def _load_piece(self, mask: Value) -> None:
         index, parameters = self.piece_index.value, self.frame.parameters
@@ -173,6 +184,9 @@ class Stepper:
         events = self.crossings.evaluate(t_new, step.y_new, step.slope_new)
         if events:
             share = self.crossings.share_before_turn(events, step.dt, tol)
+            if self.problem.fired:
+                fell = self.crossings.fell_too_far(events, self.crossings.fired(events, accepted))
+                share = fell.where(share.at_most(rules.GUARD_CUT), share)
             cut = accepted & (share < 1) & (step.dt * rules.TURN_MARGIN > least_dt)
             accepted, dt = accepted & ~cut, cut.where(step.dt * share, dt)
         at_stop = accepted & t_new.equals(stop)
@@ -185,29 +199,37 @@ class Stepper:
         self.t.set(t_new, accepted)
         _assign(self.y, step.y_new, accepted)
         _assign(self.slope, step.slope_new, accepted)
-        stopped = self._look_inside(step, events, accepted)
+        stopped, switching = self._look_inside(step, events, accepted)
         self.crossings.remember(events, accepted)
 
         if self.problem.piece:
             self.phase.set(_AT_BREAK, at_stop)
+        if self.problem.fired:
+            self.phase.set(_SWITCHING, switching)
+            at_stop, least_dt = at_stop & ~switching, switching.where(0.0, least_dt)
         self._watch_progress(running, least_dt)
         self._end(Status.DONE, at_stop & stop.equals(self.span.value))
         self._end(Status.EVENT, stopped)
 
-    def _look_inside(self, step: Step, events: list[Value], accepted: Value) -> Value:
-        """Handle the events and output times in a step; return where an event ended the run."""
+    def _look_inside(self, step: Step, events: list[Value], accepted: Value) -> list[Value]:
+        """Handle a step's events and outputs. Return where the run ends, and where it switches."""
         fired = self.crossings.fired(events, accepted)
-        stopped = self.crossings.in_any(fired, terminal_only=True)
         inside = self.crossings.in_any(fired)
+        ended = self.crossings.in_any(fired, lambda event: event.terminal or event.guard)
+        stopped = self.lanes.variable(MASK, 0)
         if self.problem.saved:
             inside |= accepted & (self.next_output.value < step.t_new)
         if events or self.problem.saved:
             with self.lanes.if_any(inside, likely=False):
                 at = step.interpolant()
                 if events:
-                    share = self.crossings.locate(step, at, events, fired, self.job.value)
-                    self.t.set(step.dt.fma(share, step.t), stopped)
-                    _assign(self.y, at(share), stopped)
+                    share, happened = self.crossings.locate(step, at, events, fired, self.job.value)
+                    stopped.set(self.crossings.in_any(happened, lambda event: event.terminal))
+                    t, y = step.dt.fma(share, step.t), at(share)
+                    t = t.at_most(step.t_new) if self.problem.fired else t  # never past a break
+                    y = self.functions.at(self.problem.project, t, y) or y
+                    self.t.set(t, ended)
+                    _assign(self.y, y, ended)
                 if self.problem.saved:
                     self._save_while(
                         lambda time: accepted & (time < self.t.value),
@@ -217,7 +239,8 @@ class Stepper:
             self._save_while(
                 lambda time: accepted & (time <= self.t.value), lambda _: _values(self.y)
             )
-        return stopped
+        terminal = stopped.value if self.problem.fired else ended
+        return [terminal, ended & ~terminal]
 
     def _save_while(
         self, due: Callable[[Value], Value], state: Callable[[Value], list[Value]]
@@ -226,7 +249,7 @@ class Stepper:
             time = self.next_output.value
             mask = due(time)
             go_on_if_any(mask)
-            self._save(state(time), mask)
+            self._save(time, state(time), mask)
 
     def _watch_progress(self, running: Value, least_dt: Value) -> None:
         steps, max_steps, t = self.steps.value, self.frame["max_steps"], self.t.value

@@ -1,8 +1,12 @@
-"""Solve with a mass matrix, unrolled.
+"""Solve with a mass matrix or its like, unrolled.
 
 For the few coordinates of a mechanism this is several times faster under `vmap` than a LAPACK
-call, and it traces to plain arithmetic.
+call, and it traces to plain arithmetic. `precision` is the type that the arithmetic will run in,
+where that is not the matrix's own.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -10,20 +14,45 @@ from jaxtyping import Array, Float
 
 # A pivot that cancels to this many rounding errors of its diagonal entry is noise.
 _SINGULAR_PIVOT = 16
+# The same for a matrix that is itself the result of a solve.
+_DEPENDENT_PIVOT = 1000
 
 
 def solve_definite(
     M: Float[Array, "n n"], f: Float[Array, " n"], precision: DTypeLike | None = None
 ) -> Float[Array, " n"]:
-    """Return M⁻¹f by LDLᵀ elimination, or NaN unless M is positive definite.
+    """Return M⁻¹f by LDLᵀ elimination, or NaN unless M is positive definite."""
+    noise = [_SINGULAR_PIVOT * epsilon(M, precision) * jnp.abs(M[k, k]) for k in range(len(f))]
+    return _eliminate(M, f, lambda k, pivot: 1 / jnp.where(pivot > noise[k], pivot, jnp.nan))
 
-    `precision` is the type that the arithmetic will run in, where that is not M's own.
+
+def solve_held(
+    S: Float[Array, "n n"], b: Float[Array, " n"], held: Any, precision: DTypeLike | None = None
+) -> Float[Array, " n"]:
+    """Solve the equations of S x = b that are to hold, with x zero for the others.
+
+    `held` tells that of the last few; one of those that depends on earlier ones is left out too.
+    The first ones always hold, and give NaN unless they are independent.
     """
-    eps = float(jnp.finfo(M.dtype if precision is None else precision).eps)
-    noise = [_SINGULAR_PIVOT * eps * jnp.abs(M[k, k]) for k in range(len(f))]
+    first, eps = len(b) - len(held), epsilon(S, precision)
+
+    def inverse(k: int, pivot: Any) -> Any:
+        if k < first:
+            return 1 / jnp.where(pivot > _DEPENDENT_PIVOT * eps * S[k, k], pivot, jnp.nan)
+        used = held[k - first] & (pivot > eps**0.5 * S[k, k])
+        return jnp.where(used, 1 / jnp.where(used, pivot, 1), 0)
+
+    return _eliminate(S, b, inverse)
+
+
+def epsilon(like: Any, precision: DTypeLike | None) -> float:
+    return float(jnp.finfo(like.dtype if precision is None else precision).eps)
+
+
+def _eliminate(M: Any, f: Any, inverse_of: Callable[[int, Any], Any]) -> Any:
     eliminated = []
     for k in range(len(f)):
-        inverse = 1 / jnp.where(M[0, 0] > noise[k], M[0, 0], jnp.nan)
+        inverse = inverse_of(k, M[0, 0])
         column = M[1:, 0] * inverse
         eliminated.append((f[0] * inverse, column))
         M, f = M[1:, 1:] - column[:, None] * M[None, 1:, 0], f[1:] - column * f[0]

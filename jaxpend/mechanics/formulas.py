@@ -12,23 +12,25 @@ from typing import Any
 from jaxpend._errors import InputError, unknown_name
 
 LONGEST, DEEPEST, HIGHEST_POWER = 10_000, 100, 64
-_OF_ONE = "sin cos tan asin acos atan sinh cosh tanh exp log sqrt abs"
-FUNCTIONS = dict.fromkeys(_OF_ONE.split(), 1) | {"atan2": 2}  # with their numbers of arguments
-_OPERATORS = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-}
+_OF_ONE = "sin cos tan asin acos atan sinh cosh tanh exp log sqrt abs sign"
+FUNCTIONS = dict.fromkeys(_OF_ONE.split(), 1) | {
+    "atan2": 2,
+    "min": 2,
+    "max": 2,
+}  # and their arguments
+_SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+_OPERATORS |= {"**": operator.pow}
 _MARK = "_\u1405"  # added to a name that Python keeps for itself, such as lambda
 _LARGEST_EXPONENT = 300
+_TOO_DEEP = f"it is nested more than {DEEPEST} deep. Name some of its parts"
 
 
 class Formula:
     """A checked formula of numbers, names, + − * / ^ and the FUNCTIONS."""
 
     def __init__(self, text: str) -> None:
-        self.text, self.names = text.strip(), set[str]()
+        self.text, self.powers = text.strip(), dict[str, float]()  # each name's highest
         if len(text) > LONGEST:
             raise InputError(f"A formula may have {LONGEST:,} characters, not {len(text):,}.")
         source = " ".join(self.text.replace("^", "**").replace("−", "-").replace("π", "pi").split())
@@ -37,9 +39,13 @@ class Formula:
             with warnings.catch_warnings():
                 warnings.simplefilter("error")
                 self._tree = ast.parse(source.replace("#", "$"), mode="eval").body
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            raise self._error("it is not a formula. Write, for example, m*l^2/12") from None
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            raise self._error(_why_unreadable(source, error)) from None
         self._check(self._tree, 0, 1.0)
+
+    @property
+    def names(self) -> set[str]:
+        return set(self.powers)
 
     def _error(self, cause: str) -> InputError:
         shown = self.text if len(self.text) < 60 else self.text[:57] + "…"
@@ -48,14 +54,15 @@ class Formula:
     def _check(self, node: ast.expr, depth: int, power: float) -> None:
         """`power` is the product of the exponents that apply to this node."""
         if depth > DEEPEST:
-            raise self._error(f"it is nested more than {DEEPEST} deep. Name some of its parts")
+            raise self._error(_TOO_DEEP)
         match node:
             case ast.Constant(value=int() | float() as x):
                 if x and not 10.0**-_LARGEST_EXPONENT < x < 10.0**_LARGEST_EXPONENT:
                     raise self._error("a number in it is out of range")
                 parts = []
             case ast.Name(id=name):
-                self.names.add(name.removesuffix(_MARK))
+                name = name.removesuffix(_MARK)
+                self.powers[name] = max(power, self.powers.get(name, 1))
                 parts = []
             case ast.UnaryOp(op=ast.USub() | ast.UAdd(), operand=x):
                 parts = [x]
@@ -67,8 +74,9 @@ class Formula:
                 if power > HIGHEST_POWER or any(isinstance(x, ast.Pow) for x in ast.walk(exponent)):
                     raise self._error(f"its powers go past {HIGHEST_POWER}, or are stacked")
                 parts = [base, exponent]
-            case ast.BinOp(op=op, left=left, right=right) if type(op) in _OPERATORS:
-                parts = [left, right]
+            case ast.BinOp() if _is_link(node):
+                first, links = _chain(node)
+                parts = [first, *(link.right for link in links)]
             case ast.Call(func=ast.Name(id=name), args=parts, keywords=[]):
                 if name not in FUNCTIONS:
                     raise unknown_name("function", name.removesuffix(_MARK), FUNCTIONS)
@@ -84,8 +92,11 @@ class Formula:
         names: Mapping[str, Any],
         number: Callable[[Fraction], Any],
         function: Callable[[str], Callable[..., Any]],
+        operators: Mapping[str, Callable[..., Any]] | None = None,
     ) -> Any:
         """Return the value in any arithmetic, given its names, its numbers and its functions."""
+
+        by_sign = _OPERATORS | dict(operators or {})
 
         def value(node: Any) -> Any:
             match node:
@@ -100,8 +111,34 @@ class Formula:
                         else value(node.operand)
                     )
                 case ast.BinOp():
-                    combine: Any = _OPERATORS.get(type(node.op), operator.pow)  # pyright: ignore[reportArgumentType]
-                    return combine(value(node.left), value(node.right))
+                    first, links = _chain(node) if _is_link(node) else (node.left, [node])
+                    total = value(first)
+                    for link in links:
+                        total = by_sign[_SIGNS[type(link.op)]](total, value(link.right))
+                    return total
             return function(node.func.id)(*map(value, node.args))
 
         return value(self._tree)
+
+
+def _is_link(node: ast.expr) -> bool:
+    return isinstance(node, ast.BinOp) and _SIGNS.get(type(node.op), "**") != "**"
+
+
+def _chain(node: Any) -> tuple[ast.expr, list[Any]]:
+    """Return the first term of a + b − c …, and the links in order. That is long, but not deep."""
+    links = []
+    while _is_link(node):
+        links.append(node)
+        node = node.left
+    return node, links[::-1]
+
+
+def _why_unreadable(source: str, error: Exception) -> str:
+    if source.count("(") != source.count(")"):
+        return "its brackets do not match"
+    if not isinstance(error, SyntaxError | ValueError) or "nested" in str(error):
+        return _TOO_DEEP
+    if re.search(r"[\w)] [\w(]|\b\d+(?!e[-+]?\d)[^\W\d]|\)[\w(]", source):
+        return "it is not a formula. Write each product with *, as in 2*m*l"
+    return "it is not a formula. Write, for example, m*l^2/12"

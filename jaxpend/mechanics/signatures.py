@@ -1,6 +1,6 @@
 """Check a user's function once, by tracing it, so that a mistake is reported in their terms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -22,7 +22,7 @@ def check_function(
     signature: str,
     call: Callable[..., Any],
     arguments: tuple[Any, ...],
-    shapes: tuple[tuple[int, ...], ...],
+    shapes: Sequence[tuple[int, ...]],
 ) -> ClosedJaxpr:
     """Trace `call(*arguments)`, and raise unless it gives real numbers in one of `shapes`."""
     subject = f"{name}({signature})"
@@ -61,6 +61,18 @@ def check_function(
         raise InputError(f"{subject} must return real numbers, but returns {dtype}.")
     _check_indices(subject, traced)
     return traced
+
+
+def check_of_state(
+    name: str, function: Any, at: tuple[Any, ...], p: Any, shapes: Sequence[tuple[int, ...]]
+) -> ClosedJaxpr:
+    """Check a function of (q, v, t, p), and of u too if `at` holds it after q, v and t."""
+    signature = "q, v, t, p" + ", u" * (len(at) > 3)
+    if not callable(function):
+        raise InputError(
+            f"{name} must be a function {name}({signature}), not {type(function).__name__}."
+        )
+    return check_function(name, signature, lambda *at: function(*at[:3], p, *at[3:]), at, shapes)
 
 
 def uses_argument(traced: ClosedJaxpr, index: int) -> bool:

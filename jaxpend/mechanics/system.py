@@ -1,24 +1,25 @@
 """A mechanical system, defined by its Lagrangian."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError, check_choice, unknown_name
-from jaxpend.mechanics import euler_lagrange, parameters
-from jaxpend.mechanics.cholesky import solve_definite
+from jaxpend.mechanics import constraints, dynamics, euler_lagrange, parameters, reactions
+from jaxpend.mechanics.bodies import Mechanism
+from jaxpend.mechanics.dynamics import bound_lagrangian
 from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
-from jaxpend.mechanics.parameters import Declaration, Params, SuggestingDict, as_jax
-from jaxpend.mechanics.signatures import check_function, uses_argument
+from jaxpend.mechanics.events import Event, as_events
+from jaxpend.mechanics.inspection import inspect
+from jaxpend.mechanics.parameters import Declaration, Params
 
 RATE_SUFFIX = "_dot"
-_MOST_POINTS = 1000
 
 
 class System(eqx.Module):
@@ -34,8 +35,15 @@ class System(eqx.Module):
         dissipation: Rayleigh's function `R(q, v, t, p)`, a scalar.
         inputs: The names of the inputs.
         force: The generalized force `Q(q, v, t, p, u)`, of shape (n,).
+        constraint: `g(q, t, p)`, a number or a vector that is held at zero.
+        friction: `friction(q, v, t, p)`, the largest force of dry friction on each coordinate. Or a
+            tuple `(rates, limits)` for contacts that slip at other rates, such as `v[1] - v[0]`.
+        dry_friction: Its law: "stick", the default, or "smooth", which creeps below the parameter
+            `v_slip`, or 0.01.
+        events: `jp.Event`s with a jump that belong to the mechanism, such as its stops.
+        period: `period(p)`, the period of its drive in s, for stroboscopic sections.
         points: `points(q, t, p)`, the places of the joints, (k, 2) or (k, 3), with the last axis
-            up. Animations join them in order.
+            up. Animations join them in order, but not across a row of NaN.
         hanging: The position of rest; q = 0 by default.
         upright: The inverted position; by default each angle is π and the rest 0.
         positive: Parameters that must be above zero, such as lengths.
@@ -47,6 +55,11 @@ class System(eqx.Module):
     lagrangian: Callable[..., Any] = eqx.field(static=True)
     dissipation: Callable[..., Any] | None = eqx.field(static=True)
     force: Callable[..., Any] | None = eqx.field(static=True)
+    constraint: Callable[..., Any] | None = eqx.field(static=True)
+    friction: Callable[..., Any] | None = eqx.field(static=True)
+    dry_friction: str | None = eqx.field(static=True)
+    events: tuple[Event, ...] = eqx.field(static=True)
+    period: Callable[..., Any] | None = eqx.field(static=True)
     points: Callable[..., Any] | None = eqx.field(static=True)
     coords: tuple[str, ...] = eqx.field(static=True)
     angles: tuple[str, ...] = eqx.field(static=True)
@@ -56,6 +69,9 @@ class System(eqx.Module):
     _upright: tuple[float, ...] = eqx.field(static=True)
     _declarations: tuple[Declaration, ...] = eqx.field(static=True)
     _time_dependent: bool = eqx.field(static=True)
+    _constraints: int = eqx.field(static=True)
+    _contacts: int = eqx.field(static=True)
+    _semidefinite: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -67,6 +83,11 @@ class System(eqx.Module):
         dissipation: Callable[..., Any] | None = None,
         inputs: Sequence[str] = (),
         force: Callable[..., Any] | None = None,
+        constraint: Callable[..., Any] | None = None,
+        friction: Callable[..., Any] | None = None,
+        dry_friction: str | None = None,
+        events: Sequence[Event] = (),
+        period: Callable[..., Any] | None = None,
         points: Callable[..., Any] | None = None,
         hanging: Any = None,
         upright: Any = None,
@@ -75,7 +96,11 @@ class System(eqx.Module):
         name: str = "system",
     ) -> None:
         self.lagrangian, self.dissipation, self.force = lagrangian, dissipation, force
-        self.name, self.points = str(name), points
+        self.name, self.points, self.constraint = str(name), points, constraint
+        self.friction, self.dry_friction = friction, _law(friction, dry_friction)
+        self.events, self.period = as_events(events), period
+        if not all(event.jump for event in self.events):
+            raise InputError("A system's own events must jump. Pass the others to jp.simulate.")
         self.coords = _names("coords", coords)
         self.angles = _names("angles", angles)
         self.inputs = _names("inputs", inputs)
@@ -107,7 +132,35 @@ class System(eqx.Module):
         inverted = [math.pi * (coord in self.angles) for coord in self.coords]
         self._hanging = self._position("hanging", hanging, [0.0] * len(self.coords))
         self._upright = self._position("upright", upright, inverted)
-        self._time_dependent = self._check_functions()
+        self._time_dependent, self._constraints, self._contacts, self._semidefinite = inspect(self)
+
+    @classmethod
+    def from_bodies(
+        cls,
+        bodies: Callable[..., Any],
+        coords: Sequence[str],
+        params: Mapping[str, Any] | None = None,
+        *,
+        gravity: Any = None,
+        springs: Callable[..., Any] | None = None,
+        potential: Callable[..., Any] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Return the system of some rigid bodies, which can then be drawn too.
+
+        Args:
+            bodies: `bodies(q, t, p)`, a list of `jp.Body`, all in two dimensions or all in three.
+            coords: The names of the coordinates.
+            params: The parameters.
+            gravity: The acceleration down the last axis, or a vector, or the name of a parameter
+                that holds one of these. By default the parameter `g`, or 9.81 if there is none.
+            springs: `springs(q, t, p)`, a list of `jp.Spring`.
+            potential: `potential(q, t, p)`, any further potential energy.
+            **options: The other arguments of `jp.System`.
+        """
+        mechanism = Mechanism.of(bodies, springs, potential, gravity, params)
+        options.setdefault("points", mechanism)
+        return cls(mechanism.lagrangian, coords, params, **options)
 
     @property
     def rates(self) -> tuple[str, ...]:
@@ -154,18 +207,49 @@ class System(eqx.Module):
 
     def acceleration(self, q: Any, v: Any, u: Any = None, *, t: Any = 0.0) -> Vector:
         """Return the coordinates' second derivatives under the input `u`, zero if not given."""
-        q, v, t = self._state(q, v, t)
-        M, f, _ = equations_of_motion(self, q, v, t, _vector("u", u, self.inputs))
-        a = solve_definite(M, f)
-        if not is_traced(a) and not np.isfinite(a).all():
-            raise InputError(why_no_acceleration(M, self.coords, f"at q = {np.asarray(q)}"))
-        return a
+        return self._solve(q, v, u, t)[1]
+
+    def constraint_force(self, q: Any, v: Any, u: Any = None, *, t: Any = 0.0) -> Vector:
+        """Return the generalized force that the constraints exert, (∂g/∂q)ᵀ λ."""
+        terms, _, forces = self._solve(q, v, u, t)
+        return terms.rows[: self._constraints].T @ forces[: self._constraints]
 
     def inverse_dynamics(self, q: Any, v: Any, a: Any, *, t: Any = 0.0) -> Vector:
         """Return the generalized force to add, at zero input, for the acceleration `a`."""
+        terms = dynamics.terms(self, *self._state(q, v, t), _vector("u", None, self.inputs))
+        a, force = _vector("a", a, self.coords), terms.f
+        if len(terms.rates):
+            slips = jnp.where(terms.rates == 0, terms.rows @ a + terms.bias, terms.rates)
+            modes = jnp.sign(slips[self._constraints :])
+            force += terms.rows.T @ reactions.accelerate(terms, modes)[1]
+        return terms.M @ a - force
+
+    def project(self, q: Any, v: Any = None, *, t: Any = 0.0) -> tuple[Vector, Vector]:
+        """Return a position near q that holds the constraints, and the rates nearest to v there."""
         q, v, t = self._state(q, v, t)
-        M, f, _ = equations_of_motion(self, q, v, t, _vector("u", None, self.inputs))
-        return M @ _vector("a", a, self.coords) - f
+        moved = constraints.completed(self, q, v, t)
+        if not is_traced(moved) and not np.isfinite(moved).all():
+            where = f"at q = {np.asarray(q)}"
+            raise InputError(
+                constraints.why_dependent(self, q, t, where)
+                or f"No position that holds the constraints was found near q = {np.asarray(q)}. "
+                "Give a nearer one, and check that the parameters let the mechanism close."
+            )
+        return moved
+
+    def _solve(self, q: Any, v: Any, u: Any, t: Any) -> tuple[reactions.Terms, Vector, Vector]:
+        q, v, t = self._state(q, v, t)
+        terms = dynamics.terms(self, q, v, t, _vector("u", u, self.inputs))
+        modes = jnp.sign(terms.rates[self._constraints :])
+        modes = reactions.settle(terms, modes, modes == 0) if self._contacts else modes
+        a, forces = reactions.accelerate(terms, modes)
+        if not is_traced(a) and not np.isfinite(a).all():
+            where = f"at q = {np.asarray(q)}"
+            raise InputError(
+                constraints.why_dependent(self, q, t, where)
+                or dynamics.why_no_acceleration(terms.M, self.coords, where)
+            )
+        return terms, a, forces
 
     def __repr__(self) -> str:
         def brief(value: Any) -> str:
@@ -192,82 +276,45 @@ class System(eqx.Module):
             raise _wrong_shape(name, position.shape, self.coords)
         return tuple(position.tolist())
 
-    def _check_functions(self) -> bool:
-        """Trace each of the user's functions, and tell whether any of them reads the time."""
-        n = len(self.coords)
-        state = (np.zeros(n), np.zeros(n), np.zeros(()))
-        traces = []
-        for name, function, extra, shapes in [
-            ("lagrangian", self.lagrangian, (), ((),)),
-            ("dissipation", self.dissipation, (), ((),)),
-            ("force", self.force, (np.zeros(len(self.inputs)),), ((n,), ())[: 1 + (n == 1)]),
-        ]:
-            if function is None and name != "lagrangian":
-                continue
-            if not callable(function):
-                raise InputError(f"{name} must be a function, not {type(function).__name__}.")
-
-            def call(q: Any, v: Any, t: Any, *u: Any, function: Any = function) -> Any:
-                return function(q, v, t, SuggestingDict(as_jax(self.params)), *u)
-
-            signature = "q, v, t, p, u" if extra else "q, v, t, p"
-            traces.append(check_function(name, signature, call, state + extra, shapes))
-        if self.points is not None:
-            points, p = self.points, SuggestingDict(as_jax(self.params))
-            shapes = tuple((k, axes) for k in range(2, _MOST_POINTS) for axes in (2, 3))
-            check_function("points", "q, t, p", lambda q, t: points(q, t, p), state[1:], shapes)
-        return any(uses_argument(trace, 2) for trace in traces)
-
 
 def with_raw_params(system: System, params: Params) -> Any:
     """Return a copy of `system` that holds `params` as they are, unchecked."""
-    copy = object.__new__(type(system))  # eqx.tree_at would sort the names
-    vars(copy).update(vars(system), params=params)
+    return _changed(system, params=params)
+
+
+def _changed(system: System, **fields: Any) -> Any:
+    copy = object.__new__(type(system))  # eqx.tree_at would sort the parameters' names
+    vars(copy).update(vars(system), **fields)
     return copy
 
 
-def bound_lagrangian(system: System) -> euler_lagrange.Lagrangian:
-    """Return L as a function of (q, v, t) alone."""
-    return _bind(system.lagrangian, system.params)
+def functions_of(system: System) -> tuple[Any, ...]:
+    """Return the user's functions that the motion depends on."""
+    of_events = (function for event in system.events for function in (event.g, event.jump))
+    laws = (system.lagrangian, system.dissipation, system.force, system.constraint, system.friction)
+    return (*laws, *of_events)
 
 
-def equations_of_motion(
-    system: System, q: Vector, v: Vector, t: Scalar, u: jax.Array
-) -> tuple[Matrix, Vector, Scalar]:
-    """Return M and f of M a = f, and the power that flows into the system."""
-    L = bound_lagrangian(system)
-    Q = jnp.zeros_like(q)
-    if system.force is not None:
-        Q += jnp.asarray(system.force(q, v, t, as_jax(system.params), u), dtype=q.dtype)
-    if system.dissipation is not None:
-        Q -= jax.grad(_bind(system.dissipation, system.params), argnums=1)(q, v, t)
-    M = euler_lagrange.mass_matrix(L, q, v, t)
-    return M, euler_lagrange.internal_force(L, q, v, t) + Q, euler_lagrange.power(L, q, v, t, Q)
+def same_structure(a: System, b: System) -> bool:
+    """Tell whether two systems differ only in the values of their parameters."""
+    names = [field.name for field in dataclasses.fields(System) if field.name != "params"]
+    return all(getattr(a, name) == getattr(b, name) for name in names)
 
 
-def why_no_acceleration(M: Matrix, coords: tuple[str, ...], where: str) -> str:
-    """Explain an acceleration that is not finite, given the mass matrix there."""
-    if not np.isfinite(M).all() or np.isfinite(solve_definite(M, jnp.ones(len(M), M.dtype))).all():
-        return (
-            f"The equations of motion are not finite {where}. Look for a division by zero, or a "
-            "root, logarithm or norm taken at or below zero."
-        )
-    values, vectors = np.linalg.eigh(np.asarray(M, dtype=np.float64))
-    coord = coords[int(np.argmax(np.abs(vectors[:, 0])))]
-    if values[0] < -math.sqrt(np.finfo(M.dtype).eps) * np.abs(values).max():
-        return (
-            f"The mass matrix is not positive definite {where}: moving {coord} has negative "
-            "kinetic energy. Check the signs of the masses, and that L is T − V."
-        )
-    return (
-        f"The mass matrix is singular {where}: moving {coord} takes no kinetic energy. Give it "
-        "mass or inertia, or start away from this singular position."
-    )
+def without_sticking(system: System) -> System:
+    """Return the system without the contacts that can stick, which have no linear form."""
+    if not system._contacts:
+        return system
+    return _changed(system, friction=None, dry_friction=None, _contacts=0)
 
 
-def _bind(function: Callable[..., Any], params: Params) -> euler_lagrange.Lagrangian:
-    p = as_jax(params)
-    return lambda q, v, t: jnp.asarray(function(q, v, t, p), dtype=q.dtype)
+def _law(friction: Any, dry_friction: str | None) -> str | None:
+    if dry_friction is None:
+        return None if friction is None else "stick"
+    check_choice("dry_friction", dry_friction, ("stick", "smooth"))
+    if friction is None:
+        raise InputError("dry_friction names the law of friction=, which is missing. Give both.")
+    return dry_friction
 
 
 def _names(argument: str, names: Iterable[str]) -> tuple[str, ...]:

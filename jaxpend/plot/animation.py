@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from scipy.interpolate import CubicHermiteSpline
 
 from jaxpend._errors import InputError
+from jaxpend.mechanics.bodies import Mechanism
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.plot.axes import literal
 from jaxpend.simulation.checks import member
@@ -25,23 +26,25 @@ _TURNED, _TILTED = math.radians(25), math.radians(20)  # the view of three dimen
 
 def frames(result: Any) -> Iterator[np.ndarray]:
     """Yield RGB pictures of a run or a plan; of a batch, the first trajectory."""
-    t, places, speed = _places(result)
+    t, places, springs, speed = _places(result)
+    seen = np.concatenate([places, springs.reshape(len(t), -1, 2)], axis=1)
     figure = Figure(figsize=_INCHES, dpi=_DOTS_PER_INCH, layout="constrained")
     canvas, ax = FigureCanvasAgg(figure), figure.add_subplot(aspect="equal")
-    low, high = places.min(axis=(0, 1)), places.max(axis=(0, 1))
+    low, high = np.nanmin(seen, axis=(0, 1)), np.nanmax(seen, axis=(0, 1))
     half = np.max((high - low) / _INCHES) * np.array(_INCHES) * 0.56 + 1e-9
     (left, bottom), (right, top) = (low + high) / 2 - half, (low + high) / 2 + half
     title = literal(result._origin.name) + f", {speed:.3g} times as fast" * (speed > 1)
     ax.set(
         xlim=(left, right), ylim=(bottom, top), xlabel="across (m)", ylabel="up (m)", title=title
     )
-    rolls = np.ptp(places[:, 0, 0]) > 0
+    rolls, coil = np.ptp(places[:, 0, 0]) > 0, 0.03 * half.max()
     if rolls:
         ax.plot(places[:, 0, 0], places[:, 0, 1], color="0.75", linewidth=2)
     (trail,) = ax.plot([], [], color="0.5", linewidth=1, animated=True)
     (base,) = ax.plot(
         [], [], "s" if rolls else "^", color="0.35", markersize=16 if rolls else 10, animated=True
     )
+    (coils,) = ax.plot([], [], color="C1", linewidth=1.5, animated=True)
     (links,) = ax.plot([], [], "o-", color="C0", linewidth=3, markersize=7, animated=True)
     clock = ax.text(0.02, 0.95, "", transform=ax.transAxes, animated=True)
     canvas.draw()
@@ -50,15 +53,24 @@ def frames(result: Any) -> Iterator[np.ndarray]:
         trail.set_data(*places[max(0, k - _TRAIL) : k + 1, -1].T)
         base.set_data(*places[k, :1].T)
         links.set_data(*places[k].T)
+        coils.set_data(*_zigzags(springs[k], coil).T)
         clock.set_text(f"t = {t[k]:.2f} s")
         canvas.restore_region(background)
-        for artist in (trail, base, links, clock):
+        for artist in (trail, coils, base, links, clock):
             ax.draw_artist(artist)
         yield np.asarray(canvas.buffer_rgba())[..., :3].copy()
 
 
-def _places(result: Any) -> tuple[np.ndarray, np.ndarray, float]:
-    """Return the frames' times, the joints in the picture's plane, and the speed-up."""
+def _zigzags(springs: np.ndarray, width: float) -> np.ndarray:
+    """Return a line for each pair of ends, with NaN between them."""
+    a, way = springs[:, :1], springs[:, 1:] - springs[:, :1]
+    across = way[..., ::-1] * [1, -1] / (np.linalg.norm(way, axis=-1, keepdims=True) + 1e-300)
+    along, aside = np.r_[0, np.linspace(0.1, 0.9, 14), 1, np.nan], np.r_[0, 0, [1, -1] * 6, 0, 0, 0]
+    return (a + along[:, None] * way + width * aside[:, None] * across).reshape(-1, 2)
+
+
+def _places(result: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Return the frames' times, the joints and the springs' ends as drawn, and the speed-up."""
     q, v = (np.reshape(x, (-1, *x.shape[-2:]))[0] for x in (result.q, result.v))
     known = np.isfinite(q + v).all(axis=1)
     times = np.asarray(result.t)[known]
@@ -69,10 +81,18 @@ def _places(result: Any) -> tuple[np.ndarray, np.ndarray, float]:
     wanted = math.ceil(np.ptp(times) * FRAMES_PER_SECOND)
     t = np.linspace(times[0], times[-1], min(wanted, _MOST_FRAMES) + 1)
     system: Any = member(result.system, 0)
-    points = jax.jit(jax.vmap(lambda q, t: jnp.asarray(system.points(q, t, as_jax(system.params)))))
-    places = np.asarray(points(CubicHermiteSpline(times, q[known], v[known])(t), t))
-    if places.shape[-1] == 3:
+    q = CubicHermiteSpline(times, q[known], v[known])(t)
+
+    def drawn(function: Any) -> np.ndarray:
+        at_all_times = jax.vmap(lambda q, t: jnp.asarray(function(q, t, as_jax(system.params))))
+        places = np.asarray(jax.jit(at_all_times)(q, t))
+        if places.shape[-1] == 2:
+            return places
         cos, sin = math.cos(_TURNED), math.sin(_TURNED)
         up = [-cos * math.sin(_TILTED), -sin * math.sin(_TILTED), math.cos(_TILTED)]
-        places = places @ np.array([[-sin, cos, 0], up]).T
-    return t, places, max(1, wanted / _MOST_FRAMES)
+        return places @ np.array([[-sin, cos, 0], up]).T
+
+    springs = np.zeros((len(t), 0, 2, 2))
+    if isinstance(system.points, Mechanism) and system.points.springs:
+        springs = drawn(system.points.spring_ends)
+    return t, drawn(system.points), springs, max(1, wanted / _MOST_FRAMES)

@@ -1,20 +1,21 @@
 """Checks that the jobs share: of the system, the starts and the settings."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._arguments import is_traced, positive_integer, positive_number, real_array
 from jaxpend._errors import InputError
 from jaxpend._precision import check_tolerance, x64_enabled
-from jaxpend.mechanics import parameters
+from jaxpend.mechanics import constraints, dynamics, parameters
 from jaxpend.mechanics.cholesky import solve_definite
+from jaxpend.mechanics.events import check_events
 from jaxpend.mechanics.signatures import check_function
-from jaxpend.mechanics.system import System, why_no_acceleration, with_raw_params
-from jaxpend.simulation.events import Event
+from jaxpend.mechanics.system import System, with_raw_params
+from jaxpend.simulation.methods import Method
 from jaxpend.simulation.trajectory import Settings, Trajectory
 
 
@@ -75,14 +76,36 @@ def check_start(name: str, value: Any, coords: tuple[str, ...], batch: bool = Tr
     return start
 
 
-def check_events(events: Any) -> tuple[Event, ...]:
-    events = tuple(events) if isinstance(events, Sequence) else (events,)
-    if not all(isinstance(event, Event) for event in events):
-        raise InputError("events must be a list of jp.Event(g), with g(q, v, t, p) a scalar.")
-    return events
+def position(name: str, value: Any, system: System, default: Any) -> Any:
+    """Return a given position that holds the constraints, or the default moved onto them."""
+    q = default if value is None else check_start(name, value, system.coords, batch=False)
+    movable = np.full(2 * len(q), value is None)
+    return on_constraints(name, system, np.r_[q, 0 * q], movable)[: len(q)]
 
 
-def check_settings(tol: Any, max_dt: Any, max_steps: Any, dtype: np.dtype) -> Settings:
+def on_constraints(name: str, system: System, x: np.ndarray, movable: np.ndarray) -> np.ndarray:
+    """Return a state that holds the constraints, and differs from x only where it is `movable`."""
+    if system.constraint is None:
+        return x
+    with jax.enable_x64(True):
+        q, v, t = *jnp.split(jnp.asarray(x), 2), jnp.zeros(())
+        held = np.ravel(constraints.accepted(system, q, v, t))
+        if not np.isfinite(held).all() and movable.any():
+            held = np.ravel(constraints.completed(system, q, v, t, movable))
+        if np.isfinite(held).all():
+            return held
+        where = f"at {name} = {np.array2string(np.asarray(q), precision=6, separator=', ')}"
+        cure = "system.project gives the nearest state that holds"
+        if movable.all():
+            cure = "Give the system a hanging= and an upright= near its constraints"
+        cause = constraints.why_dependent(system, q, t, where)
+        raise InputError(f"{cause or f'The constraints are violated {where}.'} {cure}.")
+
+
+def check_settings(
+    tol: Any, max_dt: Any, max_steps: Any, dtype: np.dtype, method: Method
+) -> Settings:
+    max_dt = method.dt or max_dt
     tol = positive_number("tol", tol)
     check_tolerance(tol, dtype)
     unlimited = max_dt is None or (isinstance(max_dt, float) and max_dt == math.inf)
@@ -105,20 +128,20 @@ def check_functions(trajectory: Trajectory) -> None:
         check_function(
             "The controller's law", "t, q, v", lambda *at: feedback.law(*at)[0], at, shapes
         )
-    for k, event in enumerate(trajectory.events):
-
-        def g(q: Any, v: Any, t: Any, event: Event = event) -> Any:
-            p = parameters.as_jax(member(trajectory.system, 0).params)
-            return event.g(q, v, t, parameters.SuggestingDict(p))
-
-        check_function(f"Event {k}'s g", "q, v, t, p", g, (q, q, t), ((), (1,)))
+    check_events(trajectory.given_events, trajectory.n, member(trajectory.system, 0).params)
 
 
 def diagnose_start(
     system: System, q: Any, v: Any, t: Any, where: str, dtype: np.dtype
 ) -> tuple[InputError, bool]:
-    """Explain a start that failed, and tell whether the mass matrix is the cause."""
-    M = system.mass_matrix(q, v, t=t).astype(dtype)
+    """Explain a start that failed, and tell whether M or a constraint is the cause."""
     where = f"{where}, q = {np.array2string(np.asarray(q), precision=6, separator=', ')}"
+    if system.constraint is not None and (
+        cause := constraints.why_dependent(system, q, t, where)
+        or constraints.why_violated(system, q, v, t, where)
+    ):
+        return InputError(cause), True
+    q, v, t, u = (jnp.asarray(x, float) for x in (q, v, t, np.zeros(len(system.inputs))))
+    M = dynamics.terms(system, q, v, t, u).M.astype(dtype)
     in_mass = np.isfinite(M).all() and not np.isfinite(solve_definite(M, M[0] * 0)).all()
-    return InputError(why_no_acceleration(M, system.coords, where)), bool(in_mass)
+    return InputError(dynamics.why_no_acceleration(M, system.coords, where)), bool(in_mass)

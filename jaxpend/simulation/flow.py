@@ -5,6 +5,7 @@ small kernel serves any choice of directions. The steps follow the motion alone,
 tangents the exact derivatives of what was computed.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -16,8 +17,10 @@ import numpy as np
 
 from jaxpend._errors import UnsupportedError
 from jaxpend.kernel.derivative import tangents
-from jaxpend.kernel.graph import Graph
+from jaxpend.kernel.graph import Graph, Node
 from jaxpend.kernel.problem import Batch, Problem
+from jaxpend.kernel.variational import tangent
+from jaxpend.mechanics import constraints
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import inputs
 from jaxpend.simulation.engines import Choice
@@ -27,6 +30,7 @@ from jaxpend.simulation.kernel_engine import Traced, compiled
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 from jaxpend.simulation.trajectory import Settings, Trajectory
 
+_PROJECTIONS = 8  # Newton's steps that bring a start onto the constraints
 _CHUNK = 16  # XLA compiles for each shape, so segments come in few
 
 
@@ -132,7 +136,9 @@ def _stretches(parts: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _trajectory(structure: Structure, p: Any, start: Any, t0: Any, span: Any) -> Trajectory:
-    system, (q0, v0) = unflatten(structure, p), jnp.split(start, 2)
+    system = unflatten(structure, p)
+    q0, v0 = jnp.split(start, 2)
+    q0, v0 = constraints.project(system, q0, v0, t0, _PROJECTIONS)
     return Trajectory(system, q0, v0, t0, span, Drive("linear", len(system.inputs)))
 
 
@@ -145,20 +151,28 @@ def _problem(structure: Structure) -> Problem | str:
     start, dstart = (graph.inputs(size, varies=False) for _ in range(2))
     t0, span, *stretches = graph.inputs(4, varies=False)
     try:
-        traced = Traced(graph, lambda x: _trajectory(structure, *x), (p, start, t0, span), FLOAT64)
-        x, dx, rate = traced.state[:size], graph.inputs(size, varies=True), traced.rate[:size]
-        drate = tangents(rate, dict(zip([*p, *x], [*dp, *dx], strict=True)))
+        traced = Traced(graph, lambda x: _trajectory(structure, *x), (p, start, t0, span))
+        plain = traced.problem(shared=tuple(p), per_column=(), per_row=())
     except UnsupportedError as error:
         return str(error)
-    return traced.problem(
-        shared=tuple(p),
+    dx, seeds = graph.inputs(size, varies=True), dict(zip(p, dp, strict=True))
+    moved = tangent(plain, list(dx), seeds)
+    begun = tangents(plain.start[:size], seeds | dict(zip(start, dstart, strict=True)))
+
+    def with_tangent(nodes: Sequence[Node], tangent: Any) -> tuple[Node, ...]:
+        return (*nodes[: plain.controlled], *tangent)
+
+    return dataclasses.replace(
+        plain,
         per_column=(*dstart, *dp),
         per_row=(*start, t0, span, *stretches),
-        state=(*x, *dx),
-        slope=tuple(graph.inputs(2 * size, varies=True)),
-        start=(*start, *dstart),
-        rate=(*rate, *drate),
-        saved=2 * size,
+        state=with_tangent(plain.state, dx),
+        slope=with_tangent(plain.slope, graph.inputs(size, varies=True)),
+        start=with_tangent(plain.start, begun),
+        rate=with_tangent(plain.rate, moved.rate),
+        project=with_tangent(plain.project, moved.project),
+        jump=with_tangent(plain.jump, moved.jump),
+        output=(*plain.state[:size], *dx),
         stretches=tuple(stretches),
     )
 
@@ -169,7 +183,7 @@ def _by_diffrax(structure: Structure, p: Any, starts: Any, tables: Any, settings
     def one(start: Any, t0: Any, times: Any, pieces: Pieces) -> jax.Array:
         trajectory = _trajectory(structure, p, start, t0, times[-1])
         limits = batches.cast_settings(settings, FLOAT64)
-        return single.solve(trajectory, pieces, times, limits, 0, "cpu").saved
+        return single.solve(trajectory, pieces, times, limits, 1, "cpu").saved[:, : len(start)]
 
     return jax.vmap(one)(starts, *tables)
 

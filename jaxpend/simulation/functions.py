@@ -19,8 +19,9 @@ from jaxpend.kernel.graph import Graph
 from jaxpend.kernel.pointwise import Pointwise
 from jaxpend.kernel.trace import trace
 from jaxpend.mechanics.cholesky import solve_definite
-from jaxpend.mechanics.system import System, equations_of_motion
-from jaxpend.simulation.kernel_engine import solved
+from jaxpend.mechanics.dynamics import equations_of_motion
+from jaxpend.mechanics.system import System
+from jaxpend.simulation.kernel_engine import simplified
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 
 FLOAT64 = np.dtype(np.float64)
@@ -51,7 +52,7 @@ class Function:
             p, dp = (graph.inputs(shared, varies=False) for _ in range(2))
             x, dx = (graph.inputs(own, varies=True) for _ in range(2))
             y = trace(graph, f, p, x)
-            y = list(solved(y[0], y[1], [], FLOAT64)[1] if solves else y)
+            y = list(trace(graph, solve_definite, *simplified(y[0], y[1:])) if solves else y)
             dy = tangents(y, dict(zip([*p, *x], [*dp, *dx], strict=True)))
             self._jvp = Pointwise([*p, *dp], [*x, *dx], y + dy)
         except UnsupportedError:
@@ -105,6 +106,6 @@ def acceleration(structure: Structure) -> Function:
 
     def terms(p: Any, x: Any) -> Any:
         system = unflatten(structure, p)
-        return equations_of_motion(system, x[:n], x[n : 2 * n], x[-1], x[2 * n : -1])[:2]
+        return equations_of_motion(system, x[:n], x[n : 2 * n], x[-1], x[2 * n : -1])
 
     return Function(terms, count(structure), 2 * n + len(example.inputs) + 1, solves=True)

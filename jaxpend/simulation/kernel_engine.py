@@ -8,32 +8,33 @@ from typing import Any
 
 import numpy as np
 
+from jaxpend._errors import UnsupportedError
 from jaxpend.kernel.cpu import CpuKernel
+from jaxpend.kernel.derivative import tangents
 from jaxpend.kernel.gpu import GpuKernel
 from jaxpend.kernel.graph import Graph, Node, substitute
-from jaxpend.kernel.problem import Batch, Crossing, Problem
+from jaxpend.kernel.problem import COUNTS, Batch, Crossing, Problem
 from jaxpend.kernel.simplify import simplify
 from jaxpend.kernel.trace import trace
-from jaxpend.mechanics.cholesky import solve_definite
+from jaxpend.mechanics.reactions import Terms
 from jaxpend.simulation.devices import kernel_gpus
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.structure import MOST_CACHED, Structure
-from jaxpend.simulation.trajectory import Settings, Solution, Trajectory, with_rates
+from jaxpend.simulation.switching import switched
+from jaxpend.simulation.trajectory import Settings, Solution, Trajectory
 
-_COUNTS = 3  # status, steps and rejected steps come first in an outcome
 
+def simplified(M: np.ndarray, others: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Return a symmetric matrix and other arrays of nodes, all simplified together.
 
-def solved(
-    M: np.ndarray, f: np.ndarray, others: Sequence[Node], dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return M, the solution a of M a = f, and the other nodes, all simplified together."""
-    # M and f are simplified before the solve, so that no pivot is multiplied into a sum.
-    n, lower = len(f), np.tril_indices(len(f))
-    simple = np.array(simplify([*f, *others, *M[lower]]))
-    f, rest, entries = np.split(simple, [n, n + len(others)])
-    M = np.empty((n, n), dtype=object)
+    That is done before a solve, so that no pivot is multiplied into a sum.
+    """
+    lower = np.tril_indices(len(M))
+    simple = np.array(simplify([*flat(others), *M[lower]]))
+    *parts, entries = np.split(simple, np.cumsum([x.size for x in others]))
+    M = np.empty(M.shape, dtype=object)
     M[lower] = M.T[lower] = entries
-    return M, trace(f[0].graph, lambda M, f: solve_definite(M, f, dtype), M, f), rest
+    return [M, *(new.reshape(old.shape) for new, old in zip(parts, others, strict=True))]
 
 
 class Traced:
@@ -42,24 +43,23 @@ class Traced:
     `build` makes the trajectory from `arguments`, which are arrays of input nodes.
     """
 
-    def __init__(
-        self, graph: Graph, build: Callable[..., Trajectory], arguments: Any, dtype: np.dtype
-    ) -> None:
+    def __init__(self, graph: Graph, build: Callable[..., Trajectory], arguments: Any) -> None:
         self.graph, self._build, self._arguments = graph, build, arguments
         self.example, start, span = self._outline()
+        if (method := self.example.method.name) != "auto":
+            raise UnsupportedError(f"it has no method {method!r}")
         self.start, self.span = tuple(start), span.item()
         self.time: Node = graph.inputs((), varies=True).item()
         self.state, self.slope = (graph.inputs(len(start), varies=True) for _ in range(2))
         self.piece = graph.inputs(self.example.drive.piece_width, varies=True)
-        self.outcome = graph.inputs(_COUNTS + len(self.example.events), varies=True)
+        self.outcome = graph.inputs(COUNTS + len(self.example.events), varies=True)
 
-        n = self.example.n
-        M, f, integrands = self.of(Trajectory.terms, self.time, self.state, self.piece)
-        self.mass_matrix, a, integrands = solved(M, f, integrands, dtype)
-        self.rate = (*self.state[n : 2 * n], *a, *integrands)
-
+        M, *others = self.of(Trajectory.terms, self.time, self.state, self.piece)
+        simple: list[Any] = simplified(M, others)
+        self.mass_matrix: np.ndarray = simple[0]
+        self.motion = self.of(Trajectory.motion, self.time, self.state, Terms(*simple))
+        self.rate = tuple(self.motion.rate)
         (self.energy,) = simplify([self.of(Trajectory.energy, self.time, self.state)[()]])
-        self.power: Node = integrands[-1]
 
     def of(self, function: Callable[..., Any], *nodes: Any) -> Any:
         """Trace `function(trajectory, *nodes)`."""
@@ -87,14 +87,6 @@ class Traced:
 
     def problem(self, **fields: Any) -> Problem:
         """Return the problem, given the fields that say what it reads and what it reports."""
-        crossings = []
-        if events := self.example.events:
-            g, g_rate = self.of(
-                lambda trajectory, *at: with_rates(trajectory.event_values, *at),
-                *(self.time, self.state, self.slope),
-            )
-            for k, event in enumerate(events):
-                crossings.append(Crossing(g[k], g_rate[k], event.direction, event.terminal))
         equations = {
             "time": self.time,
             "state": tuple(self.state),
@@ -104,12 +96,32 @@ class Traced:
             "start": self.start,
             "span": self.span,
             "rate": self.rate,
-            "crossings": tuple(crossings),
+            "crossings": self._crossings(),
             "controlled": self.example.controlled,
         }
-        if self.example.drive.memory:
-            equations["jump"] = tuple(self.of(Trajectory.jump, self.time, self.state, self.piece))
+        if self.example.system.constraint is not None:
+            equations["project"] = tuple(self.of(Trajectory.projected, self.time, self.state))
+        if self.example.switches:
+            tol, *fired = self.graph.inputs(1 + sum(self.example.guards), varies=True)
+            at = (self.time, self.state, self.piece, np.array(fired, object), tol)
+            jump, piled_up = self.of(switched, *at)
+            equations |= {"jump": tuple(jump), "piled_up": (piled_up[()],)}
+            equations |= {"tol": tol, "fired": tuple(fired)}
         return Problem(**(equations | fields))
+
+    def _crossings(self) -> tuple[Crossing, ...]:
+        example, g = self.example, list(self.motion.watched)
+        along = dict(
+            zip([self.time, *self.state], [self.graph.constant(1), *self.slope], strict=True)
+        )
+        counted = iter(self.of(Trajectory.counted, self.state) if example.jumping else ())
+        kinds: list[Any] = [
+            (-1, False, True, next(counted)) if x.jump else (x.direction, x.terminal)
+            for x in example.events
+        ]
+        kinds += [(-1, False, True)] * (len(g) - len(kinds))
+        watched = zip(g, tangents(g, along), kinds, strict=True)
+        return tuple(Crossing(g, g_rate, *kind) for g, g_rate, kind in watched)
 
 
 _kernels: OrderedDict[Any, CpuKernel | GpuKernel] = OrderedDict()
@@ -141,7 +153,7 @@ def _by_role(structure: Structure, arrays: Sequence[Any]) -> tuple[list[Any], li
 
 
 @functools.lru_cache(MOST_CACHED)
-def prepare(structure: Structure, dtype: np.dtype) -> Problem:
+def prepare(structure: Structure) -> Problem:
     """Trace a trajectory for `solve`.
 
     Raises:
@@ -149,7 +161,7 @@ def prepare(structure: Structure, dtype: np.dtype) -> Problem:
     """
     graph = Graph()
     arguments = [graph.inputs(shape, varies=False) for shape in structure.shapes]
-    traced = Traced(graph, structure.combine, arguments, dtype)
+    traced = Traced(graph, structure.combine, arguments)
     shared, own = _by_role(structure, arguments)
     ending = (traced.time, *traced.at_start([traced.energy]), traced.energy)
     return traced.problem(
@@ -157,7 +169,9 @@ def prepare(structure: Structure, dtype: np.dtype) -> Problem:
         per_column=tuple(flat(own)),
         per_row=(),
         report=(*ending, *traced.outcome, *traced.state),
-        saved=traced.example.saved,
+        output=tuple(
+            traced.of(Trajectory.output, traced.time, traced.state, traced.motion.reactions)
+        ),
         records_events=True,
     )
 
@@ -175,7 +189,7 @@ def solve(
     threads: int | None,
 ) -> Solution:
     """Integrate a batch of `size` trajectories."""
-    kernel = compiled(prepare(structure, dtype), dtype, device)
+    kernel = compiled(prepare(structure), dtype, device)
     shared, own = _by_role(structure, numbers)
     begun = int(np.searchsorted(pieces.breaks, 0.0, side="right"))
     table = np.asarray(pieces.table)[..., begun:, :]
@@ -192,6 +206,6 @@ def solve(
     t_end, energy_start, energy_end = reports[:, :3].T
     last_count = 3 + len(kernel.problem.outcome)
     counts = reports[:, 3:last_count].astype(np.int64)
-    status, steps, rejected = counts[:, :_COUNTS].T
+    status, steps, rejected = counts[:, :COUNTS].T
     ending = (t_end, reports[:, last_count:], event_times, energy_start, energy_end)
-    return Solution(saved, *ending, status, steps, rejected, counts[:, _COUNTS:])
+    return Solution(saved, *ending, status, steps, rejected, counts[:, COUNTS:])

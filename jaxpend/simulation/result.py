@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     import xarray
 
 _WHAT_WENT_WRONG = {
-    Status.BAD_START: "could not start: the mass matrix is singular, or a value is not finite",
+    Status.BAD_START: "could not start: singular, off the constraints, or not finite",
     Status.DIVERGED: "blew up or met a singularity",
     Status.STALLED: "stalled: a runaway, or chatter on sign(v). Set max_steps to go on",
     Status.MAX_STEPS: "reached max_steps",
     Status.TOO_MANY_EVENTS: "had more events than max_events",
+    Status.ZENO: "bounced ever faster and lower, and ended where the bounces pile up",
+    Status.NOT_CONVERGED: "met an implicit step that did not converge. Shorten dt, if it is set",
 }
 
 
@@ -35,10 +37,14 @@ class Origin(NamedTuple):
     device: str
     engine_note: str  # why `auto` did not take the kernel
     tol: float
+    method: str = "auto"
 
     def engine_line(self, dtype: Any) -> str:
         note = f" ({self.engine_note})" if self.engine_note else ""
-        return f"{self.engine} on the {self.device.upper()}, {dtype}, tol {self.tol:g}{note}"
+        how = [f"tol {self.tol:g}"] * ("dt" not in self.method)
+        if self.method != "auto":
+            how, note = [self.method, *how], ""
+        return f"{self.engine} on the {self.device.upper()}, {dtype}, {', '.join(how)}{note}"
 
     def unit(self, name: str) -> str:
         """Return the unit of a coordinate or rate that is angular, and otherwise nothing."""
@@ -50,9 +56,10 @@ class Origin(NamedTuple):
         return f"{name} ({unit})" if (unit := self.unit(name)) else name
 
 
-def provenance(system: System, choice: Choice, tol: float) -> dict[str, Any]:
+def provenance(system: System, choice: Choice, tol: float, method: Any = "auto") -> dict[str, Any]:
     """Return the fields that every result has."""
-    origin = Origin(system.name, system.coords, system.angles, system.inputs, *choice, tol)
+    names = (system.name, system.coords, system.angles, system.inputs)
+    origin = Origin(*names, *choice, tol, str(method))
     return {"system": system, "params": system.params, "_origin": origin}
 
 
@@ -103,7 +110,8 @@ class Result(eqx.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Store as .nc or .zarr, which `jp.load` reads, or export as .csv, .png, .pdf or .svg.
 
-        A run or a plan of a system that can be drawn is also animated, as .gif or .mp4.
+        A run or a plan of a system that can be drawn is also animated, as .gif or .mp4. As
+        .toml, a system from a model file is written with the result's parameters.
         """
         from jaxpend.io.files import save
 

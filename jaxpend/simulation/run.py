@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxpend.kernel.status import Status
 from jaxpend.simulation.result import Result, failures_line, table
+from jaxpend.simulation.trust import Trust, assess
 
 
 class Run(Result):
@@ -29,7 +30,9 @@ class Run(Result):
         rejected_steps: The steps that were tried again, shorter.
         energy_start: The energy at the start, in J.
         energy_end: The energy at `t_end`.
-        work: The energy added by forces, dissipation and time-dependence, integrated along.
+        work: The energy added by forces, friction, jumps and time-dependence, integrated along.
+        multipliers: Each constraint's Lagrange multiplier λ, (T, constraints); None if it has none.
+        constraint_force: The generalized force that they exert, (∂g/∂q)ᵀ λ, (T, n); likewise.
     """
 
     t: Any
@@ -47,6 +50,8 @@ class Run(Result):
     energy_start: Any
     energy_end: Any
     work: Any
+    multipliers: Any
+    constraint_force: Any
 
     __repr__ = Result.__repr__
 
@@ -60,6 +65,14 @@ class Run(Result):
         """The change in energy that the work does not explain, in J. It is zero if exact."""
         with np.errstate(invalid="ignore"):
             return self.energy_end - self.energy_start - self.work
+
+    def check(self, accuracy: float = 1e-3) -> "Trust":
+        """Solve again more tightly, and say how far the run can be trusted.
+
+        The motion is believed until a coordinate differs by `accuracy` times its range, or for an
+        angle that swings by more than a radian, by `accuracy` radians.
+        """
+        return assess(self, accuracy)
 
     def summary(self) -> str:
         count, ok = np.size(self.status), np.asarray(self.ok)

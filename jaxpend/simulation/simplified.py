@@ -12,7 +12,8 @@ from jaxpend._errors import UnsupportedError
 from jaxpend.kernel.graph import MEANING, Graph, reachable
 from jaxpend.kernel.simplify import simplify
 from jaxpend.kernel.trace import trace
-from jaxpend.mechanics.system import System, equations_of_motion
+from jaxpend.mechanics.dynamics import equations_of_motion
+from jaxpend.mechanics.system import System
 from jaxpend.simulation.functions import count, unflatten
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 
@@ -24,7 +25,7 @@ def simplified_terms(structure: Structure, dtype: np.dtype) -> Callable[..., Any
     n, graph = len(system.coords), Graph()
 
     def terms(p: Any, q: Any, v: Any, t: Any, u: Any) -> Any:
-        return equations_of_motion(unflatten(structure, p), q, v, t, u)[:2]
+        return equations_of_motion(unflatten(structure, p), q, v, t, u)
 
     inputs = [graph.inputs(count(structure), varies=False)]
     inputs += [graph.inputs(shape, varies=True) for shape in (n, n, (), len(system.inputs))]

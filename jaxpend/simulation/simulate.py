@@ -10,20 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._arguments import check_fits_in_memory, increasing_times, is_traced, positive_integer
-from jaxpend._errors import InputError, check_choice
+from jaxpend._errors import InputError
 from jaxpend._precision import resolve_dtype
 from jaxpend.kernel.status import Status
+from jaxpend.mechanics.events import Event, as_events
 from jaxpend.mechanics.parameters import common_batch
-from jaxpend.mechanics.system import System
+from jaxpend.mechanics.system import System, functions_of
 from jaxpend.simulation import checks, engines, inputs, kernel_engine
 from jaxpend.simulation.controller import Controller
 from jaxpend.simulation.engines import Choice
-from jaxpend.simulation.events import Event
 from jaxpend.simulation.inputs import Pieces
+from jaxpend.simulation.methods import check_method
 from jaxpend.simulation.result import provenance
 from jaxpend.simulation.run import Run
+from jaxpend.simulation.stiffness import stiffness_advice
 from jaxpend.simulation.structure import MOST_CACHED, Structure, split
 from jaxpend.simulation.trajectory import Solution, Trajectory
+from jaxpend.simulation.trust import Recipe, remember
 
 DEFAULT_MAX_EVENTS = 64
 # DOP853's stages are at most 0.27 of a step apart, so with this cap each output interval has one.
@@ -41,6 +44,9 @@ def simulate(
     engine: str = "auto",
     events: Sequence[Event] = (),
     *,
+    dt: float | None = None,
+    order: int | None = None,
+    project: bool = False,
     device: str = "auto",
     dtype: Any = None,
     max_dt: float | None = None,
@@ -62,48 +68,53 @@ def simulate(
         u: The input: a constant, a function `u(t, q, v)`, `jp.hold(...)`, `jp.interpolate(...)`
             or a `jp.Controller`. Zero by default.
         tol: The relative and absolute tolerance of a step.
-        method: "auto", an adaptive Runge–Kutta method of order 8.
+        method: "auto" for an adaptive explicit method of order 8, "stiff" for an implicit one, or
+            "symplectic" for fixed steps under which the energy does not drift.
         engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
-        events: The `jp.Event`s to locate.
+        events: The `jp.Event`s to locate. The system's own follow them in `event_times`.
+        dt: The step of the symplectic method, in s.
+        order: Its order: 2, 4, 6 or 8; 6 by default.
+        project: Move a start that violates the constraints onto them, and do not refuse it.
         device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
         dtype: "float64" or "float32"; JAX's default float type if not given.
         max_dt: The longest step. Where the system reads the time or `u` is a continuous function,
-            the
-            default is three mean output intervals, so that no pulse as long as one is stepped
+            the default is three mean output intervals, so that no pulse as long as one is stepped
             over. Otherwise there is no limit.
         max_steps: The most steps that a trajectory may take; no limit by default.
         max_events: How many times to keep of each event: all by default, or 64 under a transform.
         threads: The CPU kernel's threads; one for each core by default.
     """
     sizes = checks.check_system(system)
-    check_choice("method", method, ("auto",))
     if t is None:
         raise InputError("Give the output times, as in t=np.linspace(0, 10, 1001).")
     t = increasing_times("t", t, at_least=2)
     q0 = checks.check_start("q0", q0, system.coords)
     v0 = np.zeros(len(system.coords)) if v0 is None else checks.check_start("v0", v0, system.coords)
     drive, pieces = inputs.prepare(u, system.inputs, t)
-    events = checks.check_events(events)
+    events = as_events(events)
+    scheme = check_method(method, dt, order, system, events)
     dtype = resolve_dtype(dtype)
-    settings = checks.check_settings(tol, max_dt, max_steps, dtype)
+    settings = checks.check_settings(tol, max_dt, max_steps, dtype, scheme)
     threads = None if threads is None else positive_integer("threads", threads)
     times = t - t[0]
-    if max_dt is None and (system._time_dependent or drive.is_a_function):
+    if max_dt is None and not scheme.dt and (system._time_dependent or drive.is_a_function):
         interval = times[-1] / (len(t) - 1)
         interval = jax.lax.stop_gradient(interval) if is_traced(interval) else interval
         settings = settings._replace(max_dt=_INTERVALS_PER_STEP * interval)
 
-    starts = {name: x for name, x in (("q0", q0), ("v0", v0)) if x.ndim == 2}
-    sizes |= {name: len(x) for name, x in starts.items()}
+    sizes |= {name: len(x) for name, x in (("q0", q0), ("v0", v0)) if x.ndim == 2}
     size = common_batch(sizes | ({"u": len(pieces.table)} if pieces.table.ndim == 3 else {}))
     capacity = (
         DEFAULT_MAX_EVENTS if max_events is None else positive_integer("max_events", max_events)
     )
-    trajectory = Trajectory(system, q0, v0, t[0], times[-1], drive, events)
-    functions = (system.lagrangian, system.dissipation, system.force)
-    batched = [*starts.values(), *checks.batched_leaves(system)]
+    if project and system.constraint is not None:
+        q0, v0 = _projected(system, q0, v0, t[0])
+    trajectory = Trajectory(
+        system, q0, v0, t[0], times[-1], drive, events, True, dtype.name, scheme._replace(dt=0.0)
+    )
+    batched = [*(x for x in (q0, v0) if x.ndim == 2), *checks.batched_leaves(system)]
 
-    with split(trajectory, functions, batched) as (structure, numbers):
+    with split(trajectory, functions_of(system), batched) as (structure, numbers):
         _check_once(structure, trajectory)
         _check_memory(trajectory, size, len(t), capacity, dtype)
 
@@ -116,7 +127,7 @@ def simulate(
 
             return batches.solve(structure, numbers, size, *job)
 
-        prepare = functools.partial(kernel_engine.prepare, structure, dtype)
+        prepare = functools.partial(kernel_engine.prepare, structure)
         solution, choice = engines.run(engine, device, size or 1, prepare, solve)
         if not is_traced(solution):
             _refuse_bad_starts(trajectory, solution.status, dtype)
@@ -125,10 +136,38 @@ def simulate(
                 _check_memory(trajectory, size, len(t), most, dtype)
                 solution = solve(choice, most)
         applied = _applied_inputs(structure, numbers, trajectory, pieces, times, solution.saved)
-    run = _as_run(trajectory, t, applied, solution, choice, settings.tol)
-    if isinstance(u, Controller) and not is_traced(run) and (doubt := u._review(t, run.q, run.v)):
-        warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+    run = _as_run(
+        trajectory, t, applied, solution, provenance(system, choice, settings.tol, scheme)
+    )
+    if is_traced(run):
+        return run
+    for doubt in (isinstance(u, Controller) and u._review(t, run.q, run.v), stiffness_advice(run)):
+        if doubt:
+            warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+    given = {"u": u, "events": events, "engine": engine, "device": device, "threads": threads}
+    again = functools.partial(simulate, method=method, order=order, max_dt=max_dt, **given)
+    remember(run, Recipe(again, q0, v0, scheme.dt))
     return run
+
+
+def _projected(system: System, q0: Any, v0: Any, t0: Any) -> tuple[Any, Any]:
+    """Return the starts on the constraints. One that finds no way there is left to be refused."""
+    with split(system, functions_of(system), checks.batched_leaves(system)) as (structure, numbers):
+        moved = engines.to_numpy(_projection(structure, q0.ndim, v0.ndim)(numbers, q0, v0, t0))
+    if not is_traced(moved) and not (found := np.isfinite(moved).all(axis=(0, -1))).all():
+        k = int(np.argmin(found))
+        checks.member(system, k).project(*(x[k] if x.ndim == 2 else x for x in (q0, v0)), t=t0)
+    return moved
+
+
+@functools.lru_cache(MOST_CACHED)
+def _projection(structure: Structure, *ranks: int) -> Any:
+    def one(numbers: Any, q: Any, v: Any, t: Any) -> Any:
+        return structure.combine(numbers).project(q, v, t=t)
+
+    axes = [0 if batched else None for batched in structure.batched]
+    starts = [0 if rank == 2 else None for rank in ranks]
+    return jax.jit(jax.vmap(one, (axes, *starts, None)) if 0 in axes + starts else one)
 
 
 _checked: dict[Structure, None] = {}
@@ -154,7 +193,7 @@ def _check_memory(
 
 
 def _refuse_bad_starts(trajectory: Trajectory, status: Any, dtype: np.dtype) -> None:
-    """Raise for a mass matrix that is singular at a start, or if nothing could start."""
+    """Raise for a start that is singular or off the constraints, or if nothing could start."""
     bad = np.ravel(status) == Status.BAD_START.value
     if not bad.any():
         return
@@ -162,8 +201,8 @@ def _refuse_bad_starts(trajectory: Trajectory, status: Any, dtype: np.dtype) -> 
     q, v = (x[k] if x.ndim == 2 else x for x in (trajectory.q0, trajectory.v0))
     where = f"at start {k}" if np.ndim(status) else "at the start"
     system = checks.member(trajectory.system, k)
-    error, in_mass_matrix = checks.diagnose_start(system, q, v, trajectory.t0, where, dtype)
-    if in_mass_matrix or bad.all():
+    error, in_structure = checks.diagnose_start(system, q, v, trajectory.t0, where, dtype)
+    if in_structure or bad.all():
         raise error
 
 
@@ -193,7 +232,8 @@ def _input_function(structure: Structure) -> Any:
         trajectory: Trajectory = structure.combine(numbers)
 
         def at(row: Any, elapsed: Any, y: Any) -> Any:
-            y = trajectory.jump(elapsed, y, row) if trajectory.drive.memory else y
+            # Only the first output is written after the controller has acted.
+            y = jnp.where(elapsed > 0, trajectory.sampled(elapsed, y, row), y)
             return trajectory.input(elapsed, y, row)
 
         return jnp.vectorize(at, signature="(row),(),(y)->(u)")(rows, times, saved)
@@ -202,16 +242,20 @@ def _input_function(structure: Structure) -> Any:
 
 
 def _as_run(
-    trajectory: Trajectory, t: Any, u: Any, solution: Solution, choice: Choice, tol: float
+    trajectory: Trajectory, t: Any, u: Any, solution: Solution, origin: dict[str, Any]
 ) -> Run:
-    system, n, traced = trajectory.system, trajectory.n, is_traced(solution)
+    k, n, traced = trajectory.system._constraints, trajectory.n, is_traced(solution)
     xp = jnp if traced else np
     counts, capacity = solution.event_counts, solution.event_times.shape[-1]
     overflowed = (counts > capacity).any(axis=-1) & (solution.status <= Status.EVENT.value)
     status = xp.where(overflowed, Status.TOO_MANY_EVENTS.value, solution.status)[()]
-    event_times = [t[0] + solution.event_times[..., k, :] for k in range(len(trajectory.events))]
+    event_times = [t[0] + solution.event_times[..., i, :] for i in range(len(trajectory.events))]
     if not traced and status.ndim == 0:
         event_times = [times[:count] for times, count in zip(event_times, counts, strict=True)]
+    reactions = {"multipliers": None, "constraint_force": None}
+    if k:
+        held = solution.saved[..., -k - n :]
+        reactions = {"multipliers": held[..., :k], "constraint_force": held[..., k:]}
     return Run(
         t=t,
         q=solution.saved[..., :n],
@@ -228,5 +272,6 @@ def _as_run(
         energy_start=solution.energy_start,
         energy_end=solution.energy_end,
         work=solution.y_end[..., -1][()],
-        **provenance(system, choice, tol),
+        **reactions,
+        **origin,
     )

@@ -13,8 +13,9 @@ import sympy
 from jaxpend._errors import InputError, UnsupportedError
 from jaxpend.kernel.graph import Graph
 from jaxpend.kernel.trace import trace
+from jaxpend.mechanics.dynamics import why_no_acceleration
 from jaxpend.mechanics.parameters import as_jax, is_number
-from jaxpend.mechanics.system import System, why_no_acceleration
+from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_single
 from jaxpend.symbolic import factoring, naming
 from jaxpend.symbolic.compact import Writer
@@ -38,6 +39,11 @@ def equations(
             formula may bring in new symbols.
     """
     check_single(system, "equations")
+    if system.constraint is not None or system.friction is not None:
+        raise InputError(
+            f"The forces of constraint= and friction= in {system.name} have no form M q̈ + C q̇ + "
+            "K q. Use coordinates that need no constraint, and smooth friction in the dissipation."
+        )
     symbols, n = naming.symbols_of(system, replace), len(system.coords)
     q, v, t = symbols.q, symbols.v, symbols.t
     origin = _origin(about, symbols)

@@ -113,9 +113,8 @@ def expression(what: str, value: Any, params: dict[str, Any], moving: set[str]) 
             x: sympy.pi if x == "pi" and x not in params else symbol(x)
             for x in sorted(formula.names)
         }
-        return formula.evaluate(
-            names, sympy.Rational, lambda name: getattr(sympy, name.replace("abs", "Abs"))
-        )
+        spelled = {"abs": "Abs", "min": "Min", "max": "Max"}
+        return formula.evaluate(names, sympy.Rational, lambda x: getattr(sympy, spelled.get(x, x)))
     if isinstance(value, sympy.Expr):
         value = value.xreplace({x: exact(float(x)) for x in value.atoms(sympy.Float)})
         return value.xreplace({x: symbol(str(x)) for x in sorted(value.free_symbols, key=str)})

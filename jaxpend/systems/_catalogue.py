@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from jaxpend._errors import check_choice
-from jaxpend.mechanics.system import System
-from jaxpend.systems import _chain, _furuta, _pendulum
+from jaxpend.mechanics.system import System, same_structure
+from jaxpend.systems import _chain, _furuta, _oscillators, _pendulum, _spherical
 from jaxpend.systems._friction import Friction
 
 BUILT_IN: dict[str, tuple[Callable[..., System], str]] = {
@@ -17,6 +17,8 @@ BUILT_IN: dict[str, tuple[Callable[..., System], str]] = {
     "pendubot": (_chain.pendubot, "Two links, with a torque at the shoulder."),
     "acrobot": (_chain.acrobot, "Two links, with a torque at the elbow."),
     "furuta": (_furuta.furuta, "A pendulum on a horizontal arm that a torque turns."),
+    "spherical-pendulum": (_spherical.spherical_pendulum, "Links that swing in three dimensions."),
+    **_oscillators.BY_NAME,
 }
 
 
@@ -36,13 +38,17 @@ def describe(system: System) -> dict[str, Any] | None:
         description = {"name": "pendulum", "options": options}
     elif system.lagrangian is _furuta.lagrangian:
         description = {"name": "furuta", "options": {}}
+    elif isinstance(system.lagrangian, _spherical.Spherical):
+        description = {
+            "name": "spherical-pendulum",
+            "options": dataclasses.asdict(system.lagrangian),
+        }
+    elif name := _oscillators.name_of(system):
+        description = {"name": name, "options": {}}
     else:
         return None
     # A user may have built another system around a built-in Lagrangian.
-    built = build(**description)
-    fields = [field.name for field in dataclasses.fields(System) if field.name != "params"]
-    same = all(getattr(built, field) == getattr(system, field) for field in fields)
-    return description if same else None
+    return description if same_structure(build(**description), system) else None
 
 
 def with_terms(system: System, names: Iterable[str]) -> System:

@@ -11,11 +11,12 @@ import numpy as np
 
 from jaxpend._arguments import positive_integer
 from jaxpend._errors import InputError, check_choice
+from jaxpend.mechanics.bodies import STANDARD_GRAVITY
+from jaxpend.mechanics.dynamics import SLIP_SPEED
 from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
-from jaxpend.systems._friction import SLIP_SPEED, Friction
-from jaxpend.systems._pendulum import STANDARD_GRAVITY
+from jaxpend.systems._friction import Friction
 
 MOST_LINKS = 200  # the solve is unrolled, so compile time grows as n³
 _NAMES = {(1, True, ()): "cart-pole", (2, False, (1,)): "pendubot", (2, False, (2,)): "acrobot"}
@@ -47,7 +48,8 @@ def chain(
         cart: Hang the chain from a cart, whose `force` is then the first input.
         actuated: The joints, counted from 1, that get a torque `tau1`, `tau2`, … as an input.
         dry_friction: "smooth" adds a torque of size `c1`, `c2`, … against each joint's motion,
-            and a force `c0` against the cart's. Passing one of those is enough.
+            and a force `c0` against the cart's. Passing one of those is enough. With "stick",
+            a joint also sticks exactly until its load is larger.
         quadratic_drag: Adds a torque of `a1`, `a2`, … times the square of each link's absolute
             rate. Passing one of those is enough.
         **params: For link 1, and likewise for the others: mass `m1` and length `l1` (1); viscous
@@ -141,6 +143,10 @@ class Chain:
             R += self.friction.dry(p, i, in_joint) + self.friction.drag(p, i, omega)
         return jnp.asarray(R)
 
+    def contacts(self, q: Vector, v: Vector, t: Scalar, p: Params) -> tuple[Vector, Vector]:
+        rates = [*v[: self.cart], *(in_joint for _, in_joint in self._links(v))]
+        return jnp.array(rates), jnp.array([p[f"c{i}"] for i in range(1 - self.cart, self.n + 1)])
+
     def force(self, q: Vector, v: Vector, t: Scalar, p: Params, u: Vector) -> Vector:
         """Push the cart, and turn each actuated joint against the link before it."""
         B = np.zeros((self.cart + self.n, len(u)), dtype=u.dtype)
@@ -193,6 +199,7 @@ def _default_system(chain: Chain) -> System:
         dissipation=chain.dissipation,
         inputs=inputs,
         force=chain.force if inputs else None,
+        friction=chain.contacts if chain.friction.dry_friction == "stick" else None,
         points=chain.points,
         hanging=at_zero if chain.zero == "down" else turned,
         upright=turned if chain.zero == "down" else at_zero,

@@ -8,11 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 
 from jaxpend._errors import check_choice
+from jaxpend.mechanics.dynamics import DEFAULT_SLIP_SPEED, SLIP_SPEED
 from jaxpend.mechanics.euler_lagrange import Scalar
 from jaxpend.mechanics.parameters import Params
-
-SLIP_SPEED = "v_slip"
-_DEFAULT_SLIP_SPEED = 0.01  # rad/s or m/s: far below a swing's rates, yet not stiff
 
 
 @dataclass(frozen=True)
@@ -27,20 +25,23 @@ class Friction:
         """Return the terms that were asked for, by their option or by naming a parameter."""
         letters = {name[0] for name in names if re.fullmatch(rf"[ac]\d*|{SLIP_SPEED}", name)}
         if dry_friction is not None:
-            check_choice("dry_friction", dry_friction, ("smooth",))
+            check_choice("dry_friction", dry_friction, ("smooth", "stick"))
         elif letters - {"a"}:
             dry_friction = "smooth"
         return cls(dry_friction, bool(quadratic_drag) or "a" in letters)
 
     def params(self, joints: Iterable[Any], links: Iterable[Any]) -> Params:
         """Return the terms' parameters, with their defaults."""
-        dry = {f"c{i}": 0.0 for i in joints} | {SLIP_SPEED: _DEFAULT_SLIP_SPEED}
+        dry = {f"c{i}": 0.0 for i in joints}
+        dry |= {SLIP_SPEED: DEFAULT_SLIP_SPEED} if self.dry_friction == "smooth" else {}
         drag = {f"a{i}": 0.0 for i in links}
         return (dry if self.dry_friction else {}) | (drag if self.quadratic_drag else {})
 
     def dry(self, p: Params, joint: Any, rate: Scalar) -> Scalar | float:
         """Give the force −c v / √(v² + v_slip²)."""
-        return p[f"c{joint}"] * jnp.sqrt(rate**2 + p[SLIP_SPEED] ** 2) if self.dry_friction else 0.0
+        if self.dry_friction != "smooth":
+            return 0.0
+        return p[f"c{joint}"] * jnp.sqrt(rate**2 + p[SLIP_SPEED] ** 2)
 
     def drag(self, p: Params, link: Any, rate: Scalar) -> Scalar | float:
         """Give the force −a v |v|."""

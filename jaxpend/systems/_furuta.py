@@ -5,10 +5,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxpend.mechanics.bodies import STANDARD_GRAVITY
 from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
-from jaxpend.systems._pendulum import STANDARD_GRAVITY
 
 
 def furuta(**params: Any) -> System:

@@ -6,12 +6,12 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxpend.mechanics.bodies import STANDARD_GRAVITY
+from jaxpend.mechanics.dynamics import SLIP_SPEED
 from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
-from jaxpend.systems._friction import SLIP_SPEED, Friction
-
-STANDARD_GRAVITY = 9.81
+from jaxpend.systems._friction import Friction
 
 
 def pendulum(
@@ -27,8 +27,8 @@ def pendulum(
     """Return a point mass on a massless arm: m l² θ̈ + b θ̇ + m g l sin θ = τ.
 
     The coordinate `theta` is zero when hanging, and the input `tau` is a torque at the pivot.
-    `dry_friction="smooth"` adds a torque of size `c` against the motion, and `quadratic_drag` one
-    of `a` θ̇². Passing `c` or `a` is enough to add its term.
+    `dry_friction`, "smooth" or "stick", adds a torque of size `c` against the motion, and
+    `quadratic_drag` one of `a` θ̇². Passing `c` or `a` is enough to add its term.
     """
     system = _default_system(Friction.of(dry_friction, quadratic_drag, params))
     return system.with_params(m=m, l=l, b=b, g=g, **params)
@@ -45,6 +45,7 @@ def _default_system(friction: Friction) -> System:
         dissipation=Dissipation(friction),
         inputs=("tau",),
         force=_force,
+        friction=_contacts if friction.dry_friction == "stick" else None,
         points=_points,
         positive=["l", *(key for key in more if key == SLIP_SPEED)],
         nonnegative=["m", *more],
@@ -66,6 +67,10 @@ class Dissipation:
             + self.friction.dry(p, "", v[0])
             + self.friction.drag(p, "", v[0])
         )
+
+
+def _contacts(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+    return p["c"]
 
 
 def _force(q: Vector, v: Vector, t: Scalar, p: Params, u: Vector) -> Vector:

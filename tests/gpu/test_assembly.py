@@ -26,6 +26,8 @@ CHAINS = {
     "pendubot": jp.systems.pendubot,
     "acrobot": jp.systems.acrobot,
 }
+# Nor do these need a map of flip times: most have no angle.
+CHAINS |= {name: build for name, (build, _) in BUILT_IN.items() if name not in SYSTEMS | CHAINS}
 JOBS = [(name, job) for name in BUILT_IN for job in ("simulate", "map")[: 1 + (name not in CHAINS)]]
 
 

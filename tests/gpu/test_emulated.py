@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxpend as jp
 from experiments import gpu as gpu_script
 from experiments.gpu_checks import KERNEL_CHECKS
+from jaxpend.chaos.tally import FIGURES
 from jaxpend.cli import main
 from jaxpend.kernel import cuda, ptx
 from jaxpend.simulation import devices, engines, kernel_engine
@@ -87,7 +88,7 @@ def test_threads_refill_over_short_launches_and_a_map_moves_only_its_pixels(driv
         chaos.values, jp.chaos_map(jp.systems.double_pendulum(), device="cpu", **options).values
     )
     assert len(driver.launches) > 2 and {launch["all_lanes"] for launch in driver.launches} == {256}
-    bookkeeping = 256 * 8 * (2 * len(driver.launches) + 12)
+    bookkeeping = 256 * 8 * (2 * len(driver.launches) + 3 + len(FIGURES))
     assert driver.downloaded == chaos.values.nbytes + bookkeeping
 
 

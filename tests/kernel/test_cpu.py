@@ -30,7 +30,7 @@ def riccati():
         span=span,
         rate=(y * y * graph.apply("cos", time),),
         controlled=1,
-        saved=1,
+        output=(y,),
     )
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxpend._errors import InputError, unknown_name
 from jaxpend.fitting.data import Data
-from jaxpend.fitting.sensors import wrap
 from jaxpend.io.reading import layouts, matching, units
 from jaxpend.io.reading.matching import Match
 from jaxpend.io.reading.table import Column, Table
+from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 
 _SI = {"time": "s", "angle": "rad", "angular rate": "rad/s"}

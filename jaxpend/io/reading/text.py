@@ -20,7 +20,7 @@ _LONGEST_LINE = 100_000
 
 
 def read(source: str, content: bytes) -> list[Table]:
-    text = _decode(source, content).rstrip("\x1a")
+    text = decoded(source, content, "Export it as CSV, or as .xlsx, .ods, .mat or .npz.")
     lines = re.split(r"\r*\n|\r", text)  # CASSY ends a line with two returns
     check_size(source, max(map(len, lines)), _LONGEST_LINE, "characters in one line")
     filled = [line for line in lines if line.strip() and not grid.COMMENT.match(line)]
@@ -60,7 +60,8 @@ def read(source: str, content: bytes) -> list[Table]:
     return grid.tables(source, rows, "line", resplit)
 
 
-def _decode(source: str, content: bytes) -> str:
+def decoded(source: str, content: bytes, cure: str) -> str:
+    """Return a file's text. `cure` says what to do about one that is none."""
     encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
     head = content[:2000]
     if encoding is None and head.count(0) > len(head) / 4:
@@ -77,11 +78,8 @@ def _decode(source: str, content: bytes) -> str:
             "cp1251" if re.search(rb"[\xc0-\xff]{3}", head) else "cp1252", "replace"
         )
     if "\0" in text:
-        raise InputError(
-            f"{source} is not text, or is damaged. Export it as CSV, or as .xlsx, .ods, .mat or "
-            ".npz."
-        )
-    return text
+        raise InputError(f"{source} is not text, or is damaged. {cure}")
+    return text.rstrip("\x1a")
 
 
 def _split(line: str, separator: str) -> list[str]:

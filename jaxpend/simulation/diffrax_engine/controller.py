@@ -1,10 +1,9 @@
 """Step control for Diffrax, by the same rules as the kernel's.
 
 Beyond the error test it ends steps at the input's breaks, notes the steps that hold an event, and
-ends the solve with a `Status`.
+ends the solve with a `Status`. A step in which a guard fails is taken again, to end just there.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
@@ -19,20 +18,13 @@ from jaxpend.kernel import dop853
 from jaxpend.kernel import status as rules
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.euler_lagrange import Scalar
+from jaxpend.simulation.diffrax_engine.scheme import Scheme
 from jaxpend.simulation.diffrax_engine.solver import Estimates
+from jaxpend.simulation.diffrax_engine.watching import Failure, Watch, first_failure
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.trajectory import Settings, State, with_rates
 
 _RUNNING = -1
-
-
-class Watch(eqx.Module):
-    """The events of a trajectory."""
-
-    g: Callable[[Scalar, State], jax.Array]
-    directions: tuple[int, ...] = eqx.field(static=True)
-    terminal: tuple[bool, ...] = eqx.field(static=True)
-    capacity: int = eqx.field(static=True)
 
 
 class Progress(NamedTuple):
@@ -43,6 +35,8 @@ class Progress(NamedTuple):
     window_start: Scalar
     counts: Int[Array, " events"]
     brackets: Float[Array, "events capacity 2+size"]  # t0, t1 and y0 of each step with an event
+    due: jax.Array  # the guards that fail at the end of the step that is being taken again
+    switched: jax.Array  # whether the last step ended in a switch
 
 
 class Controller(diffrax.AbstractStepSizeController):
@@ -51,6 +45,8 @@ class Controller(diffrax.AbstractStepSizeController):
     settings: Settings
     span: Scalar
     watch: Watch
+    scheme: Scheme
+    switches: bool = eqx.field(static=True)
     weights: tuple[float, ...] = eqx.field(static=True)
 
     def wrap(self, direction: Any) -> "Controller":
@@ -69,7 +65,7 @@ class Controller(diffrax.AbstractStepSizeController):
     ) -> tuple[Any, Progress]:
         dt = self._first_step(*stop_gradient((y0, func(terms, t0, y0, args))))
         finite = dt > 0
-        dt = jnp.where(finite, dt, 0)
+        dt = jnp.where(finite, self.settings.max_dt if self.scheme.fixed else dt, 0)
         events = len(self.watch.directions)
         unused = stop_gradient(jnp.concatenate([jnp.zeros(2, y0.dtype), y0]))
         progress = Progress(
@@ -80,6 +76,8 @@ class Controller(diffrax.AbstractStepSizeController):
             window_start=jnp.zeros_like(dt),
             counts=jnp.zeros(events, int),
             brackets=jnp.broadcast_to(unused, (events, self.watch.capacity, len(unused))),
+            due=jnp.zeros(len(self.watch.guards), bool),
+            switched=jnp.zeros((), bool),
         )
         return self._step_end(t0, dt, args), progress
 
@@ -94,43 +92,56 @@ class Controller(diffrax.AbstractStepSizeController):
         error_order: Any,
         controller_state: Progress,
     ) -> Any:
-        last, span = controller_state, stop_gradient(self.span)
+        last, span, tol = controller_state, stop_gradient(self.span), self.settings.tol
+        watch, row, y0 = self.watch, args.at(t0), y_error.start
         # Step sizes are not differentiated. The stops are, and so is what the brackets hold.
-        ts, ys, estimates = stop_gradient(
-            (jnp.stack([t0, t1]), jnp.stack([y0, y1_candidate]), y_error)
+        ts, ys, trial = stop_gradient(
+            (jnp.stack([t0, t1]), jnp.stack([y0, y1_candidate]), y_error.trial)
         )
         taken, eps = ts[1] - ts[0], jnp.finfo(y0.dtype).eps
         least_dt = rules.LEAST_STEP_ROUNDINGS * eps * (ts[0] + eps * span)
-        error = self._squared_error(ys, estimates.errors)
-        factor = rules.SAFETY * error ** (-0.5 / dop853.ORDER)
+        error = jnp.where(trial.solved, self._squared_error(ys, trial.errors), jnp.nan)
+        factor = rules.SAFETY * error ** (-0.5 / self.scheme.order)
         factor = jnp.clip(jnp.nan_to_num(factor), rules.LEAST_FACTOR, rules.MOST_FACTOR)
-        accepted, dt = (error <= 1) & (last.status == _RUNNING), taken * factor
+        accepted = (error <= 1) & (last.status == _RUNNING) & (y_error.piled_up == 0)
+        dt = jnp.where(accepted, last.dt, 0) if self.scheme.fixed else taken * factor
 
-        counts, brackets, stopped = last.counts, last.brackets, False
-        if self.watch.directions:
-            g, g_rate = stop_gradient(
-                jax.vmap(lambda *at: with_rates(self.watch.g, *at))(ts, ys, estimates.slopes)
-            )
-            share = self._share_before_turn(g, g_rate * taken)
-            cut = accepted & (share < 1) & (taken * rules.TURN_MARGIN > least_dt)
-            accepted, dt = accepted & ~cut, jnp.where(cut, taken * share, dt)
-            directions = np.array(self.watch.directions)
-            up = (g[0] < 0) & (g[1] >= 0) & (directions >= 0)
-            down = (g[0] > 0) & (g[1] <= 0) & (directions <= 0)
-            fired = accepted & (up | down)
-            place = fired[:, None] & (counts[:, None] == jnp.arange(self.watch.capacity))
+        counts, brackets, stopped, landing = last.counts, last.brackets, False, jnp.any(last.due)
+        failure, switching = Failure(jnp.ones_like(taken), jnp.zeros_like(last.due)), last.due
+        if watch.guards:
+            values = jax.vmap(lambda *at: with_rates(lambda t, y: watch.g(t, y, row), *at))
+            g, g_rate = stop_gradient(values(ts, ys, trial.slopes))
+            if not self.scheme.fixed:
+                share = watch.share_to_keep(g, g_rate * taken, tol)
+                cut = accepted & ~landing & (share < 1) & (taken * rules.TURN_MARGIN > least_dt)
+                accepted, dt = accepted & ~cut, jnp.where(cut, taken * share, dt)
+            if any(watch.guards):
+
+                def inside(x: Scalar) -> jax.Array:
+                    y = self.scheme.between(None, t0, t1, y0, y_error.trial.dense, x)
+                    return watch.g(t0 + x * (t1 - t0), y, row)
+
+                broken = accepted & ~landing & watch.broken(g)
+                clear = broken & (g[0] > tol)
+                failure = jax.lax.cond(
+                    clear.any(), lambda: first_failure(inside, clear, taken), lambda: failure
+                )
+                accepted &= ~clear.any()
+                switching = accepted & (last.due | broken)
+            fired = accepted & watch.fired(g, ys[0], last.switched, switching, tol)
+            place = fired[:, None] & (counts[:, None] == jnp.arange(watch.capacity))
             brackets = jnp.where(
                 place[..., None], jnp.concatenate([t0[None], t1[None], y0]), brackets
             )
-            counts, stopped = counts + fired, jnp.any(fired & np.array(self.watch.terminal))
+            counts, stopped = counts + fired, jnp.any(fired & np.array(watch.terminal, bool))
 
-        at_stop = accepted & (t1 >= self._next_stop(t0, args))
-        dt = jnp.where(at_stop, jnp.maximum(dt, last.dt), dt)
+        at_stop, switched = accepted & (t1 >= self._next_stop(t0, args)), jnp.any(switching)
+        dt = jnp.where(at_stop | switched, jnp.maximum(dt, last.dt), dt)
         t = jnp.where(accepted, t1, t0)
         steps, now = last.steps + 1, stop_gradient(t)
         longest_dt = jnp.maximum(last.longest_dt, jnp.where(accepted, taken, 0))
         if len(args.breaks):  # a rest before a break says nothing of the motion after it
-            guess = self._first_step(ys[0], estimates.slopes[0])
+            guess = self._first_step(ys[0], trial.slopes[0])
             longest_dt = jnp.where(at_stop, 0, jnp.where(last.longest_dt > 0, longest_dt, guess))
         window_ends = (steps % rules.STALL_WINDOW == 0) & (self.settings.max_steps == 0)
         mean_dt = (now - last.window_start) / rules.STALL_WINDOW
@@ -143,6 +154,8 @@ class Controller(diffrax.AbstractStepSizeController):
             (Status.STALLED, window_ends & collapsed & hopeless),
             (Status.MAX_STEPS, steps == self.settings.max_steps),
             (Status.DIVERGED, ~(dt > least_dt)),
+            (Status.NOT_CONVERGED, ~(dt > least_dt) & (trial.solved == 0)),
+            (Status.ZENO, y_error.piled_up != 0),
             (Status.DONE, now >= span),
             (Status.EVENT, stopped),
         ]:
@@ -150,8 +163,14 @@ class Controller(diffrax.AbstractStepSizeController):
         status = jnp.where(last.status == _RUNNING, status, last.status)
         results = diffrax.RESULTS
         result = results.where(status == _RUNNING, results.successful, results.event_occurred)
-        progress = Progress(status, steps, dt, longest_dt, window_start, counts, brackets)
-        return accepted, t, self._step_end(t, dt, args), False, progress, result
+        noted = (counts, brackets, failure.guards, jnp.where(accepted, switched, last.switched))
+        progress = Progress(status, steps, dt, longest_dt, window_start, *noted)
+        t_next, switch = self._step_end(t, dt, args), False
+        if any(watch.guards):
+            t_next = jnp.where(failure.guards.any(), t0 + failure.share * (t1 - t0), t_next)
+        if self.switches:
+            switch = jnp.append(at_stop | switched, switching[np.flatnonzero(watch.guards)])
+        return accepted, t, t_next, switch, progress, result
 
     def _first_step(self, y: State, slope: State) -> Scalar:
         """Guess a step from how fast the state changes; NaN unless both are finite."""
@@ -159,7 +178,7 @@ class Controller(diffrax.AbstractStepSizeController):
         pace = jnp.max(jnp.abs(slope[held]) / (1 + jnp.abs(y[held])))
         pace = jnp.where(jnp.isfinite(slope[held] + y[held]).all(), pace, jnp.nan)
         pace = jnp.maximum(pace, 1 / stop_gradient(self.span))
-        return rules.FIRST_STEP_SHARE * self.settings.tol ** (1 / dop853.ORDER) / pace
+        return rules.FIRST_STEP_SHARE * self.settings.tol ** (1 / self.scheme.order) / pace
 
     def _next_stop(self, t: Scalar, pieces: Pieces) -> Scalar:
         if not len(pieces.breaks):
@@ -179,12 +198,3 @@ class Controller(diffrax.AbstractStepSizeController):
         both = fifth + dop853.THIRD_SHARE * third
         finite = jnp.isfinite(both) & jnp.isfinite(size).all()
         return jnp.where(finite, jnp.where(both > 0, fifth / both, 0) * fifth, jnp.nan)
-
-    def _share_before_turn(self, g: jax.Array, change: jax.Array) -> Scalar:
-        """Return the share of the step up to where an event function turns near zero, or 1."""
-        before, after = jnp.abs(change)
-        x = before / (before + after)
-        turns = (change[0] * change[1] < 0) & (jnp.min(jnp.abs(g), axis=0) < before + after)
-        deep = jnp.minimum(before * x, after * (1 - x)) > self.settings.tol
-        x = jnp.clip(x, rules.TURN_MARGIN, 1 - rules.TURN_MARGIN)
-        return jnp.min(jnp.where(turns & deep, x, 1))

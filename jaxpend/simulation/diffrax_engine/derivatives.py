@@ -1,5 +1,6 @@
 """The derivative of a solve."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -67,27 +68,49 @@ def _with_probe(task: Task, direction: Task, reverse: bool) -> list[jax.Array]:
     Steps chosen for the motion alone can be far too long for its derivatives: at rest they grow
     without bound. So one sensitivity, the probe, is integrated along and held to the tolerance.
     """
+    size = len(task.y0)
+    if task.scheme.fixed:
+        values, (status, *_) = integrate(task, reverse, None)
+    else:
+        values, (status, *_) = integrate(_probed(task, direction), reverse, size)
+    (between, t_end, y_end, event_times) = values
+    valid = jnp.where(status <= Status.EVENT.value, 1, jnp.nan).astype(task.y0.dtype)
+    return [valid * x for x in (between[:, :size], t_end, y_end[:size], event_times)]
+
+
+def _probed(task: Task, direction: Task) -> Task:
     size, width = len(task.y0), task.pieces.table.shape[-1]
     table, change = task.pieces.table, direction.pieces.table
     change = jnp.zeros_like(table) if change is None else change
-    frozen = stop_gradient(task.rate)
+    frozen, watch = stop_gradient(task.field), task.watch
 
-    def rate(t: Scalar, y: State, row: jax.Array) -> State:
+    def field(t: Scalar, y: State, row: jax.Array) -> State:
         at, probe = stop_gradient((t, y[:size], row[:width])), stop_gradient(y[size:])
         _, probe_rate = eqx.filter_jvp(
-            lambda f, *at: f(*at), (frozen, *at), (direction.rate, None, probe, row[width:])
+            lambda f, *at: f(*at), (frozen, *at), (direction.field, None, probe, row[width:])
         )
         probe_rate = stop_gradient(jnp.where(jnp.isfinite(probe_rate), probe_rate, 0))
-        return jnp.concatenate([task.rate(t, y[:size], row[:width]), probe_rate])
+        return jnp.concatenate([task.field(t, y[:size], row[:width]), probe_rate])
 
-    def jump(t: Scalar, y: State, row: jax.Array) -> State:
+    def jump(t: Scalar, y: State, row: jax.Array, *rest: Any) -> jax.Array:
         assert task.jump
-        return jnp.concatenate([task.jump(t, y[:size], row[:width]), y[size:]])
+        new = task.jump(t, y[:size], row[:width], *rest)
+        return jnp.concatenate([new[:size], y[size:], new[size:]])
 
-    watch = eqx.tree_at(lambda w: w.g, task.watch, lambda t, y: task.watch.g(t, y[:size]))
-    y0 = jnp.concatenate([task.y0, _some_change(jnp.zeros_like(task.y0), 0)])
-    pieces = Pieces(task.pieces.breaks, jnp.concatenate([table, change], axis=-1))
-    probed = Task(rate, task.jump and jump, watch, y0, pieces, task.times, task.span, task.settings)
-    (between, t_end, y_end, event_times), (status, *_) = integrate(probed, reverse, size)
-    valid = jnp.where(status <= Status.EVENT.value, 1, jnp.nan).astype(y0.dtype)
-    return [valid * x for x in (between[:, :size], t_end, y_end[:size], event_times)]
+    def project(t: Scalar, y: State) -> State:
+        assert task.project
+        return jnp.concatenate([task.project(t, y[:size]), y[size:]])
+
+    return dataclasses.replace(
+        task,
+        field=field,
+        jump=task.jump and jump,
+        project=task.project and project,
+        watch=dataclasses.replace(
+            watch,
+            g=lambda t, y, row: watch.g(t, y[:size], row[:width]),
+            counted=lambda y: watch.counted(y[:size]),
+        ),
+        y0=jnp.concatenate([task.y0, _some_change(jnp.zeros_like(task.y0), 0)]),
+        pieces=Pieces(task.pieces.breaks, jnp.concatenate([table, change], axis=-1)),
+    )

@@ -9,8 +9,9 @@ import numpy as np
 from jaxpend.kernel import dop853
 from jaxpend.simulation.diffrax_engine.adjoint import Adjoint
 from jaxpend.simulation.diffrax_engine.controller import Controller
+from jaxpend.simulation.diffrax_engine.explicit import Dop853
 from jaxpend.simulation.diffrax_engine.locating import locate_events
-from jaxpend.simulation.diffrax_engine.solver import ALL_STAGES, Dop853
+from jaxpend.simulation.diffrax_engine.solver import Solver
 from jaxpend.simulation.diffrax_engine.task import Task
 
 # The probe is held to ten times the tolerance.
@@ -23,7 +24,9 @@ def integrate(task: Task, reverse: bool, probe_from: int | None) -> Any:
     weights = (1 / held,) * held + (0.0,)
     if probe_from:
         weights += tuple(_PROBE_WEIGHT * weight for weight in weights)
-    stages = ALL_STAGES if task.times is not None else dop853.STAGES + bool(task.watch.directions)
+    scheme, guards = task.scheme, task.watch.guards
+    if isinstance(scheme, Dop853) and task.times is None and not any(guards):
+        scheme = Dop853(dop853.STAGES + bool(guards))  # no step needs its dense output
     # Under a transform unordered times cannot be refused; the run then fails at its start.
     ordered = (task.span > 0) & jnp.all(jnp.diff(task.pieces.breaks) >= 0)
     subs = [diffrax.SubSaveAt(t1=True)]
@@ -31,8 +34,8 @@ def integrate(task: Task, reverse: bool, probe_from: int | None) -> Any:
         ordered &= jnp.all(jnp.diff(task.times, prepend=0, append=task.span) >= 0)
         subs.append(diffrax.SubSaveAt(ts=jnp.where(ordered, task.times, 0)))
     solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda t, y, pieces: task.rate(t, y, pieces.at(t))),
-        Dop853(stages, task.jump),
+        diffrax.ODETerm(lambda t, y, pieces: task.field(t, y, pieces.at(t))[: len(y)]),
+        Solver(scheme, task.field, task.jump, task.project, task.settings.tol),
         t0=np.zeros((), task.y0.dtype),
         # The controller ends the solve. Diffrax would stretch a step that ends near its own t1.
         t1=np.finfo(task.y0.dtype).max / 2,
@@ -40,7 +43,10 @@ def integrate(task: Task, reverse: bool, probe_from: int | None) -> Any:
         y0=jnp.where(ordered, task.y0, jnp.nan),
         args=task.pieces,
         saveat=diffrax.SaveAt(subs=subs, controller_state=True),
-        stepsize_controller=Controller(task.settings, task.span, task.watch, weights),
+        stepsize_controller=Controller(
+            task.settings, task.span, task.watch, scheme, task.jump is not None, weights
+        ),
+        made_jump=task.jump and jnp.arange(1 + sum(guards)) == 0,  # pyright: ignore[reportArgumentType]
         adjoint=Adjoint(reverse, subs[-1].ts),
         max_steps=None,
         throw=False,

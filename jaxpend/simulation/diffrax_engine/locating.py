@@ -1,5 +1,6 @@
 """Locate the events that step control has noted, after the solve."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,11 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend.kernel import dop853
 from jaxpend.mechanics.euler_lagrange import Scalar
 from jaxpend.simulation.diffrax_engine.controller import Progress
-from jaxpend.simulation.diffrax_engine.solver import ALL_STAGES, take_step
 from jaxpend.simulation.diffrax_engine.task import Task
+from jaxpend.simulation.diffrax_engine.watching import bisect, divide_by_slope
 from jaxpend.simulation.trajectory import State
 
 
@@ -25,18 +25,23 @@ def locate_events(task: Task, progress: Progress, t_end: Scalar, y_end: State) -
     def locate(event: jax.Array, bracket: jax.Array, used: jax.Array) -> tuple[Scalar, State]:
         t0, t1, y0 = bracket[0], bracket[1], bracket[2:]
         row = task.pieces.at(t0)
-        y0 = y0 if task.jump is None else task.jump(t0, y0, row)
-        _, _, terms = take_step(lambda t, y: task.rate(t, y, row), t0, t1, y0, ALL_STAGES)
+
+        def field(t: Scalar, y: State) -> jax.Array:
+            return task.field(t, y, row)
+
+        dense = task.scheme.step(field, t0, t1, y0, task.settings.tol).dense
+        state = functools.partial(task.scheme.between, field, t0, t1, y0, dense)
 
         def g(x: Scalar) -> Scalar:
-            value = watch.g(t0 + x * (t1 - t0), dop853.interpolate(y0, terms, x))[event]
-            return jnp.where(used, value, x - 0.5)
+            return jnp.where(used, watch.g(t0 + x * (t1 - t0), state(x), row)[event], x - 1)
 
-        x = jax.lax.custom_root(g, jnp.zeros_like(t0), _bisect, _divide_by_slope)
-        return t0 + x * (t1 - t0), dop853.interpolate(y0, terms, x)
+        x = jax.lax.custom_root(g, jnp.zeros_like(t0), _zero_of, divide_by_slope)
+        return t0 + x * (t1 - t0), state(x)
 
-    events = jnp.arange(len(watch.directions))
-    times, states = jax.vmap(jax.vmap(locate, (None, 0, 0)))(events, progress.brackets, noted)
+    if watch.jumping.all():  # each has ended its step
+        return t_end, y_end, jnp.where(noted, progress.brackets[..., 1], jnp.nan), counts
+    events, inside = jnp.arange(len(watch.directions)), noted & ~watch.jumping[:, None]
+    times, states = jax.vmap(jax.vmap(locate, (None, 0, 0)))(events, progress.brackets, inside)
     stops = noted[:, 0] & np.array(watch.terminal)
     first = jnp.argmin(jnp.where(stops, times[:, 0], jnp.inf))
     t_end = jnp.where(stops.any(), times[first, 0], t_end)
@@ -45,17 +50,6 @@ def locate_events(task: Task, progress: Progress, t_end: Scalar, y_end: State) -
     return t_end, y_end, jnp.where(noted & ~too_late, times, jnp.nan), counts - too_late.sum(axis=1)
 
 
-def _divide_by_slope(linear: Callable[[Scalar], Scalar], y: Scalar) -> Scalar:
-    return y / linear(jnp.ones_like(y))
-
-
-def _bisect(g: Callable[[Scalar], Scalar], zero: Scalar) -> Scalar:
-    """Return the zero of `g` in (0, 1], to rounding."""
+def _zero_of(g: Callable[[Scalar], Scalar], zero: Scalar) -> Scalar:
     side = jnp.sign(g(zero))
-
-    def halve(_: Any, bounds: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
-        middle = (bounds[0] + bounds[1]) / 2
-        before = jnp.sign(g(middle)) == side
-        return jnp.where(before, middle, bounds[0]), jnp.where(before, bounds[1], middle)
-
-    return jax.lax.fori_loop(0, jnp.finfo(zero.dtype).nmant + 1, halve, (zero, zero + 1))[1]
+    return bisect(lambda x: jnp.sign(g(x)) == side, zero)[1]

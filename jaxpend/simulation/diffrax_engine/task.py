@@ -6,9 +6,11 @@ from typing import Any
 import equinox as eqx
 import jax
 from jax.core import eval_jaxpr
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxpend.mechanics.euler_lagrange import Scalar
-from jaxpend.simulation.diffrax_engine.controller import Watch
+from jaxpend.simulation.diffrax_engine.scheme import Scheme
+from jaxpend.simulation.diffrax_engine.watching import Watch
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.trajectory import Settings, State
 
@@ -25,7 +27,8 @@ class Closed(eqx.Module):
     @classmethod
     def of(cls, function: Callable[..., jax.Array], *examples: Any) -> "Closed":
         closed = jax.make_jaxpr(function)(*examples)
-        return cls(list(closed.consts), closed.jaxpr)
+        jaxpr, _ = dce_jaxpr(closed.jaxpr, True, instantiate=True)
+        return cls(list(closed.consts), jaxpr)
 
     def __call__(self, *arguments: Any) -> jax.Array:
         return eval_jaxpr(self.jaxpr, self.consts, *arguments)[0]
@@ -34,8 +37,10 @@ class Closed(eqx.Module):
 class Task(eqx.Module):
     """A solve with everything that it depends on as a leaf, closed-over values too."""
 
-    rate: Callable[[Any, State, jax.Array], State]
-    jump: Callable[[Any, State, jax.Array], State] | None  # applied where a step begins
+    scheme: Scheme
+    field: Callable[[Any, State, jax.Array], jax.Array]  # of (t, y, row), as the scheme needs it
+    jump: Callable[..., jax.Array] | None  # `switched`, as one vector
+    project: Callable[[Any, State], State] | None
     watch: Watch
     y0: State
     pieces: Pieces

@@ -1,0 +1,116 @@
+"""The symplectic method's orders, its energy over a million steps, and the memory of long runs.
+
+python -m experiments.long_runs [--steps N] [--output FILE]
+"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from matplotlib.figure import Figure
+
+import jaxpend as jp
+
+START, DT, ORDER, OUTPUTS = np.array([2.0, 2.0]), 0.005, 8, 2000
+
+
+def orders(system: jp.System) -> None:
+    exact = jp.simulate(system, START / 2, t=[0, 2], tol=1e-15).q[1]
+    for order, dt in ((2, 0.005), (4, 0.01), (6, 0.02), (8, 0.04)):
+        runs = [
+            jp.simulate(system, START / 2, t=[0, 2], method="symplectic", dt=h, order=order)
+            for h in (dt, dt / 2)
+        ]
+        coarse, fine = (np.linalg.norm(run.q[1] - exact) for run in runs)
+        print(f"order {order}: measured {np.log2(coarse / fine):.2f}")
+
+
+def timed(solve: Callable[[Any], Any], t: np.ndarray) -> tuple[float, Any]:
+    solve(t / 1e6)  # compile
+    began = time.perf_counter()
+    states = jax.block_until_ready(solve(t))
+    return time.perf_counter() - began, states
+
+
+def energies(system: jp.System, steps: int, output: str) -> None:
+    t = np.linspace(0, steps * DT, OUTPUTS + 1)
+
+    def gauss(t: Any) -> Any:
+        run = jp.simulate(system, START, t=t, method="symplectic", dt=DT, order=ORDER)
+        return np.c_[run.q, run.v]
+
+    @jax.jit
+    def dopri(t: Any, tol: float) -> Any:
+        return diffrax.diffeqsolve(
+            diffrax.ODETerm(lambda _, y, __: jnp.append(y[2:], system.acceleration(y[:2], y[2:]))),
+            diffrax.Dopri8(),
+            *(0.0, t[-1], None, jnp.append(START, 0 * START)),
+            saveat=diffrax.SaveAt(ts=t),
+            stepsize_controller=diffrax.ClipStepSizeController(diffrax.PIDController(tol, tol), t),
+            max_steps=None,
+        ).ys
+
+    budget, states = timed(gauss, t)
+    curves = {f"Gauss–Legendre, order {ORDER}, dt {DT:g} ({budget:.1f} s)": states}
+    # Each tenfold tighter tolerance costs a third more; stop at the first that costs as much.
+    for tol in 10.0 ** -np.arange(8, 16):
+        seconds, states = timed(lambda t, tol=tol: dopri(t, tol), t)
+        if (last := seconds >= budget or tol < 2e-15) or tol == 1e-8:
+            curves[f"Dopri8, tol {tol:g} ({seconds:.1f} s)"] = states
+        if last:
+            break
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    ax = figure.add_subplot(xlabel="time (s)", ylabel="largest energy error (J)", yscale="log")
+    for label, states in curves.items():
+        E = np.asarray(jax.vmap(system.energy)(states[:, :2], states[:, 2:]))
+        errors = np.abs(E[1:] - E[0]).reshape(50, -1).max(axis=1)
+        ax.plot(t[1:].reshape(50, -1)[:, -1], errors, label=label)
+        print(f"{label}: {errors[:5].max():.1e} J in the first tenth, {errors[-5:].max():.1e} last")
+    ax.set_title(f"A chaotic double pendulum over {steps:,} steps")
+    ax.legend(frameon=False)
+    ax.grid(alpha=0.3)
+    figure.savefig(output, dpi=100)
+
+
+def memory(steps: int) -> None:
+    for name in ("kernel", "diffrax", "symplectic", "stiff"):
+        peaks = [
+            subprocess.check_output([sys.executable, "-m", __spec__.name, "--peak", name, str(k)])
+            for k in (steps // 100, steps)
+        ]
+        print("{}: {} MB, and {} MB for 100 times as long".format(name, *map(int, peaks)))
+
+
+def peak(system: jp.System, name: str, steps: int) -> None:
+    options: Any = {"method" if name in ("symplectic", "stiff") else "engine": name}
+    options |= {"dt": DT} if name == "symplectic" else {}
+    assert jp.simulate(system, START, t=np.linspace(0, steps * DT, 101), **options).ok
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=1_000_000)
+    parser.add_argument("--output", default="energy.png")
+    parser.add_argument("--peak", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    jp.enable_x64()
+    system = jp.systems.double_pendulum()
+    if arguments.peak:
+        return peak(system, arguments.peak[0], int(arguments.peak[1]))
+    memory(arguments.steps)  # first, since a child's peak counts this process's own
+    orders(system)
+    energies(system, arguments.steps, arguments.output)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Model files: a system in TOML, with formulas in place of code."""

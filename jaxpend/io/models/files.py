@@ -1,0 +1,217 @@
+"""Read a model file, and write it again with other parameters."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxpend._errors import InputError, unknown_name
+from jaxpend.io.models.document import LONGEST, Document, Key
+from jaxpend.io.models.names import FIXED, INPUT, POSITION, RATE, Names
+from jaxpend.io.reading.text import decoded
+from jaxpend.mechanics.events import Event
+from jaxpend.mechanics.formulas import Formula
+from jaxpend.mechanics.model import CONSTANTS, JAX_NAMES, Law, Model
+from jaxpend.mechanics.system import RATE_SUFFIX, System, same_structure
+
+FORMAT_VERSION = 1
+_KEYS = (
+    *("format", "name", "coordinates", "angles", "inputs", "lagrangian", "dissipation"),
+    *("constraints", "dry_friction", "period", "hanging", "upright", "points", "positive"),
+    *("nonnegative", "parameters", "expressions", "forces", "friction", "events"),
+)
+_MOST_EVENTS = 100
+
+
+def load_model(path: str | os.PathLike[str]) -> System:
+    """Return the system that a TOML file describes. Nothing in the file is run as code."""
+    path = Path(path).expanduser()
+    try:
+        with open(path, "rb") as file:
+            content = file.read(4 * LONGEST + 1)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check its name.") from None
+    if len(content) > 4 * LONGEST:
+        raise InputError(f"{path} is past the limit of {LONGEST:,} characters for a model.")
+    return from_text(decoded(str(path), content, "Save it as plain text."), str(path), path.stem)
+
+
+def from_text(text: str, source: str, name: str) -> System:
+    document = Document(text, source)
+    version = document.get(("format",), object, FORMAT_VERSION)
+    if version != FORMAT_VERSION:
+        cause = f"this jaxpend reads format {FORMAT_VERSION}. Upgrade it, if the file is newer."
+        raise document.error(("format",), cause)
+    _check_keys(document)
+    names = Names(document)
+    if not names.coords:
+        raise document.error((), 'coordinates = ["…"] is missing, or empty.')
+    laws = _laws(document, names)
+    of_position = frozenset(x for x in names.expressions if names.levels[x] <= POSITION)
+    given = (names.expressions, frozenset(names.with_rates), of_position)
+    model = Model(document.text, names.coords, names.inputs, *given)
+    law = {key: Law(model, key[0], *formulas, key[1]) for key, formulas in laws.items()}
+
+    options: dict[str, Any] = {
+        "params": {x: _number(document, ("parameters", x)) for x in names.params},
+        "name": document.get(("name",), str, name),
+        "dry_friction": document.get(("dry_friction",), str),
+        "events": [
+            Event(law["when", k], _direction(document, key), jump=law["set", k])
+            for k, key in enumerate(document.items(("events",)))
+        ],
+    }
+    for key, known in (
+        ("angles", names.coords),
+        ("positive", names.params),
+        ("nonnegative", names.params),
+    ):
+        options[key] = [_one_of(document, x, known) for x in document.items((key,))]
+    for key in ("hanging", "upright"):
+        options[key] = [_number(document, x) for x in document.items((key,))] or None
+        if options[key] and len(options[key]) != len(names.coords):
+            raise document.error((key,), f"give one value for each of {', '.join(names.coords)}.")
+    for role in ("dissipation", "forces", "constraints", "friction", "points", "period"):
+        options[{"forces": "force", "constraints": "constraint"}.get(role, role)] = law.get(
+            (role, 0)
+        )
+    try:
+        return System(law["lagrangian", 0], names.coords, inputs=names.inputs, **options)
+    except InputError as error:
+        cause = str(error).replace(
+            "force=lambda q, v, t, p, u: u", f'[forces] {names.coords[0]} = "…"'
+        )
+        blamed = [("parameters", x) for x in names.params if cause.startswith(f"Parameter {x} ")]
+        blamed += [(key,) for key in ("dry_friction", "constraints", "inputs") if key in cause]
+        raise document.error([*blamed, ()][0], cause) from None
+
+
+def _check_keys(document: Document) -> None:
+    document.only((), "key", _KEYS)
+    if document.get(("lagrangian",)) is not None:
+        return
+    for table, entries in document.values.items():
+        if isinstance(entries, dict) and "lagrangian" in entries:
+            cause = f"below a heading it belongs to [{table}]. Move it above the first heading."
+            raise document.error((table, "lagrangian"), cause)
+
+
+def _laws(document: Document, names: Names) -> dict[tuple[str, int], tuple[list[Formula], Any]]:
+    """Return the formulas and the shape of each function that is there, by role and number."""
+    n, rates = len(names.coords), [name + RATE_SUFFIX for name in names.coords]
+
+    def by_name(table: Key, known: Any, most: int, unchanged: bool) -> list[Formula]:
+        given = document.only(table, "name", known)
+        return [
+            names.formula((*table, x), most) if x in given else Formula(x if unchanged else "0")
+            for x in known
+        ]
+
+    laws: dict[Any, Any] = {("lagrangian", 0): ([names.formula(("lagrangian",), RATE)], ())}
+    for role, most in (("dissipation", RATE), ("period", FIXED)):
+        if role in document.values:
+            laws[role, 0] = [names.formula((role,), most)], ()
+    if document.get(("forces",), dict):
+        laws["forces", 0] = by_name(("forces",), names.coords, INPUT, False), (n,)
+    if keys := document.items(("constraints",)):
+        laws["constraints", 0] = [names.formula(key, POSITION) for key in keys], (-1,)
+    if keys := document.items(("points",)):
+        axes = len(document.items(keys[0]))
+        for key in keys:
+            if axes not in (2, 3) or len(document.items(key)) != axes or len(keys) < 2:
+                raise document.error(key, "give two or more, all as [x, y] or all as [x, y, z].")
+        parts = [part for key in keys for part in document.items(key)]
+        laws["points", 0] = [names.formula(key, POSITION) for key in parts], (-1, axes)
+    if keys := document.items(("friction",)):
+        for key in keys:
+            document.only(key, "key", ("rate", "limit"))
+        parts = [(*key, part) for part in ("rate", "limit") for key in keys]
+        laws["friction", 0] = [names.formula(key, RATE) for key in parts], (2, -1)
+    for k, key in enumerate(document.items(("events",))):
+        if k == _MOST_EVENTS:
+            raise document.error(key, f"a model may have {_MOST_EVENTS} events at most.")
+        if "set" not in document.only(key, "key", ("when", "direction", "set")):
+            raise document.error(key, f'say what jumps, as in set = {{ {rates[0]} = "0" }}.')
+        laws["when", k] = [names.formula((*key, "when"), RATE)], ()
+        laws["set", k] = by_name((*key, "set"), (*names.coords, *rates), RATE, True), (2, n)
+    return laws
+
+
+def _direction(document: Document, key: Key) -> int:
+    direction = document.get((*key, "direction"), object, 0)
+    if direction not in (-1, 0, 1):
+        raise document.error((*key, "direction"), "it is 1 for upward, -1 for downward, or 0.")
+    return direction
+
+
+def _one_of(document: Document, key: Key, known: tuple[str, ...]) -> str:
+    if (name := document.get(key, str)) not in known:
+        raise document.error(key, unknown_name("name", name[:60], known))
+    return name
+
+
+def _number(document: Document, key: Key) -> float:
+    """Return a number, or the value of a formula of numbers."""
+    formula = document.formula(key)
+    if unknown := formula.names - CONSTANTS.keys() - {"inf", "nan"}:
+        cause = (
+            f"it must be a number, but reads {min(unknown)}. Derived values go in [expressions]."
+        )
+        raise document.error(key, cause)
+    with np.errstate(all="ignore"):
+        known = CONSTANTS | {"inf": math.inf, "nan": math.nan}
+        value = formula.evaluate(known, np.float64, lambda x: getattr(np, JAX_NAMES.get(x, x)))
+    if not np.isfinite(value):
+        raise document.error(key, "it must be a finite number.")
+    return float(value)
+
+
+def describe(system: System) -> dict[str, Any] | None:
+    """Return the arguments of `from_text` that give this system's structure, if any do."""
+    if not isinstance(system.lagrangian, Law):
+        return None
+    arguments = {"text": system.lagrangian.model.text, "source": "The model", "name": system.name}
+    return arguments if same_structure(from_text(**arguments), system) else None
+
+
+def check_writable(system: System | None) -> str:
+    """Return the text of the model file that a system came from."""
+    if not (description := system and describe(system)):
+        raise InputError(
+            "Only a system from a model file can be written as .toml. Save as .nc to keep its "
+            "parameters."
+        )
+    return description["text"]
+
+
+def write(system: System | None, stderr: dict[str, Any], path: Path) -> None:
+    """Write a system's model file with its present parameters, and all else as it was."""
+    import tomlkit
+
+    text = check_writable(system)
+    assert system
+    copy: Any = tomlkit.parse(text)
+    old = from_text(text, "The model", system.name).params
+    for name, value in system.params.items():
+        if np.ndim(value):
+            raise InputError(f"Parameter {name} holds a batch, and a model file has one value.")
+        if value != old[name] or name in stderr:
+            copy["parameters"][name] = float(value)
+            _note_error(copy["parameters"], name, stderr.get(name))
+    head = "" if "format" in copy else f"format = {FORMAT_VERSION}\n"
+    path.write_text(head + copy.as_string(), encoding="utf-8")
+
+
+def _note_error(table: Any, name: str, error: float | None) -> None:
+    """Put a standard error first in a value's comment, in place of that of an earlier fit."""
+    if type(table).__name__ == "InlineTable":
+        return
+    trivia = table[name].trivia
+    own = re.sub(r"^(fitted, [^;]*;? ?)", "", trivia.comment.lstrip("# "))
+    if error is not None:
+        told = f"± {error:.2g}" if math.isfinite(error) else "but not determined"
+        own = f"fitted, {told}" + f"; {own}" * bool(own)
+    trivia.comment, trivia.comment_ws = f"# {own}" * bool(own), "  " * bool(own)

@@ -1,0 +1,83 @@
+"""Events: the times at which a function of the state passes through zero."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend._errors import InputError
+from jaxpend.mechanics.euler_lagrange import Scalar, Vector
+from jaxpend.mechanics.parameters import Params, SuggestingDict, as_jax
+from jaxpend.mechanics.signatures import check_function
+
+
+class Event(eqx.Module):
+    """A zero crossing of the scalar `g(q, v, t, p)`. Leaving zero at the start is no crossing.
+
+    Args:
+        g: The function to watch.
+        direction: 1 for crossings upward only, −1 for downward only, 0 for both.
+        terminal: Whether the trajectory ends there.
+        jump: `jump(q, v, t, p)`, which returns the pair `(q, v)` from which the motion goes on.
+    """
+
+    g: Callable[..., Any]
+    direction: int = eqx.field(static=True)
+    terminal: bool = eqx.field(static=True)
+    jump: Callable[..., Any] | None
+
+    def __init__(
+        self,
+        g: Callable[..., Any],
+        direction: int = 0,
+        terminal: bool = False,
+        jump: Callable[..., Any] | None = None,
+    ) -> None:
+        if not callable(g):
+            raise InputError(f"An event needs a function g(q, v, t, p), not {type(g).__name__}.")
+        if direction not in (-1, 0, 1):
+            raise InputError(f"An event's direction is -1, 0 or 1, not {direction!r}.")
+        if jump is not None and not callable(jump):
+            raise InputError("jump must be a function jump(q, v, t, p) that returns (q, v).")
+        if jump is not None and terminal:
+            raise InputError("An event either ends the run or jumps. Drop terminal= or jump=.")
+        self.g, self.direction, self.terminal, self.jump = g, int(direction), bool(terminal), jump
+
+
+def value(event: Event, q: Vector, v: Vector, t: Scalar, params: Params) -> Scalar:
+    return jnp.asarray(event.g(q, v, t, as_jax(params)), q.dtype).reshape(())
+
+
+def jumped(event: Event, q: Vector, v: Vector, t: Scalar, params: Params) -> Vector:
+    """Return q and v after the event's jump, as one vector."""
+    assert event.jump
+    pair = event.jump(q, v, t, as_jax(params))
+    parts = pair if isinstance(pair, tuple | list) else ()
+    parts = [jnp.asarray(part, q.dtype).reshape(-1) for part in parts]
+    if [part.shape for part in parts] != [q.shape] * 2:
+        raise InputError(
+            f"jump(q, v, t, p) must return the pair (q, v), each of shape {q.shape}, as in "
+            "lambda q, v, t, p: (q, -0.8 * v)."
+        )
+    return jnp.concatenate(parts)
+
+
+def as_events(events: Any) -> tuple[Event, ...]:
+    events = tuple(events) if isinstance(events, Sequence) else (events,)
+    if not all(isinstance(event, Event) for event in events):
+        raise InputError("events must be a list of jp.Event(g), with g(q, v, t, p) a scalar.")
+    return events
+
+
+def check_events(events: Sequence[Event], n: int, params: Params) -> list[Any]:
+    """Trace the events' functions, and return the traces."""
+    state, p, traces = (np.zeros(n), np.zeros(n), np.zeros(())), SuggestingDict(as_jax(params)), []
+    for k, event in enumerate(events):
+        for name, call, shapes in [
+            ("g", lambda *at, event=event: event.g(*at, p), ((), (1,))),
+            ("jump", lambda q, v, t, event=event: jumped(event, q, v, t, p), ((2 * n,),)),
+        ][: 1 + bool(event.jump)]:
+            traces.append(check_function(f"Event {k}'s {name}", "q, v, t, p", call, state, shapes))
+    return traces

@@ -1,0 +1,91 @@
+"""A system's functions, from formulas."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxpend.mechanics.euler_lagrange import Scalar, Vector
+from jaxpend.mechanics.formulas import Formula
+from jaxpend.mechanics.parameters import Params
+from jaxpend.mechanics.system import RATE_SUFFIX
+
+TIME, CONSTANTS = "t", {"pi": math.pi}
+JAX_NAMES = {"min": "minimum", "max": "maximum"}
+
+
+def value_of(formula: Formula, names: Mapping[str, Any]) -> Any:
+    def function(name: str) -> Callable[..., Any]:
+        return getattr(jnp, JAX_NAMES.get(name, name))
+
+    def power(base: Any, exponent: Any) -> Any:
+        whole = isinstance(exponent, float) and exponent.is_integer()
+        return jnp.asarray(base, float) ** (int(exponent) if whole else exponent)
+
+    operators = {"**": power, "/": jnp.divide}
+    return formula.evaluate(names, float, function, operators)
+
+
+@dataclass(frozen=True)
+class Model:
+    """The names that formulas may read. Models of one text are equal, and share compiled code."""
+
+    text: str
+    coords: tuple[str, ...]
+    inputs: tuple[str, ...]
+    expressions: Mapping[str, Formula] = field(compare=False)  # each after those that it reads
+    with_rates: frozenset[str] = field(compare=False)  # the expressions whose rate is read
+    of_position: frozenset[str] = field(compare=False)  # those that read no rate and no input
+
+    def names(self, wanted: set[str], q: Vector, v: Any, t: Scalar, p: Params, u: Any) -> Any:
+        """Return the value of each name, of the expressions only those that lead to `wanted`."""
+        needed = set(wanted)
+        for name in reversed(list(self.expressions)):
+            if needed & {name, name + RATE_SUFFIX}:
+                needed |= {name} | self.expressions[name].names
+
+        def evaluated(chosen: Any, known: dict[str, Any]) -> dict[str, Any]:
+            for name, formula in self.expressions.items():
+                if name in chosen:
+                    known[name] = jnp.asarray(value_of(formula, known), q.dtype)
+            return known
+
+        def at(q: Vector, t: Scalar) -> dict[str, Any]:
+            known = CONSTANTS | {**p, TIME: t} | dict(zip(self.coords, q, strict=True))
+            return evaluated(needed & self.of_position, known)
+
+        known, moving = at(q, t), [x for x in sorted(self.with_rates) if x + RATE_SUFFIX in needed]
+        if v is None:
+            return known
+        rates = jax.jvp(lambda *x: [at(*x)[k] for k in moving], (q, t), (v, jnp.ones_like(t)))[1]
+        rated = zip((*self.coords, *moving), (*v, *rates), strict=True)
+        known |= {name + RATE_SUFFIX: rate for name, rate in rated}
+        known |= {} if u is None else dict(zip(self.inputs, u, strict=True))
+        return evaluated(needed - self.of_position, known)
+
+
+@dataclass(frozen=True)
+class Law:
+    """One of a system's functions. Its `role` says which arguments it takes and what it returns."""
+
+    model: Model
+    role: str
+    formulas: Sequence[Formula] = field(compare=False)
+    shape: tuple[int, ...] = ()
+    number: int = 0  # tells events apart
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self.role == "period":
+            arguments = (jnp.zeros(len(self.model.coords)), jnp.zeros(()), *arguments)
+        if self.role in ("constraints", "points", "period"):
+            arguments = (arguments[0], None, *arguments[1:])
+        q, v, t, p = arguments[:4]
+        u = arguments[4] if self.role == "forces" else None
+        wanted = {name for formula in self.formulas for name in formula.names}
+        names = self.model.names(wanted, q, v, jnp.asarray(t, q.dtype), p, u)
+        values = jnp.array([value_of(formula, names) for formula in self.formulas], q.dtype)
+        values = values.reshape(self.shape)
+        return tuple(values) if self.role in ("friction", "set") else values

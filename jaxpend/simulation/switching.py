@@ -1,0 +1,88 @@
+"""What happens to the state between two steps: at the start, at a break, or where a guard fails."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend.kernel.status import NEAR_ZERO
+from jaxpend.mechanics import constraints, events, reactions
+from jaxpend.mechanics.euler_lagrange import Scalar
+from jaxpend.simulation.trajectory import NEVER, State, Trajectory, with_rates
+
+
+def switched(
+    trajectory: Trajectory, t: Scalar, y: State, row: Any, fired: Any, tol: Scalar
+) -> tuple[State, Any]:
+    """Return the state from which the motion goes on, and whether rebounds have piled up.
+
+    `fired` is 1 for each guard that has just reached zero. What a jump adds to the energy counts as
+    work.
+    """
+    y, jumps = trajectory.sampled(t, y, row), len(trajectory.jumping)
+    if not any(trajectory.guards):
+        return y, jnp.zeros((), bool)
+    new, near, piled_up = y, NEAR_ZERO * tol, jnp.zeros((), bool)
+    fired, at_contacts = fired[:jumps] > 0, fired[jumps:].reshape(-1, 2) > 0
+    if jumps:
+        new = _jumped(trajectory, t, y, row, fired & trajectory.counted(y))
+    if len(at_contacts):
+        new = _settled(trajectory, t, y, new, row, at_contacts, near)
+    if jumps:
+        new, piled_up = _with_sides(trajectory, t, y, new, row, fired, near)
+    gain = trajectory.energy(t, new) - trajectory.energy(t, y)
+    return jnp.append(new[:-1], new[-1] + gain), piled_up
+
+
+def _jumped(trajectory: Trajectory, t: Scalar, y: State, row: Any, hit: Any) -> State:
+    system, size = trajectory.system, 2 * trajectory.n
+    for event, happens in zip(trajectory.jumping, hit, strict=True):
+        after = events.jumped(event, *trajectory.unpack(t, y), system.params)
+        y = jnp.concatenate([jnp.where(happens, after, y[:size]), y[size:]])
+    if system.constraint is None:
+        return y
+    q, v, now = trajectory.unpack(t, y)
+    slipping = jnp.ones(system._contacts, y.dtype)
+    v = reactions.after_impulse(trajectory.terms(t, y, row), v, slipping, trajectory.precision)
+    return jnp.concatenate(
+        [*constraints.accepted(system, q, v, now, trajectory.precision), y[size:]]
+    )
+
+
+def _settled(
+    trajectory: Trajectory, t: Scalar, old: State, y: State, row: Any, fired: Any, near: Scalar
+) -> State:
+    """Choose each contact's mode. One whose load has reached its limit must slip."""
+    parts, terms = trajectory.parts(y), trajectory.terms(t, y, row)
+    w, before = (x.rates[x.constraints :] for x in (terms, trajectory.terms(t, old, row)))
+    stuck, unmoved = (parts.modes == 0) & (t > 0), jnp.abs(w - before) <= near
+    freed = stuck & unmoved & (fired[:, 0] | fired[:, 1])
+    resting = ((jnp.abs(w) <= near) | (unmoved & (stuck | fired[:, 0]))) & ~freed
+    modes = jnp.where(freed, jnp.where(fired[:, 0], -1, 1), jnp.sign(w))
+    modes = reactions.settle(terms, modes, resting, trajectory.precision)
+    v = reactions.after_impulse(terms, parts.v, modes, trajectory.precision)
+    return parts._replace(v=v, modes=modes).joined()
+
+
+def _with_sides(
+    trajectory: Trajectory, t: Scalar, old: State, y: State, row: Any, fired: Any, near: Scalar
+) -> tuple[State, Any]:
+    """Note on which side of each surface the motion is, which rounding cannot tell right on it."""
+
+    def g(t: Scalar, y: State) -> Any:
+        return trajectory.event_values(t, y, trajectory.jumping)
+
+    (g0, rate0), (g1, rate1) = (with_rates(g, t, x, trajectory.rate(t, x, row)) for x in (old, y))
+    parts, eps = trajectory.parts(y), np.finfo(trajectory.precision).eps
+    through = parts.sides * rate1 < -(eps**0.5) * jnp.abs(rate0)
+    away = (jnp.abs(g1 - g0) > near) & (jnp.abs(g1) > near)
+    sides = jnp.where(away, jnp.sign(g1), jnp.where(fired & through, -parts.sides, parts.sides))
+    # A start on the surface is on the side that it leaves to, or else on the side to come from.
+    directions = np.array([event.direction or -1 for event in trajectory.jumping], y.dtype)
+    first = jnp.sign(jnp.where(g1 != 0, g1, jnp.where(rate1 != 0, rate1, -directions)))
+    sides = jnp.where(parts.sides == 0, first, sides)
+
+    rebound = fired & ~through & ~away
+    piled_up = rebound & ((t - parts.rebounds) * jnp.abs(rate0) <= near)
+    rebounds = jnp.where(rebound, t, jnp.where(fired, NEVER, parts.rebounds))
+    return parts._replace(sides=sides, rebounds=rebounds).joined(), jnp.any(piled_up)

@@ -1,0 +1,197 @@
+"""Small systems that textbooks use to show resonance and chaos."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend.mechanics.bodies import STANDARD_GRAVITY, Body, Spring
+from jaxpend.mechanics.euler_lagrange import Scalar, Vector
+from jaxpend.mechanics.parameters import Params
+from jaxpend.mechanics.system import System
+
+_PENDULUM = {"m": 1.0, "l": 1.0, "b": 0.0, "g": STANDARD_GRAVITY}
+_SIGNS: dict[str, Any] = {"positive": ("l",), "nonnegative": ("m",)}
+
+
+def driven_pendulum(**params: Any) -> System:
+    """Return a damped pendulum under a periodic torque: θ̈ + b θ̇ + ω0² sin θ = A cos Ωt.
+
+    Args:
+        **params: `omega0` (1), `b` (0.5), `A` (1.5) and `Omega` (2/3). These make it chaotic.
+    """
+    return _driven().with_params(**params)
+
+
+def kapitza(**params: Any) -> System:
+    """Return a pendulum whose pivot is at the height a cos Ωt.
+
+    Args:
+        **params: `m`, `l`, `b` and `g` as for `pendulum`; `a` (0.1) and `Omega` (60), which is fast
+            enough to make it stand upright.
+    """
+    return _kapitza().with_params(**params)
+
+
+def elastic_pendulum(**params: Any) -> System:
+    """Return a mass that swings on a spring. Its coordinates are the length `r` and `theta`.
+
+    Its `hanging` is where the default parameters let it rest.
+
+    Args:
+        **params: `m`, `g`, the relaxed length `l`, the stiffness `k` (40), and viscous friction:
+            `b` on the angle and `c` along the spring (0).
+    """
+    return _elastic().with_params(**params)
+
+
+def magnetic_pendulum(**params: Any) -> System:
+    """Return a bob of unit mass at (`x`, `y`) above three magnets, in the limit of small swings.
+
+    Args:
+        **params: The pull to the centre `k` (0.5), friction `b` (0.2), the magnets' `strength` (1),
+            their depth `d` (0.25), and the `radius` (1) of their circle. The first is at +x.
+    """
+    return _magnetic().with_params(**params)
+
+
+def mass_spring_damper(**params: Any) -> System:
+    """Return m ẍ + c ẋ + k x = F, with the input `force`.
+
+    Args:
+        **params: `m` (1), `c` (0) and `k` (1).
+    """
+    return _mass_spring_damper().with_params(**params)
+
+
+def henon_heiles(**params: Any) -> System:
+    """Return a unit mass in the potential (x² + y²)/2 + a (x² y − y³/3), with `a` = 1."""
+    return _henon_heiles().with_params(**params)
+
+
+def _viscous(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+    return p["b"] * jnp.sum(v**2) / 2
+
+
+def _hanging(theta: Scalar) -> Vector:
+    return jnp.stack([jnp.sin(theta), -jnp.cos(theta)])
+
+
+@cache
+def _driven() -> System:
+    return System(
+        lambda q, v, t, p: v[0] ** 2 / 2 + p["omega0"] ** 2 * jnp.cos(q[0]),
+        coords="theta",
+        params={"omega0": 1.0, "b": 0.5, "A": 1.5, "Omega": 2 / 3},
+        angles="theta",
+        dissipation=_viscous,
+        force=lambda q, v, t, p, u: p["A"] * jnp.cos(p["Omega"] * t),
+        points=lambda q, t, p: jnp.stack([jnp.zeros(2), _hanging(q[0])]),
+        period=lambda p: math.tau / p["Omega"],
+        name="driven pendulum",
+    )
+
+
+@cache
+def _kapitza() -> System:
+    def bodies(q: Vector, t: Scalar, p: Params) -> Body:
+        pivot = jnp.array([0, p["a"] * jnp.cos(p["Omega"] * t)])
+        bob = pivot + p["l"] * _hanging(q[0])
+        return Body(p["m"], bob, outline=[pivot, bob])
+
+    return System.from_bodies(
+        bodies,
+        coords="theta",
+        params=_PENDULUM | {"a": 0.1, "Omega": 60.0},
+        angles="theta",
+        dissipation=_viscous,
+        period=lambda p: math.tau / p["Omega"],
+        name="Kapitza pendulum",
+        **_SIGNS,
+    )
+
+
+@cache
+def _elastic() -> System:
+    def L(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+        T = p["m"] * (v[0] ** 2 + (q[0] * v[1]) ** 2) / 2
+        return T + p["m"] * p["g"] * q[0] * jnp.cos(q[1]) - p["k"] * (q[0] - p["l"]) ** 2 / 2
+
+    sag = STANDARD_GRAVITY / 40
+    return System(
+        L,
+        coords=("r", "theta"),
+        params=_PENDULUM | {"k": 40.0, "c": 0.0},
+        angles="theta",
+        dissipation=lambda q, v, t, p: (p["c"] * v[0] ** 2 + p["b"] * v[1] ** 2) / 2,
+        points=lambda q, t, p: jnp.stack([jnp.zeros(2), q[0] * _hanging(q[1])]),
+        hanging=(1 + sag, 0),
+        upright=(1 - sag, math.pi),
+        name="elastic pendulum",
+        **_SIGNS,
+    )
+
+
+@cache
+def _magnetic() -> System:
+    places = np.array([[1, 0], [-0.5, 0.75**0.5], [-0.5, -(0.75**0.5)]])
+
+    def L(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+        squares = jnp.sum((q - p["radius"] * places) ** 2, axis=1) + p["d"] ** 2
+        return jnp.sum(v**2 - p["k"] * q**2) / 2 + p["strength"] * jnp.sum(1 / jnp.sqrt(squares))
+
+    return System(
+        L,
+        coords=("x", "y"),
+        params={"k": 0.5, "b": 0.2, "strength": 1.0, "d": 0.25, "radius": 1.0},
+        dissipation=_viscous,
+        points=lambda q, t, p: jnp.array([[0, 0, 3], [q[0], q[1], 0]]),
+        positive=("d",),
+        name="magnetic pendulum",
+    )
+
+
+@cache
+def _mass_spring_damper() -> System:
+    return System.from_bodies(
+        lambda q, t, p: Body(p["m"], [q[0], 0], outline=[[q[0], 0]]),
+        coords="x",
+        params={"m": 1.0, "c": 0.0, "k": 1.0},
+        springs=lambda q, t, p: Spring([0, 0], [q[0], 0], p["k"]),
+        dissipation=lambda q, v, t, p: p["c"] * v[0] ** 2 / 2,
+        inputs="force",
+        force=lambda q, v, t, p, u: u,
+        nonnegative=("m",),
+        name="mass on a spring",
+    )
+
+
+@cache
+def _henon_heiles() -> System:
+    def L(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+        x, y = q
+        return jnp.sum(v**2 - q**2) / 2 - p["a"] * (x**2 * y - y**3 / 3)
+
+    return System(L, coords=("x", "y"), params={"a": 1.0}, name="Hénon–Heiles")
+
+
+BY_NAME: dict[str, tuple[Callable[..., System], str]] = {
+    "driven-pendulum": (driven_pendulum, "A damped pendulum under a periodic torque."),
+    "kapitza": (kapitza, "A pendulum whose pivot shakes up and down."),
+    "elastic-pendulum": (elastic_pendulum, "A mass that swings on a spring."),
+    "magnetic-pendulum": (magnetic_pendulum, "A bob above three magnets."),
+    "mass-spring-damper": (mass_spring_damper, "A mass on a spring, pushed by a force."),
+    "henon-heiles": (henon_heiles, "A star in the plane of a galaxy."),
+}
+
+
+def name_of(system: System) -> str | None:
+    """Return the name in `BY_NAME` of the system with this Lagrangian."""
+    function = getattr(system.lagrangian, "__self__", None)
+    function = getattr(function, "bodies", system.lagrangian)
+    if getattr(function, "__module__", None) != __name__:
+        return None
+    return next((k for k, (x, _) in BY_NAME.items() if x().lagrangian == system.lagrangian), None)
