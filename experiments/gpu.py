@@ -66,7 +66,7 @@ def benchmark(side: int = SIDE) -> Iterator[tuple[str, str]]:
 
     def flips(most: int, device: str, **options: Any) -> jp.ChaosMap:
         options |= {"horizon": HORIZON, "engine": "kernel", "device": device, "progress": False}
-        return jp.chaos_map(system, shape=min(side, most), **options)
+        return jp.chaos_map(system, shape=min(side, most), verify=False, **options)
 
     seconds = {}
     for dtype, tol in (("float64", TOL), ("float32", 1e-5)):

@@ -35,7 +35,7 @@ def kernel_ptx(system: jp.System, job: str, dtype: np.dtype) -> str:
     """Return the PTX that a GPU is given for a "map" or for a batch to "simulate"."""
     if job == "map":
         y = None if len(system.angles) > 1 else (system.rates[0], 0.0, 1.0)
-        jp.chaos_map(system, y=y, shape=1, horizon=0.1, dtype=dtype, device="cpu", progress=False)
+        jp.chaos_map(system, y=y, shape=1, horizon=0.1, dtype=dtype, device="cpu", verify=False)
     else:
         starts = np.ones((2, len(system.coords)))
         jp.simulate(system, starts, t=[0, 0.1], tol=1e-5, dtype=dtype, device="cpu", project=True)

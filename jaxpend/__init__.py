@@ -12,7 +12,11 @@ if TYPE_CHECKING:
     from jaxpend.analysis.equilibria import equilibria
     from jaxpend.analysis.linear import linearize, sdc
     from jaxpend.analysis.modes import Modes, normal_modes
+    from jaxpend.chaos.bifurcation import Bifurcation, bifurcation
+    from jaxpend.chaos.lyapunov import Spectrum, lyapunov
     from jaxpend.chaos.map import chaos_map
+    from jaxpend.chaos.measures import Reduction
+    from jaxpend.chaos.poincare import Section, poincare
     from jaxpend.chaos.result import ChaosMap
     from jaxpend.control.optimize import optimize_trajectory, swing_up
     from jaxpend.control.plan import Plan
@@ -39,6 +43,7 @@ if TYPE_CHECKING:
     from jaxpend.symbolic.equations import Equations
 
 __all__ = [
+    "Bifurcation",
     "Body",
     "ChaosMap",
     "Comparison",
@@ -50,11 +55,15 @@ __all__ = [
     "Fit",
     "Modes",
     "Plan",
+    "Reduction",
     "Run",
+    "Section",
+    "Spectrum",
     "Spring",
     "Status",
     "System",
     "__version__",
+    "bifurcation",
     "chaos_map",
     "compare",
     "enable_x64",
@@ -67,8 +76,10 @@ __all__ = [
     "load",
     "load_model",
     "lqr",
+    "lyapunov",
     "normal_modes",
     "optimize_trajectory",
+    "poincare",
     "read",
     "robustness",
     "sdc",
@@ -81,6 +92,7 @@ __all__ = [
 
 # Loaded on first use, so that `jaxpend --help` does not wait for JAX.
 _HOMES = {
+    "Bifurcation": "chaos.bifurcation",
     "Body": "mechanics.bodies",
     "ChaosMap": "chaos.result",
     "Comparison": "fitting.compare",
@@ -91,10 +103,14 @@ _HOMES = {
     "Fit": "fitting.result",
     "Modes": "analysis.modes",
     "Plan": "control.plan",
+    "Reduction": "chaos.measures",
     "Run": "simulation.run",
+    "Section": "chaos.poincare",
+    "Spectrum": "chaos.lyapunov",
     "Spring": "mechanics.bodies",
     "Status": "kernel.status",
     "System": "mechanics.system",
+    "bifurcation": "chaos.bifurcation",
     "chaos_map": "chaos.map",
     "compare": "fitting.compare",
     "enable_x64": "_precision",
@@ -107,8 +123,10 @@ _HOMES = {
     "load": "io.files",
     "load_model": "io.models.files",
     "lqr": "control.regulator",
+    "lyapunov": "chaos.lyapunov",
     "normal_modes": "analysis.modes",
     "optimize_trajectory": "control.optimize",
+    "poincare": "chaos.poincare",
     "read": "io.reading.read",
     "robustness": "control.robustness",
     "sdc": "analysis.linear",

@@ -63,6 +63,6 @@ def test_the_examples_in_the_docs_run_and_succeed(page, tmp_path, monkeypatch):
     results = [
         x
         for x in names.values()
-        if isinstance(x, jp.Run | jp.ChaosMap | jp.Fit | jp.Plan | jp.Modes)
+        if isinstance(x, jp.Run | jp.ChaosMap | jp.Fit | jp.Plan | jp.Modes | jp.Spectrum)
     ]
     assert results and all(np.all(result.ok) for result in results)

@@ -14,6 +14,7 @@ from jaxpend.simulation.checks import check_single
 
 _RANDOM_STARTS, _MOST_CORNERS = 512, 12  # every corner of up to this many angles is tried
 _ITERATIONS, _SAME, _ASIDE = 80, 1e-4, 1e-2
+_STRIDE, _LONGER, _SHORTER = 0.05, 1.15, 0.4  # of a walk downhill
 _SOLVED = 1e-11  # of the acceleration's usual size
 _FLAT = 1e-5  # of the largest stiffness
 
@@ -54,8 +55,8 @@ class Equilibria(list[Equilibrium]):
 def equilibria(system: System, u: Any = None, *, t: float | None = None) -> list[Equilibrium]:
     """Return the equilibria under the constant input u, the stable ones first.
 
-    They are found by Newton's method from many starts: each angle up or down, and random ones. A
-    system that reads the time needs `t`, and is taken as frozen then.
+    They are found by Newton's method from many starts: each angle up or down, random ones, and
+    where those lead downhill. A system that reads the time needs `t`, and is frozen then.
     """
     check_single(system, "equilibria")
     if t is None and system._time_dependent:
@@ -65,7 +66,7 @@ def equilibria(system: System, u: Any = None, *, t: float | None = None) -> list
         )
     u, t = constant_input(system, u), real_number("t", t or 0.0)
     search = _Search(Plant(system), u, t)
-    q, misfit = search.solve(search.starts)
+    q, misfit = search.solve(np.vstack([search.starts, search.downhill()]))
     found, roots = Equilibria(), search.tidied(q[misfit < _SOLVED])
     roots = roots[
         np.argsort(np.linalg.norm(search.apart(roots, system.hanging), axis=1), kind="stable")
@@ -115,6 +116,18 @@ class _Search:
     def _at(self, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         a, A, _ = self.plant.linearized(np.c_[q, 0 * q], self.u, self.t)
         return a, A[:, self.plant.n :, : self.plant.n]
+
+    def downhill(self) -> np.ndarray:
+        """Return where walks along the force come to rest. Newton's method misses narrow wells."""
+        q, last = self.starts.copy(), 0 * self.starts
+        stride = np.full((len(q), 1), _STRIDE)
+        with np.errstate(all="ignore"):
+            for _ in range(_ITERATIONS):
+                a = self.plant.acceleration(np.c_[q, 0 * q], self.u, self.t) * ~self.neutral
+                way = np.nan_to_num(a / np.linalg.norm(a, axis=1, keepdims=True))
+                stride *= np.where(np.sum(way * last, axis=1, keepdims=True) < 0, _SHORTER, _LONGER)
+                q, last = q + stride * way, way
+        return q[(stride[:, 0] < _STRIDE) & last.any(axis=1)]
 
     def solve(self, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Take Levenberg–Marquardt steps from all starts at once. Return them, and their misfit."""

@@ -1,1 +1,1 @@
-"""Chaos maps: one measure of the motion, over a plane of starts or parameters."""
+"""Maps of the motion over a plane of starts, Lyapunov spectra, sections and bifurcations."""

@@ -9,7 +9,7 @@ first flip can happen is a barrier that no start of less energy passes.
 import math
 from collections.abc import Mapping
 
-from jaxpend.chaos.plane import hanging_angles
+from jaxpend.chaos.measures import hanging_angles
 from jaxpend.kernel.graph import Node, reachable, substitute
 from jaxpend.kernel.intervals import enclose, lower_bound
 from jaxpend.kernel.simplify import simplify
@@ -33,7 +33,8 @@ def flip_barrier(traced: Traced, fixed: Mapping[Node, float], axes: Mapping[Node
     power, energy, *rest = substitute([traced.rate[-1], traced.energy, *traced.start], values)
     in_energy = reachable([energy])
     if (
-        traced.example.switches
+        traced.example.system.events
+        or traced.example.system._contacts
         or traced.example.system.constraint is not None
         or not simplify([power])[0].is_constant(0)
         or traced.time in in_energy
@@ -47,6 +48,8 @@ def flip_barrier(traced: Traced, fixed: Mapping[Node, float], axes: Mapping[Node
     box, levels = dict(axes), {}
     for k, hanging in hanging_angles(traced.example.system):
         low, high = (float(end) for end in enclose(rest[k], axes))  # pyright: ignore[reportArgumentType]
+        if not math.isfinite(high - low):
+            return -math.inf
         first, last = (round((end - hanging) / math.tau) for end in (low, high))
         box[q[k]] = (hanging + (2 * first - 1) * math.pi, hanging + (2 * last + 1) * math.pi)
         if last - first < _MOST_LEVELS:

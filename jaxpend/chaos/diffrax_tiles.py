@@ -31,19 +31,21 @@ def programs(
     def screen(shared: Any, pixel: Any) -> Any:
         plane: Plane = structure.combine(cast(shared[0], dtype))
         trajectory = plane.trajectory(*pixel)
-        start = (trajectory.t0, trajectory.start())
-        energy, rate = trajectory.energy(*start), trajectory.rate(*start, jnp.zeros(0, dtype))
-        _, figures = tally.pixel(Status.DONE.value, 0, 0, trajectory.t0, energy, energy, 0)
-        return plane.cannot_flip(energy, rate), figures
+        t, y = trajectory.t0, trajectory.start()
+        energy, rate = trajectory.energy(t, y), trajectory.at(t, y, jnp.zeros(0, dtype)).rate
+        excluded, low = plane.screen(y[: 2 * trajectory.n], energy, rate)
+        return excluded, low, tally.pixel(Status.DONE.value, 0, 0, excluded, energy, 0 * energy)
 
     def solve(shared: Any, pixel: Any) -> Any:
-        trajectory = structure.combine(cast(shared[0], dtype)).trajectory(*pixel)
+        plane: Plane = structure.combine(cast(shared[0], dtype))
+        trajectory = plane.trajectory(*pixel)
         no_times, settings = jnp.zeros(0, dtype), cast_settings(shared[1], dtype)
         s = single.solve(
             trajectory, cast(NO_PIECES, dtype), no_times, settings, 1, placement.platform
         )
-        ending = (s.t_end, s.energy_start, s.energy_end, s.y_end[-1])
-        return tally.pixel(s.status, s.steps, s.rejected, *ending)
+        energies = s.energy_start, s.energy_end - s.energy_start - s.y_end[-1]
+        figures = tally.pixel(s.status, s.steps, s.rejected, np.False_, *energies)
+        return plane.measures.values(trajectory, s.status, s.t_end, s.y_end), figures
 
     def over_pixels(function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.jit(lambda shared, xy: placement.map(function, shared, xy, len(xy[0])))
@@ -51,43 +53,44 @@ def programs(
     return over_pixels(screen), over_pixels(solve)
 
 
-def fill(
-    values: np.ndarray,
+def solve(
     structure: Structure,
     numbers: list[Any],
     x: np.ndarray,
     y: np.ndarray,
     settings: Settings,
     platform: str,
+    pixels: int,
     progress: Callable[[int], None],
-) -> np.ndarray:
-    """Write every pixel of `values`, a tile at a time, and return the tally."""
-    placement, pixels = Placement.on(platform, values.size), values.reshape(-1)
-    screen, solve = programs(structure, values.dtype, placement)
-    n, count = len(structure.combine(numbers).system.coords), len(placement.devices)
-    fitting = placement.most_rows(row_bytes(n, 4 * n * (2 * n + 3), values.dtype))
-    tile = int(min(TILE_PIXELS * count, fitting, values.size))
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `kernel_tiles.solve` does. `pixels` is the size of the whole map."""
+    plane: Plane = structure.combine(numbers)
+    placement, dtype = Placement.on(platform, pixels), np.dtype(plane.precision)
+    screen, integrate = programs(structure, dtype, placement)
+    n, count, size = len(plane.system.coords), len(placement.devices), len(x) * len(y)
+    fitting = placement.most_rows(row_bytes(n, 4 * n * (2 * n + 3), dtype))
+    tile = int(min(TILE_PIXELS * count, fitting, pixels))
     group = CPU_GROUP * count if platform == "cpu" else tile
 
     def over(program: Callable[..., Any], indices: np.ndarray, size: int) -> list[np.ndarray]:
         """Run on some pixels, repeated up to a fixed `size` so that the program compiles once."""
         rows, columns = np.divmod(np.resize(indices, size), len(x))
-        starts = x[columns].astype(values.dtype), y[rows].astype(values.dtype)
+        starts = x[columns].astype(dtype), y[rows].astype(dtype)
         return [
             part[: len(indices)] for part in placement.call(program, (numbers, settings), starts)
         ]
 
-    total = tally.combine([])
-    for first in range(0, values.size, tile):
-        indices = np.arange(first, min(first + tile, values.size))
-        skipped, figures = over(screen, indices, tile)
-        pixels[indices[skipped]] = np.inf
-        total = tally.combine([total, tally.combine(figures[skipped])])
-        pending = indices[~skipped]
+    total, layers = tally.combine([]), len(plane.measures.layers)
+    reports = np.zeros((size, layers + 1), dtype)
+    for first in range(0, size, tile):
+        indices = np.arange(first, min(first + tile, size))
+        excluded, low, figures = over(screen, indices, tile)
+        reports[indices] = np.c_[np.where(excluded[:, None], np.nan, [np.inf] * layers), excluded]
+        total = tally.combine([total, tally.combine(figures[excluded | low])])
+        pending = indices[~(excluded | low)]
         for k in range(0, len(pending), group):
             some = pending[k : k + group]
-            pixels[some], figures = over(solve, some, group)
+            reports[some, :layers], figures = over(integrate, some, group)
             total = tally.combine([total, tally.combine(figures)])
             progress(int(some[-1]) + 1)
-    progress(values.size)
-    return total
+    return reports, total

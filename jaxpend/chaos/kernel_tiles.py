@@ -1,23 +1,20 @@
-"""Compute a map on the kernel. Starts, flip times and the tally are all made inside it."""
+"""Compute a map on the kernel. Starts, measures and the tally are all made inside it."""
 
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpend.chaos import tally
-from jaxpend.chaos.plane import Plane
 from jaxpend.kernel.arithmetic import select
 from jaxpend.kernel.graph import Graph, Node
-from jaxpend.kernel.problem import Batch, Problem, Total
+from jaxpend.kernel.problem import COUNTS, Batch, Problem, Total
 from jaxpend.kernel.trace import trace
 from jaxpend.simulation.kernel_engine import Traced, compiled, flat
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 from jaxpend.simulation.trajectory import Settings
-
-# A GPU holds tens of thousands of pixels at once, and idles as a tile's last ones end.
-TILE_PIXELS = {"cpu": 2**18, "gpu": 2**24}
 
 
 class TracedPlane(NamedTuple):
@@ -30,7 +27,7 @@ class TracedPlane(NamedTuple):
 
 
 @functools.lru_cache(MOST_CACHED)
-def prepare(structure: Structure, dtype: np.dtype) -> TracedPlane:
+def prepare(structure: Structure) -> TracedPlane:
     """Trace the plane that has this structure.
 
     Raises:
@@ -46,25 +43,31 @@ def prepare(structure: Structure, dtype: np.dtype) -> TracedPlane:
     )
     energy, *rate = traced.at_start([traced.energy, *traced.rate])
 
-    def cannot_flip(shared: Any, energy: Any, rate: Any) -> Any:
-        return Plane.cannot_flip(structure.combine(shared), energy, rate)
+    def screen(shared: Any, *at: Any) -> Any:
+        return structure.combine(shared).screen(*at)
 
-    skip = trace(graph, cannot_flip, shared, energy, np.array(rate))[()]
-    ending = (*traced.outcome[:3], traced.time, energy, traced.energy, traced.state[-1])
-    value, figures = trace(graph, tally.pixel, *ending)
+    def ending(shared: Any, x: Any, y: Any, outcome: Any, t: Any, state: Any, *rest: Any) -> Any:
+        plane, (excluded, start, end) = structure.combine(shared), rest
+        values = plane.measures.values(plane.trajectory(x, y), outcome[0], t, state)
+        figures = tally.pixel(*outcome[:COUNTS], excluded > 0, start, end - start - state[-1])  # pyright: ignore[reportCallIssue]
+        return jnp.where(excluded > 0, jnp.nan, values), figures
+
+    start = np.array(traced.start[: 2 * traced.example.n])
+    excluded, low = (x[()] for x in trace(graph, screen, shared, start, energy, np.array(rate)))
+    at_the_end = (traced.outcome, traced.time, traced.state, excluded, energy, traced.energy)
+    values, figures = trace(graph, ending, shared, x, y, *at_the_end)
     problem = traced.problem(
         shared=tuple(flat(shared)),
         per_column=(x,),
         per_row=(y,),
-        span=select(skip, 0, traced.span),
-        report=(value[()],),
+        span=select(excluded, 0, select(low, 0, traced.span)),
+        report=(*values, *[excluded] * (not excluded.is_constant())),
         totals=tuple(map(Total, tally.FIGURES.values(), figures)),  # pyright: ignore[reportArgumentType]
     )
     return TracedPlane(traced, problem)
 
 
-def fill(
-    values: np.ndarray,
+def solve(
     structure: Structure,
     numbers: list[Any],
     x: np.ndarray,
@@ -73,14 +76,9 @@ def fill(
     device: str,
     threads: int | None,
     progress: Callable[[int], None],
-) -> np.ndarray:
-    """Write every pixel of `values`, a band of rows at a time, and return the tally."""
-    kernel = compiled(prepare(structure, values.dtype).problem, values.dtype, device)
-    shared, figures, height = flat(numbers), [], max(1, TILE_PIXELS[device] // len(x))
-    for top in range(0, len(y), height):
-        rows = slice(top, top + height)
-        batch = Batch(shared, x[:, None], rows=y[rows, None], **settings._asdict())
-        outputs = kernel.run(batch, threads, lambda ended, top=top: progress(top * len(x) + ended))
-        values[rows] = outputs.reports.reshape(-1, len(x))
-        figures.append(outputs.totals)
-    return tally.combine(figures)
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each pixel's values, then perhaps whether it has no start; and the tally."""
+    dtype = np.dtype(structure.combine(numbers).precision)
+    batch = Batch(flat(numbers), x[:, None], rows=y[:, None], **settings._asdict())
+    outputs = compiled(prepare(structure).problem, dtype, device).run(batch, threads, progress)
+    return outputs.reports, outputs.totals

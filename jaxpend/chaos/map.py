@@ -1,28 +1,38 @@
 """Map a measure of the motion over a plane of starts or parameters."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 
-from jaxpend._arguments import check_fits_in_memory, positive_integer, positive_number
-from jaxpend._errors import InputError, UnsupportedError, check_choice
-from jaxpend._precision import resolve_dtype
-from jaxpend.chaos import kernel_tiles, tally
+from jaxpend._arguments import check_fits_in_memory, positive_integer
+from jaxpend._errors import InputError, UnsupportedError
+from jaxpend._precision import x64_enabled
+from jaxpend.chaos import kernel_tiles, tiles
+from jaxpend.chaos.assembly import InMemory, assemble
 from jaxpend.chaos.barrier import flip_barrier
-from jaxpend.chaos.plane import Plane, check_axis, check_values
-from jaxpend.chaos.progress import progress_bar
+from jaxpend.chaos.identity import identity
+from jaxpend.chaos.measures import check_measures
+from jaxpend.chaos.options import check_options, check_times, start_of
+from jaxpend.chaos.plane import Axis, Plane, check_axis, check_values
 from jaxpend.chaos.result import ChaosMap
+from jaxpend.chaos.surface import check_surface
+from jaxpend.kernel.graph import evaluate
+from jaxpend.mechanics.events import state_from
+from jaxpend.mechanics.parameters import SuggestingDict, as_jax
+from jaxpend.mechanics.signatures import check_function
 from jaxpend.mechanics.system import System, functions_of
 from jaxpend.simulation import checks, engines
 from jaxpend.simulation.kernel_engine import flat
-from jaxpend.simulation.methods import Method
 from jaxpend.simulation.result import provenance
 from jaxpend.simulation.structure import Structure, numbers_of, split
 
-DEFAULT_TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
+_HEADROOM_SIDE = 129
+_MOST_TILES = 10**6
 
 
 def chaos_map(
@@ -30,13 +40,25 @@ def chaos_map(
     x: tuple[str, float, float] | None = None,
     y: tuple[str, float, float] | None = None,
     shape: tuple[int, int] | int = (512, 512),
-    measure: str = "flip_time",
+    measure: Any = "flip_time",
     horizon: float = 10.0,
     q0: Any = None,
     v0: Any = None,
     tol: float | None = None,
     engine: str = "auto",
+    store: str | os.PathLike[str] | None = None,
     *,
+    start: Callable[..., Any] | None = None,
+    energy: float | None = None,
+    solve_for: str | None = None,
+    transient: float = 0.0,
+    attractors: Any = None,
+    verify: bool | str = "sample",
+    client: Any = None,
+    tile: int | None = None,
+    method: str = "auto",
+    dt: float | None = None,
+    order: int | None = None,
     device: str = "auto",
     dtype: Any = None,
     max_dt: float | None = None,
@@ -46,25 +68,36 @@ def chaos_map(
 ) -> ChaosMap:
     """Follow one trajectory from the centre of each pixel, at zero input, and measure it.
 
-    The flip time is when any angle first crosses its hanging value plus π, modulo 2π. Starts that
-    provably have too little energy for that are not integrated.
-
     Args:
         system: The system.
         x: `(name, low, high)` of a coordinate, a rate such as "theta1_dot", or a parameter. By
             default the first angle, over a full turn about hanging.
         y: Likewise. By default the next angle; a system with one angle needs it given.
         shape: `(rows, columns)`, or one number for a square.
-        measure: "flip_time".
+        measure: "flip_time", "flips", "lyapunov", "megno", "sali", "gali2", "gali3", …, "basin",
+            "final" or one part of it such as "final_theta1", a `jp.Event` for its first time, or
+            a `jp.Reduction`. A list, or a dict by name, takes several in one pass.
         horizon: How long to follow each start, in s.
         q0: The start in the coordinates that are no axis; hanging by default.
         v0: Likewise for the rates; at rest by default.
         tol: The tolerance of a step: 1e-9 by default, or 1e-5 in float32.
         engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run.
+        store: A .zarr folder to write tile by tile. The same call resumes it.
+        start: `start(x, y, p)`, which returns a pixel's `(q, v)`, or NaN for none. The axes may
+            then have any names; one that is a parameter's sets it too.
+        energy: Start every pixel at this energy, by setting one rate.
+        solve_for: That rate; by default the first that is no axis. It takes the larger root.
+        transient: The time to leave out of exponents, counts and reductions, in s.
+        attractors: For "basin": each a position, a state, or rows of states. By default the stable
+            equilibria.
+        verify: Solve again more tightly: "sample" on some pixels, True on all, or False.
+        client: A `distributed.Client`, or a Dask scheduler's address, to compute the tiles.
+        tile: The side of a tile, in pixels.
+        method: As for `jp.simulate`, with `dt` and `order`.
         device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
         dtype: "float64" or "float32"; JAX's default float type if not given.
-        max_dt: The longest step. No limit by default, or a hundredth of the horizon where the
-            system reads the time.
+        max_dt: The longest step. No limit by default; where the system reads the time, half its
+            period or else a hundredth of the horizon.
         max_steps: The most steps that a pixel may take; no limit by default.
         threads: The CPU kernel's threads; one for each core by default.
         progress: Whether to show a progress bar; by default, on a terminal or in a notebook.
@@ -74,75 +107,92 @@ def chaos_map(
             f"Parameter {next(iter(batched))} holds a batch, but a map is of one system. "
             "Make that parameter an axis."
         )
-    if engines.under_transform():
-        raise InputError("chaos_map does not run under jit, vmap or grad. jp.simulate does.")
-    check_choice("measure", measure, ("flip_time",))
-    if not system.angles:
-        raise InputError("Only an angle can flip, and the system has none. Name them in angles=.")
-    if x is None:
-        x = _default_axis("x", system, taken=y)
-    x_axis = check_axis("x", x, system)
-    y_axis = check_axis("y", _default_axis("y", system, taken=x) if y is None else y, system)
-    if x_axis.name == y_axis.name:
-        raise InputError(f"Both axes are {x_axis.name}. Choose two different ones.")
+    horizon, transient = check_times(horizon, transient)
+    stepping = (tol, method, dt, order, max_dt, max_steps, dtype)
+    options = check_options("chaos_map", system, horizon, *stepping, engine, device, threads)
+    if not isinstance(verify, bool) and verify != "sample":
+        raise InputError(f"verify must be True, False or 'sample', not {verify!r}.")
+    measures = check_measures(measure, system, attractors, transient)
+    observed = sum(measures.observer.sizes(1)) and not measures.ends_early
+    if options.method.order and observed:
+        raise InputError(
+            "The symplectic method measures one time, or else final values and basins. Use "
+            "method='auto'."
+        )
+    x_axis, y_axis = _check_axes(x, y, system, start)
     rows, columns = _check_shape(shape)
-    horizon, dtype = positive_number("horizon", horizon), resolve_dtype(dtype)
-    if max_dt is None and system._time_dependent:
-        max_dt = horizon / 100
-    tol = DEFAULT_TOLERANCE[dtype.name] if tol is None else tol
-    settings = checks.check_settings(tol, max_dt, max_steps, dtype, Method())
-    threads = None if threads is None else positive_integer("threads", threads)
-    rest = np.zeros(len(system.coords))
-    q0 = checks.check_start("q0", system.hanging if q0 is None else q0, system.coords, batch=False)
-    v0 = checks.check_start("v0", rest if v0 is None else v0, system.coords, batch=False)
-    # One byte a pixel more for the masks of the summary, and the two axes in float64.
-    size = rows * columns * (dtype.itemsize + 1) + 16 * (rows + columns)
-    check_fits_in_memory(f"A map of {columns:,} × {rows:,} pixels", size, "Choose a smaller shape.")
+    # A byte a pixel for each mask, and the two axes in float64.
+    size = rows * columns * (len(measures.layers) * options.dtype.itemsize + 2) * (store is None)
+    cure = "Choose a smaller shape" + ", or give store='map.zarr'" * (store is None) + "."
+    check_fits_in_memory(
+        f"A map of {columns:,} × {rows:,} pixels", size + 16 * (rows + columns), cure
+    )
     xs, ys = x_axis.centres(columns), y_axis.centres(rows)
     check_values(x_axis.name, xs, system)
     check_values(y_axis.name, ys, system)
 
-    names = (x_axis.name, y_axis.name)
-    plane = Plane(system, q0, v0, horizon, -math.inf, names, dtype.name, Method())  # pyright: ignore[reportArgumentType]
-    values = np.empty((rows, columns), dtype)
+    names, (q0, v0) = (x_axis.name, y_axis.name), start_of(system, q0, v0)
+    surface = check_surface(energy, solve_for, system, [x for x in system.rates if x not in names])
+    parts: Any = (q0, v0, horizon, -math.inf, measures, start, surface, names, options.dtype.name)
+    plane = Plane(system, *parts, method=options.method._replace(dt=0.0))
     with split(plane, functions_of(system)) as (structure, _):
-        numbers = numbers_of(_with_barrier(plane, structure, xs, ys, dtype))
-
-        def fill(choice: engines.Choice) -> np.ndarray:
-            job = (values, structure, numbers, xs, ys, settings, choice.device)
-            with progress_bar(values.size, progress) as advance:
-                if choice.engine == "kernel":
-                    return kernel_tiles.fill(*job, threads, advance)
-                from jaxpend.chaos import diffrax_tiles
-
-                return diffrax_tiles.fill(*job, advance)
-
-        figures, choice = engines.run(
-            engine,
-            device,
-            values.size,
-            lambda: kernel_tiles.prepare(structure, dtype).problem,
-            fill,
+        # A cluster's workers choose their own devices.
+        own = device if client is None else "cpu"
+        choice = engines.choose(
+            engine, own, rows * columns, lambda: kernel_tiles.prepare(structure).problem
         )
+        plane, headroom = _with_barrier(plane, structure, xs, ys)
+        job = tiles.Job(plane, options.settings, options.where, rows * columns, x64_enabled())
+        told = None if store is None else identity(job, structure, choice.engine, verify)
 
-    kinds = zip(tally.FIGURES.items(), figures.tolist(), strict=True)
-    stats = {name: round(figure) if kind == "sum" else figure for (name, kind), figure in kinds}
-    if stats["bad_start"] == values.size:
-        where = "at every pixel, such as the first"
-        raise checks.diagnose_start(*plane.start(xs[0], ys[0]), 0.0, where, dtype)[0]
-    return ChaosMap(
-        **provenance(system, choice, settings.tol),
-        values=values,
+    found = measures.attractors
+    outline = ChaosMap(
+        **provenance(system, choice, options.settings.tol, options.method),
+        measures={},
+        changes={} if verify is True else None,
+        excluded=True if plane.may_exclude else None,
         x=xs,
         y=ys,
         q0=q0,
         v0=v0,
-        stats=stats,
+        attractors=found and np.c_[found.points, found.owners],
+        headroom=headroom,
+        stats={"verified": 0, "changed": {}},
         x_axis=x_axis,
         y_axis=y_axis,
-        measure=measure,
         horizon=horizon,
+        transient=transient,
+        _kinds=tuple(layer[:2] for layer in measures.layers),  # pyright: ignore[reportArgumentType]
     )
+    side = tiles.usual_side((rows, columns), choice.device, store is not None or client is not None)
+    side = side if tile is None else positive_integer("tile", tile)
+    if math.ceil(rows / side) * math.ceil(columns / side) > _MOST_TILES:
+        raise InputError(f"The map would have over {_MOST_TILES:,} tiles. Give a larger tile.")
+    target: Any = InMemory(side)
+    if store is not None:
+        from jaxpend.io.tile_store import TileStore
+
+        target = TileStore(store, outline, told, side)
+    return assemble(job, outline, verify, target, client, progress)
+
+
+def _check_axes(x: Any, y: Any, system: System, start: Any) -> tuple[Axis, Axis]:
+    if start is not None:
+        if not callable(start):
+            raise InputError("start must be a function start(x, y, p) that returns (q, v).")
+        p, like = SuggestingDict(as_jax(system.params)), jnp.zeros(len(system.coords))
+
+        def call(x: Any, y: Any) -> Any:
+            return state_from(start(x, y, p), like, "start(x, y, p)")
+
+        check_function("start", "x, y, p", call, (np.zeros(()),) * 2, [(2 * len(like),)])
+    x = _default_axis("x", system, taken=y) if x is None else x
+    x_axis = check_axis("x", x, system, start is not None)
+    y = _default_axis("y", system, taken=x) if y is None else y
+    y_axis = check_axis("y", y, system, start is not None)
+    if x_axis.name == y_axis.name:
+        raise InputError(f"Both axes are {x_axis.name}. Choose two different ones.")
+    return x_axis, y_axis
 
 
 def _default_axis(argument: str, system: System, taken: Any) -> tuple[str, float, float]:
@@ -152,8 +202,8 @@ def _default_axis(argument: str, system: System, taken: Any) -> tuple[str, float
             hanging = float(system.hanging[system.coords.index(name)])
             return name, hanging - math.pi, hanging + math.pi
     raise InputError(
-        f"The system has only one angle, so choose the {argument} axis: a rate such as "
-        f"{system.rates[0]} or a parameter, with its range."
+        f"The system has {'only one' if system.angles else 'no'} angle, so choose the {argument} "
+        f"axis: a coordinate, a rate such as {system.rates[0]}, or a parameter, with its range."
     )
 
 
@@ -165,14 +215,23 @@ def _check_shape(shape: Any) -> tuple[int, int]:
     return rows, columns
 
 
-def _with_barrier(
-    plane: Plane, structure: Structure, x: np.ndarray, y: np.ndarray, dtype: np.dtype
-) -> Plane:
+def _with_barrier(plane: Plane, structure: Structure, xs: Any, ys: Any) -> tuple[Plane, Any]:
+    """Return the plane with the energy that a flip needs, and on a grid each start's excess."""
+    if {layer.source for layer in plane.measures.layers} - {"flip_time", "flips"}:
+        return plane, None
     try:
-        prepared = kernel_tiles.prepare(structure, dtype)
+        prepared = kernel_tiles.prepare(structure)
     except UnsupportedError:  # no graph, so no bound
-        return plane
+        return plane, None
     fixed = dict(zip(prepared.problem.shared, flat(numbers_of(plane)), strict=True))
-    axes = dict(zip(prepared.axes, [(x[0], x[-1]), (y[0], y[-1])], strict=True))
+    ranges = [(float(centres[0]), float(centres[-1])) for centres in (xs, ys)]
+    axes = dict(zip(prepared.axes, ranges, strict=True))
     barrier = flip_barrier(prepared.traced, fixed, axes)
-    return eqx.tree_at(lambda plane: plane.barrier, plane, barrier)
+    if barrier == -math.inf:
+        return plane, None
+    grid = np.meshgrid(*(np.linspace(*ends, _HEADROOM_SIDE) for ends in ranges))
+    at = fixed | dict(zip(prepared.axes, grid, strict=True))
+    (energy,) = evaluate(prepared.traced.at_start([prepared.traced.energy]), at)
+    return dataclasses.replace(plane, barrier=barrier), (energy - barrier + 0 * grid[0]).astype(
+        "f4"
+    )

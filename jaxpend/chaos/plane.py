@@ -1,7 +1,7 @@
 """The plane of a map: its two axes, and the trajectory that belongs to each pixel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,12 +10,15 @@ import numpy as np
 
 from jaxpend._arguments import real_number
 from jaxpend._errors import InputError, check_choice
+from jaxpend.chaos.measures import Measures
+from jaxpend.chaos.surface import Surface
 from jaxpend.mechanics import constraints, parameters
 from jaxpend.mechanics.euler_lagrange import Scalar, Vector
-from jaxpend.mechanics.events import Event
+from jaxpend.mechanics.events import Event, state_from
 from jaxpend.mechanics.system import System, with_raw_params
 from jaxpend.simulation.inputs import Drive
 from jaxpend.simulation.methods import Method
+from jaxpend.simulation.observer import Observer
 from jaxpend.simulation.trajectory import Trajectory
 
 
@@ -32,14 +35,15 @@ class Axis(NamedTuple):
         return (self.low / 2 + self.high / 2) + offsets * ((self.high - self.low) / count)
 
 
-def check_axis(argument: str, axis: Any, system: System) -> Axis:
+def check_axis(argument: str, axis: Any, system: System, any_name: bool = False) -> Axis:
     if isinstance(axis, str) or not isinstance(axis, Sequence) or len(axis) != 3:
         raise InputError(
             f"{argument} must be (name, low, high), as in ({system.coords[0]!r}, -3.14, 3.14)."
         )
     declared = {declaration.name: declaration for declaration in system._declarations}
     name = axis[0]
-    check_choice("axis", name, (*system.coords, *system.rates, *declared))
+    if not (any_name and isinstance(name, str)):
+        check_choice("axis", name, (*system.coords, *system.rates, *declared))
     if name in declared and (declared[name].shapes != ((),) or np.ndim(system.params[name])):
         raise InputError(f"Parameter {name} is not one number, so it cannot be an axis.")
     low, high = (real_number(f"The range of {argument}", end) for end in axis[1:])
@@ -66,13 +70,16 @@ class _Beyond(eqx.Module):
 
 
 class Plane(eqx.Module):
-    """All that the pixels share. A pixel's trajectory ends when an angle flips."""
+    """All that the pixels share."""
 
     system: System
     q0: Vector
     v0: Vector
     horizon: Scalar
     barrier: Scalar  # no start of less energy can flip; −inf where that is not known
+    measures: Measures
+    starts: Callable[..., Any] | None  # the user's own, of (x, y, p)
+    surface: Surface | None
     names: tuple[str, str] = eqx.field(static=True)
     precision: str = eqx.field(static=True)
     method: Method = eqx.field(static=True)
@@ -81,50 +88,53 @@ class Plane(eqx.Module):
     def eps(self) -> float:
         return float(np.finfo(self.precision).eps)
 
+    @property
+    def may_exclude(self) -> bool:
+        """Whether a pixel may have no start."""
+        return any(x is not None for x in (self.starts, self.surface, self.system.constraint))
+
     def start(self, x: Any, y: Any) -> tuple[System, Vector, Vector]:
+        """Return a pixel's system and its start, which holds NaN if there is none."""
         system, state = self.system, [*self.q0, *self.v0]
         places = (*system.coords, *system.rates)
         for name, value in zip(self.names, (x, y), strict=True):
             if name in places:
                 state[places.index(name)] = value
-            else:
+            elif name in system.params:
                 system = with_raw_params(system, system.params | {name: value})
         q0, v0 = jnp.split(jnp.stack(state), 2)
         movable, t0 = ~np.isin(places, self.names), jnp.zeros((), q0.dtype)
+        if self.starts is not None:
+            given = self.starts(x, y, parameters.as_jax(system.params))
+            q0, v0 = jnp.split(state_from(given, q0, "start(x, y, p)"), 2)
+            movable = None
+        if self.surface is not None:
+            v0 = self.surface.rates(system, q0, v0)
         return system, *constraints.completed(system, q0, v0, t0, movable, self.precision)
 
     def trajectory(self, x: Scalar, y: Scalar) -> Trajectory:
-        system, q0, v0 = self.start(x, y)
-        events = []
-        for k, hanging in hanging_angles(system):
-            rest = hanging + math.tau * jnp.round((q0[k] - hanging) / math.tau)
-            # A start on the very top counts as just inside.
-            hair = 4 * self.eps * (jnp.abs(q0[k]) + math.pi)
-            above = jnp.maximum(rest + math.pi, q0[k] + hair)
-            below = jnp.minimum(rest - math.pi, q0[k] - hair)
-            events += [Event(_Beyond(above, k), 1, True), Event(_Beyond(below, k), -1, True)]
-        drive = Drive("none", len(system.inputs))
-        t0 = jnp.zeros_like(self.horizon)
+        (system, q0, v0), observer, events = self.start(x, y), self.measures.observer, []
+        if self.measures.ends_early:
+            events = [Event(mark.g, mark.direction, True) for mark in observer.marks]
+            for k, hanging in observer.angles:
+                rest = hanging + math.tau * jnp.round((q0[k] - hanging) / math.tau)
+                # A start on the very top counts as just inside.
+                hair = 4 * self.eps * (jnp.abs(q0[k]) + math.pi)
+                above = jnp.maximum(rest + math.pi, q0[k] + hair)
+                below = jnp.minimum(rest - math.pi, q0[k] - hair)
+                events += [Event(_Beyond(above, k), 1, True), Event(_Beyond(below, k), -1, True)]
         return Trajectory(
-            system,
-            q0,
-            v0,
-            t0,
-            self.horizon,
-            drive,
-            tuple(events),
-            False,
-            self.precision,
-            self.method,
+            *(system, q0, v0, jnp.zeros_like(self.horizon), self.horizon),  # pyright: ignore[reportArgumentType]
+            drive=Drive("none", len(system.inputs)),
+            given_events=tuple(events),
+            observer=Observer() if events else observer,
+            resolves_events=bool(observer.marks),
+            precision=self.precision,
+            method=self.method,
         )
 
-    def cannot_flip(self, energy: Scalar, rate: Vector) -> Any:
-        """Tell from a start's energy and rate whether it is sound and surely below the barrier."""
+    def screen(self, start: Vector, energy: Scalar, rate: Vector) -> tuple[Any, Any]:
+        """Tell whether a pixel has no start, and whether it is sound and surely cannot flip."""
         margin = math.sqrt(self.eps) * (jnp.abs(energy) + jnp.abs(self.barrier))
-        return (energy < self.barrier - margin) & jnp.isfinite(jnp.sum(rate))
-
-
-def hanging_angles(system: System) -> list[tuple[int, float]]:
-    """Return the index and the hanging value of each angle."""
-    pairs = enumerate(zip(system.coords, system.hanging.tolist(), strict=True))
-    return [(k, hanging) for k, (name, hanging) in pairs if name in system.angles]
+        excluded = ~jnp.isfinite(jnp.sum(start)) if self.may_exclude else jnp.zeros((), bool)
+        return excluded, (energy < self.barrier - margin) & jnp.isfinite(jnp.sum(rate))

@@ -1,6 +1,5 @@
 """What is gathered over the pixels of a map, beside their values."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,31 +17,29 @@ FAILURES = (
 )
 
 # Each figure, and how two tiles' figures combine.
-FIGURES = {"steps": "sum", "rejected_steps": "sum", "skipped": "sum"}
+FIGURES = {"steps": "sum", "rejected_steps": "sum", "skipped": "sum", "excluded": "sum"}
 FIGURES |= {status.name.lower(): "sum" for status in FAILURES}
 FIGURES |= {"energy_error": "max", "largest_energy": "max"}
 _IS_SUM = np.array([combine == "sum" for combine in FIGURES.values()])
 
 
 def pixel(
-    status: Any,
-    steps: Any,
-    rejected: Any,
-    t_end: Any,
-    energy_start: Any,
-    energy_end: Any,
-    work: Any,
-) -> tuple[Any, Any]:
-    """Return a pixel's flip time and its share of each figure."""
-    flipped, stayed = status == Status.EVENT.value, status == Status.DONE.value
-    value = jnp.where(flipped, t_end, jnp.where(stayed, math.inf, math.nan))
-    energies = jnp.abs(energy_end - energy_start - work), jnp.abs(energy_start)
-    figures = [steps, rejected, stayed & (steps == 0), *(status == way.value for way in FAILURES)]
-    figures += [jnp.where((flipped | stayed) & jnp.isfinite(x), x, 0) for x in energies]
-    return value, jnp.stack([jnp.asarray(figure, value.dtype) for figure in figures])
+    status: Any, steps: Any, rejected: Any, excluded: Any, energy_start: Any, imbalance: Any
+) -> Any:
+    """Return a pixel's share of each figure. One that was not integrated is DONE after no step."""
+    ok = status <= Status.EVENT.value
+    figures = [steps, rejected, ok & (steps == 0) & ~excluded, excluded]
+    figures += [status == way.value for way in FAILURES]
+    figures += [jnp.where(ok & jnp.isfinite(x), jnp.abs(x), 0) for x in (imbalance, energy_start)]
+    return jnp.stack([jnp.asarray(figure, energy_start.dtype) for figure in figures])
 
 
 def combine(figures: Any) -> np.ndarray:
     """Reduce rows of figures to one row."""
     rows = np.asarray(figures, np.float64).reshape(-1, len(FIGURES))
     return np.where(_IS_SUM, rows.sum(axis=0), rows.max(axis=0, initial=0))
+
+
+def named(figures: np.ndarray) -> dict[str, float]:
+    pairs = zip(FIGURES.items(), figures.tolist(), strict=True)
+    return {name: round(figure) if kind == "sum" else figure for (name, kind), figure in pairs}

@@ -11,6 +11,7 @@ import jaxpend as jp
 from jaxpend._errors import InputError
 from jaxpend.cli import report, values
 from jaxpend.cli.analysis import equations, modes
+from jaxpend.cli.chaos import bifurcation, chaos_map, lyapunov, poincare
 from jaxpend.cli.control import swing_up
 from jaxpend.cli.fitting import fit
 from jaxpend.cli.options import (
@@ -22,18 +23,21 @@ from jaxpend.cli.options import (
     Engine,
     Json,
     Kind,
+    Lifted,
     Links,
     MaxSteps,
     Method,
     Name,
     Order,
     Outputs,
+    Project,
     Rates,
     Relative,
     Sets,
     Step,
     Stick,
     Zero,
+    lifted,
     prepare,
 )
 
@@ -110,12 +114,7 @@ def devices(as_json: Json = False) -> None:
 @app.command()
 def simulate(
     name: Name,
-    q0: Annotated[
-        str | None,
-        Option(
-            help="The start, as in 2,2 or 90deg,pi/2. [default: each angle at 1 rad from hanging]"
-        ),
-    ] = None,
+    q0: Lifted = None,
     v0: Rates = None,
     duration: Annotated[float, Option(help="In seconds.")] = 10.0,
     samples: Annotated[int, Option(help="The number of output times.")] = 1001,
@@ -132,9 +131,7 @@ def simulate(
     method: Method = "auto",
     dt: Step = None,
     order: Order = None,
-    project: Annotated[
-        bool, Option("--project", help="Move the start onto the constraints.")
-    ] = False,
+    project: Project = False,
     check: Annotated[
         bool, Option("--check", help="Solve again, and say what can be trusted.")
     ] = False,
@@ -155,10 +152,9 @@ def simulate(
         raise InputError(f"--samples must be at least 2, for the start and the end, not {samples}.")
     size = samples * 8 * (3 + 2 * len(system.coords))
     check_fits_in_memory(f"A run of {samples:,} samples", size, "Ask for fewer --samples.")
-    lifted = system.hanging + np.isin(system.coords, system.angles or system.coords)
     run = jp.simulate(
         system,
-        values.numbers("--q0", q0) or lifted,
+        values.numbers("--q0", q0) or lifted(system),
         values.numbers("--v0", v0),
         t=np.linspace(0, positive_number("--duration", duration), samples),
         u=values.numbers("--input", u),
@@ -181,61 +177,6 @@ def simulate(
     report.finish(run, outputs, fields if as_json else None, trust)
 
 
-@app.command("map")
-def chaos_map(
-    name: Name,
-    x: Annotated[
-        str | None, Option("-x", "--x", help="An axis, as in theta1:-pi:pi. [default: first angle]")
-    ] = None,
-    y: Annotated[
-        str | None, Option("-y", "--y", help="The other axis. [default: next angle]")
-    ] = None,
-    size: Annotated[str, Option(help="Pixels, as in 512 or 800x600.")] = "512",
-    horizon: Annotated[float, Option(help="How long to follow each start, in seconds.")] = 10.0,
-    q0: Annotated[str | None, Option(help="The start off the axes. [default: hanging]")] = None,
-    v0: Rates = None,
-    sets: Sets = None,
-    links: Links = None,
-    kind: Kind = None,
-    zero: Zero = None,
-    relative: Relative = False,
-    cart: Cart = False,
-    actuated: Actuated = None,
-    stick: Stick = False,
-    tol: Annotated[
-        float | None, Option(help="The tolerance of a step. [default: 1e-9; 1e-5 in float32]")
-    ] = None,
-    engine: Engine = "auto",
-    device: Device = "auto",
-    dtype: Dtype = "float64",
-    max_steps: MaxSteps = None,
-    output: Outputs = None,
-    as_json: Json = False,
-) -> None:
-    """Map the time to the first flip over a plane of starts or parameters."""
-    system, outputs = prepare(locals())
-    import numpy as np
-
-    chaos = jp.chaos_map(
-        system,
-        values.axis("--x", x),
-        values.axis("--y", y),
-        values.size(size),
-        horizon=horizon,
-        q0=values.numbers("--q0", q0),
-        v0=values.numbers("--v0", v0),
-        tol=tol,
-        engine=engine,
-        device=device,
-        dtype=dtype,
-        max_steps=max_steps,
-    )
-    fields = {key: getattr(chaos, key) for key in ("measure", "horizon", "x_axis", "y_axis")}
-    fields |= {"shape": chaos.values.shape, "flipped": np.count_nonzero(np.isfinite(chaos.values))}
-    if not outputs and not as_json:
-        typer.echo("Nothing is saved without -o, as in -o map.png.", err=True)
-    report.finish(chaos, outputs, fields | chaos.stats if as_json else None)
-
-
-for command in (fit, swing_up, equations, modes):
+app.command("map")(chaos_map)
+for command in (lyapunov, poincare, bifurcation, fit, swing_up, equations, modes):
     app.command()(command)

@@ -26,6 +26,11 @@ Stick = Annotated[bool, Option("--stick", help="Chain: dry friction c1, c2, … 
 Method = Annotated[str, Option(help="auto, stiff or symplectic.")]
 Step = Annotated[float | None, Option(help="The step of the symplectic method.")]
 Order = Annotated[int | None, Option(help="Its order: 2, 4, 6 or 8. [default: 6]")]
+Lifted = Annotated[
+    str | None,
+    Option(help="The start, as in 2,2 or 90deg,pi/2. [default: each angle at 1 rad from hanging]"),
+]
+Project = Annotated[bool, Option("--project", help="Move the start onto the constraints.")]
 Rates = Annotated[str | None, Option(help="The starting rates. [default: at rest]")]
 Engine = Annotated[str, Option(help="auto, kernel or diffrax.")]
 Device = Annotated[str, Option(help="auto, cpu or gpu.")]
@@ -40,6 +45,12 @@ Outputs = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
 
 STRUCTURE = ("links", "kind", "zero", "relative", "cart", "actuated", "stick")
+
+
+def lifted(system: "System") -> Any:
+    """Return the default start: each angle, or else each coordinate, at 1 from hanging."""
+    moved = system.angles or system.coords
+    return [x + (name in moved) for name, x in zip(system.coords, system.hanging, strict=True)]
 
 
 def prepare(options: dict[str, Any], animates: bool = False) -> tuple["System", list[Path]]:

@@ -11,13 +11,13 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 def finish(
-    result: Any, outputs: list[Path], fields: dict[str, Any] | None, more: Any = None
+    result: Any, outputs: list[Path], fields: dict[str, Any] | None, more: Any = None, **saving: Any
 ) -> None:
     """Save to each output, and print the summary or, given `fields`, one JSON object."""
     if fields is None:
         typer.echo(result.summary() + ("" if more is None else f"\n{more}"))
     for path in outputs:
-        result.save(path)
+        result.save(path, **saving)
         if fields is None:
             typer.echo(f"Saved {path.resolve()}")
     if fields is not None:

@@ -11,9 +11,8 @@ import xarray as xr
 
 from jaxpend._errors import InputError
 from jaxpend._version import __version__
-from jaxpend.chaos.plane import Axis
 from jaxpend.chaos.result import ChaosMap
-from jaxpend.io import plain_kinds
+from jaxpend.io import map_datasets, plain_kinds
 from jaxpend.io.models import files as models
 from jaxpend.mechanics.parameters import array_leaves, is_number
 from jaxpend.mechanics.system import System
@@ -53,12 +52,13 @@ def _rebuilt(name: str, options: dict[str, Any]) -> System:
     return models.from_text(**options) if name == "model" else _catalogue.build(name, options)
 
 
-def to_dataset(result: Result) -> xr.Dataset:
+def to_dataset(result: Result, more: dict[str, Any] | None = None) -> xr.Dataset:
+    """Return the dataset, with `more` in its header."""
     origin = result._origin
     if isinstance(result, Run):
         dataset, header = _run_dataset(result)
     elif isinstance(result, ChaosMap):
-        dataset, header = _map_dataset(result)
+        dataset, header = map_datasets.to_dataset(result)
     else:
         dataset, header = plain_kinds.to_dataset(result)
     dataset.coords["coord"] = np.array(origin.coords, dtype=object)
@@ -75,6 +75,7 @@ def to_dataset(result: Result) -> xr.Dataset:
             dataset[key] = (dims, np.asarray(leaf), {"long_name": name})
             params[name].append(key)
     header |= {
+        **(more or {}),
         "written_by": __version__,
         "origin": origin._asdict(),
         "system": result.system and describe(result.system),
@@ -103,22 +104,6 @@ def _run_dataset(run: Run) -> tuple[xr.Dataset, dict[str, Any]]:
     if run._origin.inputs:
         dataset.coords["input"] = np.array(run._origin.inputs, dtype=object)
     return dataset, {"kind": "run"}
-
-
-def _map_dataset(chaos: ChaosMap) -> tuple[xr.Dataset, dict[str, Any]]:
-    variables = {
-        chaos.measure: (("y", "x"), chaos.values),
-        "q0": ("coord", chaos.q0),
-        "v0": ("coord", chaos.v0),
-    }
-    axes = {"x": (chaos.x, chaos.x_axis), "y": (chaos.y, chaos.y_axis)}
-    coords = {
-        key: (key, centres, {"long_name": axis.name, "units": chaos._origin.unit(axis.name)})
-        for key, (centres, axis) in axes.items()
-    }
-    fields = ("x_axis", "y_axis", "measure", "horizon", "stats")
-    header = {"kind": "chaos_map"} | {name: getattr(chaos, name) for name in fields}
-    return xr.Dataset(variables, coords), header
 
 
 def _checksum(dataset: xr.Dataset) -> int:
@@ -156,14 +141,7 @@ def from_dataset(dataset: xr.Dataset, system: System | None) -> Result:
         return Run(**shared, **_run_fields(dataset))
     if header["kind"] != "chaos_map":
         return plain_kinds.from_dataset(dataset, header, shared)
-    return ChaosMap(
-        **shared,
-        **{name: dataset[name].values for name in ("x", "y", "q0", "v0")},
-        **{name: header[name] for name in ("measure", "horizon", "stats")},
-        values=dataset[header["measure"]].values,
-        x_axis=Axis(*header["x_axis"]),
-        y_axis=Axis(*header["y_axis"]),
-    )
+    return map_datasets.from_dataset(dataset, header, shared)
 
 
 def _run_fields(dataset: xr.Dataset) -> dict[str, Any]:

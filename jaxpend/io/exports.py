@@ -1,4 +1,4 @@
-"""One-way exports: tables and pictures."""
+"""Results as CSV tables."""
 
 import csv
 from collections.abc import Callable, Iterable, Iterator
@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from jaxpend.analysis.modes import Modes
+from jaxpend.chaos.bifurcation import Bifurcation
+from jaxpend.chaos.lyapunov import Spectrum
+from jaxpend.chaos.poincare import Section
 from jaxpend.chaos.result import ChaosMap
 from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
+from jaxpend.io.pictures import bands
 from jaxpend.mechanics.system import RATE_SUFFIX
 from jaxpend.simulation.result import Result
 from jaxpend.simulation.run import Run
-
-_DOTS_PER_INCH = 150
-_MAP_INCHES = 5.4  # about the width of the map within its figure
-
 
 Rows = tuple[list[str], Iterable[Iterable[Any]]]  # a header, and the rows below it
 
@@ -53,13 +53,31 @@ def _run_table(run: Run) -> Rows:
 
 
 def _map_table(chaos: ChaosMap) -> Rows:
-    def rows() -> Iterator[Iterable[Any]]:
-        xs = chaos.x.tolist()
-        for y, values in zip(chaos.y.tolist(), chaos.values, strict=True):
-            yield from ((x, y, value) for x, value in zip(xs, values.tolist(), strict=True))
+    names, changes = chaos._names, chaos.changes or {}
+    arrays = [*(chaos[name] for name in names), *changes.values()]
 
-    names = (chaos.x_axis.name, chaos.y_axis.name)
-    return [*map(chaos._origin.label, names), f"{chaos.measure} (s)"], rows()
+    def rows() -> Iterator[Iterable[Any]]:
+        for band in bands(chaos.values):
+            for y, *layers in zip(chaos.y[band], *(x[band] for x in arrays), strict=True):
+                yield from np.column_stack([chaos.x, 0 * chaos.x + y, *layers]).tolist()
+
+    axes = map(chaos._origin.label, (chaos.x_axis.name, chaos.y_axis.name))
+    return [*axes, *map(chaos._label, names), *(f"{name} changed" for name in changes)], rows()
+
+
+def _spectrum_table(spectrum: Spectrum) -> Rows:
+    names = [f"exponent {k + 1} (1/s)" for k in range(len(spectrum.exponents))]
+    return ["t (s)", *names], np.c_[spectrum.t, spectrum.history].tolist()
+
+
+def _crossings_table(result: Section | Bifurcation) -> Rows:
+    own: dict[str, Any] = {"orbit": result.orbit}
+    if isinstance(result, Bifurcation):
+        own = {f"parameter {result.parameter}": result.values, "period": result.period}
+        own = {name: x[result.orbit] for name, x in own.items()}
+    columns = [*own.values(), result.t, *result.q.T, *result.v.T]
+    header = [*own, *_state_header(result)][: len(columns)]
+    return header, zip(*(column.tolist() for column in columns), strict=True)
 
 
 def _fit_table(fit: Fit) -> Rows:
@@ -93,22 +111,7 @@ _TABLES: dict[type, Callable[[Any], Rows]] = {
     Fit: _fit_table,
     Plan: _plan_table,
     Modes: _modes_table,
+    Spectrum: _spectrum_table,
+    Section: _crossings_table,
+    Bifurcation: _crossings_table,
 }
-
-
-def write_picture(result: Result, path: Path) -> None:
-    """Save the result's plot, without opening a window or touching pyplot's state."""
-    from matplotlib.figure import Figure
-
-    from jaxpend.plot import chaos_map, fit, modes, plan, run
-
-    size, dpi = (
-        {Fit: fit, Plan: plan, Modes: modes}.get(type(result), run).FIGURE_SIZE,
-        _DOTS_PER_INCH,
-    )
-    if isinstance(result, ChaosMap):
-        side = min(max(result.values.shape), chaos_map.MOST_DRAWN)
-        size, dpi = chaos_map.FIGURE_SIZE, max(dpi, round(side / _MAP_INCHES))
-    figure = Figure(figsize=size, layout="constrained")
-    result.plot(figure.add_subplot())
-    figure.savefig(path, dpi=dpi)

@@ -1,15 +1,13 @@
 """Save and load results. The suffix picks the format."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxpend._arguments import check_fits_in_memory, is_traced
 from jaxpend._errors import InputError
-from jaxpend.io import exports, films
-from jaxpend.io.atomic import replacing
+from jaxpend.io import exports, films, pictures
+from jaxpend.io.atomic import check_folder, writing
 from jaxpend.io.models import files as models
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_system
@@ -31,29 +29,15 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
     if suffix == ".mp4":
         films.video_encoder()
     check_folder(path)
+    if os.path.isdir(path / "tiles") and suffix == ".zarr":
+        raise InputError(
+            f"{path} is a store of tiles, and is never overwritten. Choose another name."
+        )
     if os.path.isdir(path) and not (suffix == ".zarr" and _is_replaceable(path)):
         raise InputError(f"{path} is a folder that holds no jaxpend result. Choose another name.")
     if suffix == ".zarr" and os.path.isfile(path):
         raise InputError(f"{path} is a file, but a .zarr store is a folder. Choose another name.")
     return path
-
-
-def check_folder(path: Path) -> None:
-    if not os.path.isdir(path.parent):
-        raise InputError(f"{path}: the folder {path.parent} does not exist. Create it first.")
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"{path}: the folder cannot be written to. Choose another.")
-
-
-@contextlib.contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """Yield where to write, so that `path` appears whole or stays as it was."""
-    try:
-        with replacing(path) as new:
-            yield new
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise InputError(f"{path} could not be written, and is as it was: {cause}.") from error
 
 
 def _is_replaceable(folder: Path) -> bool:
@@ -66,7 +50,7 @@ def _is_replaceable(folder: Path) -> bool:
     return arrays_only and b'"jaxpend_format"' in metadata.read_bytes()
 
 
-def save(result: Result, path: str | os.PathLike[str]) -> None:
+def save(result: Result, path: str | os.PathLike[str], **for_pictures: Any) -> None:
     path = check_destination(path)
     if is_traced(result):
         raise InputError("A result cannot be saved under jit, vmap or grad. Return it first.")
@@ -83,7 +67,7 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         elif suffix in FILMS:
             films.write(result, new)
         else:
-            exports.write_picture(result, new)
+            pictures.write(result, new, **for_pictures)
 
 
 def load(path: str | os.PathLike[str], system: System | None = None) -> Any:
@@ -118,6 +102,7 @@ def load(path: str | os.PathLike[str], system: System | None = None) -> Any:
 def _read(path: Path, system: System | None) -> Result:
     import xarray
 
+    from jaxpend.io import tile_store
     from jaxpend.io.datasets import FORMAT_VERSION, HEADER_KEY, VERSION_KEY, from_dataset
 
     options: dict[str, Any] = {"engine": "h5netcdf", "phony_dims": "sort"}
@@ -134,5 +119,7 @@ def _read(path: Path, system: System | None) -> Result:
             )
         if len(dataset.attrs[HEADER_KEY]) > _LONGEST_HEADER:
             raise InputError(f"Its header is past the limit of {_LONGEST_HEADER:,} characters.")
+        if path.is_dir() and tile_store.tiling(path):
+            return tile_store.load(path, system)
         check_fits_in_memory("Loading it", dataset.nbytes, "Read parts of it with xarray.")
         return from_dataset(dataset.load(), system)

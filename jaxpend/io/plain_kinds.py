@@ -7,6 +7,9 @@ import numpy as np
 import xarray as xr
 
 from jaxpend.analysis.modes import Modes
+from jaxpend.chaos.bifurcation import Bifurcation
+from jaxpend.chaos.lyapunov import Spectrum
+from jaxpend.chaos.poincare import Section
 from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
 from jaxpend.simulation.result import Result
@@ -30,6 +33,15 @@ _KINDS: dict[str, tuple[type[Result], dict[str, str]]] = {
             "mode": "omega_squared damping_ratios damped_frequencies",
             "coord mode": "shapes",
         },
+    ),
+    "lyapunov": (Spectrum, {"t": "t", "exponent": "exponents stderr", "t exponent": "history"}),
+    "poincare": (
+        Section,
+        {"point": "t orbit", "point coord": "q v", "start coord": "q0 v0", "start": "status"},
+    ),
+    "bifurcation": (
+        Bifurcation,
+        {"point": "t orbit", "point coord": "q v", "value": "values period status"},
     ),
     "plan": (
         Plan,

@@ -113,11 +113,17 @@ class Crossings:
                 counted &= self.functions.at([event.counted], step.t, step.y)[0] > 0
             if self.problem.records_events:
                 place = (job * len(self.counts) + k) * capacity + count.value
-                time, pointer = (
-                    step.dt.fma(shares[k].value, step.t),
+                record = [step.dt.fma(shares[k].value, step.t)]
+                if self.problem.recorded:
+                    record += self.functions.at(
+                        self.problem.recorded, record[0], at(shares[k].value)
+                    )
+                pointer, kept = (
                     self.frame.parameters["event_times"],
+                    counted & (count.value < capacity),
                 )
-                self.lanes.scatter(pointer, place, time, counted & (count.value < capacity))
+                for j, value in enumerate(record):
+                    self.lanes.scatter(pointer, place * len(record) + j, value, kept)
             count.count(counted)
         return end, happened
 

@@ -54,7 +54,7 @@ def output_shapes(problem: Problem, batch: Batch) -> dict[str, tuple[int, ...]]:
     return {
         "reports": (batch.size, len(problem.report)),
         "saved": (saving, len(batch.times), problem.saved),
-        "event_times": (batch.size, problem.counted, batch.max_events),
+        "event_times": (batch.size, problem.counted, batch.max_events, 1 + len(problem.recorded)),
     }
 
 

@@ -204,3 +204,13 @@ def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list
     for node in reachable(roots, replacements):
         new[node] = node.graph.apply(node.op, *(new[x] for x in node.args)) if node.args else node
     return [new[root] for root in roots]
+
+
+def evaluate(roots: Iterable[Node], inputs: Mapping[Node, Any]) -> list[Any]:
+    """Return the values of `roots` in NumPy, given those of the inputs."""
+    roots, values = list(roots), dict(inputs)
+    with np.errstate(all="ignore"):
+        for node in reachable(roots, inputs):
+            args = [values[x] for x in node.args]
+            values[node] = np.asarray(MEANING[node.op](*args) if args else node.value, float)
+    return [values[root] for root in roots]

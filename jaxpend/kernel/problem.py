@@ -56,6 +56,7 @@ class Problem:
     rate: tuple[Node, ...]
     crossings: tuple[Crossing, ...] = ()
     project: tuple[Node, ...] = ()  # replaces the state after each step, and changes it but little
+    rescale: tuple[Node, ...] = ()  # replaces the state and its slope once a step is done with
     output: tuple[Node, ...] = ()  # written at each output time
 
     # The state is replaced by `jump` at the start, at each break and where a guard fires, unless
@@ -72,6 +73,7 @@ class Problem:
 
     controlled: int = 0  # the first so many components are held to the tolerance
     records_events: bool = False
+    recorded: tuple[Node, ...] = ()  # written after each event's time
 
     # For the CPU target: two nodes that give each row its own output times and breaks. They say
     # where its stretch of `times` and its stretch of `breaks` and `pieces` begin. Each stretch
@@ -89,7 +91,8 @@ class Problem:
 
     def at_every_step(self) -> list[Node]:
         watched = [node for x in self.crossings for node in x if isinstance(node, Node)]
-        return [*self.rate, *self.jump, *self.piled_up, *self.project, *self.output, *watched]
+        changes = (*self.jump, *self.piled_up, *self.project, *self.rescale)
+        return [*self.rate, *changes, *self.output, *self.recorded, *watched]
 
     def at_the_end(self) -> list[Node]:
         return [*self.report, *(total.node for total in self.totals)]
@@ -142,5 +145,5 @@ class Batch:
 class Outputs(NamedTuple):
     reports: np.ndarray  # (trajectories, reports)
     saved: np.ndarray  # (trajectories, times, saved); NaN past a trajectory's end
-    event_times: np.ndarray  # (trajectories, events, max_events), padded with NaN
+    event_times: np.ndarray  # (trajectories, events, max_events, 1 + recorded), padded with NaN
     totals: np.ndarray

@@ -201,6 +201,10 @@ class Stepper:
         _assign(self.slope, step.slope_new, accepted)
         stopped, switching = self._look_inside(step, events, accepted)
         self.crossings.remember(events, accepted)
+        if self.problem.rescale:
+            slope = dict(zip(self.problem.slope, _values(self.slope), strict=True))
+            both = self.functions.at(self.problem.rescale, t_new, _values(self.y), slope)
+            _assign([*self.y, *self.slope], both, accepted)
 
         if self.problem.piece:
             self.phase.set(_AT_BREAK, at_stop)

@@ -53,14 +53,15 @@ def value(event: Event, q: Vector, v: Vector, t: Scalar, params: Params) -> Scal
 def jumped(event: Event, q: Vector, v: Vector, t: Scalar, params: Params) -> Vector:
     """Return q and v after the event's jump, as one vector."""
     assert event.jump
-    pair = event.jump(q, v, t, as_jax(params))
+    return state_from(event.jump(q, v, t, as_jax(params)), q, "jump(q, v, t, p)")
+
+
+def state_from(pair: Any, like: Vector, source: str) -> Vector:
+    """Return the pair (q, v) that a user's function gave, as one vector."""
     parts = pair if isinstance(pair, tuple | list) else ()
-    parts = [jnp.asarray(part, q.dtype).reshape(-1) for part in parts]
-    if [part.shape for part in parts] != [q.shape] * 2:
-        raise InputError(
-            f"jump(q, v, t, p) must return the pair (q, v), each of shape {q.shape}, as in "
-            "lambda q, v, t, p: (q, -0.8 * v)."
-        )
+    parts = [jnp.asarray(part, like.dtype).reshape(-1) for part in parts]
+    if [part.shape for part in parts] != [like.shape] * 2:
+        raise InputError(f"{source} must return the pair (q, v), each of shape {like.shape}.")
     return jnp.concatenate(parts)
 
 

@@ -41,7 +41,7 @@ def run(
 
     If the GPU kernel fails and neither it nor the GPU was asked for, Diffrax takes over on the GPU.
     """
-    choice = _choose(engine, device, size, prepare)
+    choice = choose(engine, device, size, prepare)
     try:
         return job(choice), choice
     except DeviceError as error:
@@ -53,7 +53,7 @@ def run(
     return job(choice), choice
 
 
-def _choose(engine: str, device: str, size: int, prepare: Callable[[], Problem]) -> Choice:
+def choose(engine: str, device: str, size: int, prepare: Callable[[], Problem]) -> Choice:
     check_choice("engine", engine, ENGINES)
     check_choice("device", device, devices.DEVICES)
     default = devices.default_platform()

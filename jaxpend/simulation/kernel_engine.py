@@ -58,8 +58,20 @@ class Traced:
         simple: list[Any] = simplified(M, others)
         self.mass_matrix: np.ndarray = simple[0]
         self.motion = self.of(Trajectory.motion, self.time, self.state, Terms(*simple))
-        self.rate = tuple(self.motion.rate)
+        self.rate = tuple(self._observed(self.motion.rate))
         (self.energy,) = simplify([self.of(Trajectory.energy, self.time, self.state)[()]])
+
+    def _observed(self, rate: np.ndarray) -> np.ndarray:
+        """Add the observer's rates. Its vectors' come from the simplified graph."""
+        size = 2 * self.example.n
+        if not sum(self.example.observer.sizes(self.example.n)):
+            return rate
+        seeds = (
+            dict(zip(self.state, w, strict=False))
+            for w in self.of(Trajectory.notes, self.state).vectors
+        )
+        changes = np.array([tangents(list(rate[:size]), seed) for seed in seeds], object)
+        return self.of(Trajectory.observed, self.time, self.state, rate, changes.reshape(-1, size))
 
     def of(self, function: Callable[..., Any], *nodes: Any) -> Any:
         """Trace `function(trajectory, *nodes)`."""
@@ -101,6 +113,8 @@ class Traced:
         }
         if self.example.system.constraint is not None:
             equations["project"] = tuple(self.of(Trajectory.projected, self.time, self.state))
+        if self.example.observer.vectors:
+            equations["rescale"] = tuple(flat(self.of(Trajectory.rescaled, self.state, self.slope)))
         if self.example.switches:
             tol, *fired = self.graph.inputs(1 + sum(self.example.guards), varies=True)
             at = (self.time, self.state, self.piece, np.array(fired, object), tol)
@@ -164,6 +178,7 @@ def prepare(structure: Structure) -> Problem:
     traced = Traced(graph, structure.combine, arguments)
     shared, own = _by_role(structure, arguments)
     ending = (traced.time, *traced.at_start([traced.energy]), traced.energy)
+    states = traced.of(Trajectory.projected, traced.time, traced.state)[: 2 * traced.example.n]
     return traced.problem(
         shared=tuple(flat(shared)),
         per_column=tuple(flat(own)),
@@ -173,6 +188,7 @@ def prepare(structure: Structure) -> Problem:
             traced.of(Trajectory.output, traced.time, traced.state, traced.motion.reactions)
         ),
         records_events=True,
+        recorded=tuple(states) * traced.example.records_states,
     )
 
 

@@ -9,16 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend._arguments import check_fits_in_memory, increasing_times, is_traced, positive_integer
+from jaxpend._arguments import increasing_times, is_traced, positive_integer
 from jaxpend._errors import InputError
 from jaxpend._precision import resolve_dtype
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.events import Event, as_events
 from jaxpend.mechanics.parameters import common_batch
 from jaxpend.mechanics.system import System, functions_of
-from jaxpend.simulation import checks, engines, inputs, kernel_engine
+from jaxpend.simulation import checks, engines, inputs, solving
 from jaxpend.simulation.controller import Controller
-from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.methods import check_method
 from jaxpend.simulation.result import provenance
@@ -107,35 +106,14 @@ def simulate(
     capacity = (
         DEFAULT_MAX_EVENTS if max_events is None else positive_integer("max_events", max_events)
     )
-    if project and system.constraint is not None:
-        q0, v0 = _projected(system, q0, v0, t[0])
-    trajectory = Trajectory(
-        system, q0, v0, t[0], times[-1], drive, events, True, dtype.name, scheme._replace(dt=0.0)
+    q0, v0 = solving.projected(system, q0, v0, t[0]) if project else (q0, v0)
+    how: dict[str, Any] = {"precision": dtype.name, "method": scheme._replace(dt=0.0)}
+    trajectory = Trajectory(system, q0, v0, t[0], times[-1], drive, events, **how)
+    where = solving.Where(engine, device, threads)
+    solution, choice = solving.solve(
+        trajectory, pieces, times, settings, where, size, capacity, max_events is None
     )
-    batched = [*(x for x in (q0, v0) if x.ndim == 2), *checks.batched_leaves(system)]
-
-    with split(trajectory, functions_of(system), batched) as (structure, numbers):
-        _check_once(structure, trajectory)
-        _check_memory(trajectory, size, len(t), capacity, dtype)
-
-        def solve(choice: Choice, capacity: int = capacity) -> Solution:
-            job = (pieces, times, settings, capacity, dtype, choice.device)
-            if choice.engine == "kernel":
-                solution = kernel_engine.solve(structure, numbers, size or 1, *job, threads)
-                return solution if size else Solution(*(x[0] for x in solution))
-            from jaxpend.simulation.diffrax_engine import batches
-
-            return batches.solve(structure, numbers, size, *job)
-
-        prepare = functools.partial(kernel_engine.prepare, structure)
-        solution, choice = engines.run(engine, device, size or 1, prepare, solve)
-        if not is_traced(solution):
-            _refuse_bad_starts(trajectory, solution.status, dtype)
-            most = int(np.max(solution.event_counts, initial=0))
-            if max_events is None and most > capacity:
-                _check_memory(trajectory, size, len(t), most, dtype)
-                solution = solve(choice, most)
-        applied = _applied_inputs(structure, numbers, trajectory, pieces, times, solution.saved)
+    applied = _applied_inputs(trajectory, pieces, times, solution.saved)
     run = _as_run(
         trajectory, t, applied, solution, provenance(system, choice, settings.tol, scheme)
     )
@@ -150,76 +128,14 @@ def simulate(
     return run
 
 
-def _projected(system: System, q0: Any, v0: Any, t0: Any) -> tuple[Any, Any]:
-    """Return the starts on the constraints. One that finds no way there is left to be refused."""
-    with split(system, functions_of(system), checks.batched_leaves(system)) as (structure, numbers):
-        moved = engines.to_numpy(_projection(structure, q0.ndim, v0.ndim)(numbers, q0, v0, t0))
-    if not is_traced(moved) and not (found := np.isfinite(moved).all(axis=(0, -1))).all():
-        k = int(np.argmin(found))
-        checks.member(system, k).project(*(x[k] if x.ndim == 2 else x for x in (q0, v0)), t=t0)
-    return moved
-
-
-@functools.lru_cache(MOST_CACHED)
-def _projection(structure: Structure, *ranks: int) -> Any:
-    def one(numbers: Any, q: Any, v: Any, t: Any) -> Any:
-        return structure.combine(numbers).project(q, v, t=t)
-
-    axes = [0 if batched else None for batched in structure.batched]
-    starts = [0 if rank == 2 else None for rank in ranks]
-    return jax.jit(jax.vmap(one, (axes, *starts, None)) if 0 in axes + starts else one)
-
-
-_checked: dict[Structure, None] = {}
-
-
-def _check_once(structure: Structure, trajectory: Trajectory) -> None:
-    if structure not in _checked:
-        checks.check_functions(trajectory)
-        if len(_checked) >= MOST_CACHED:
-            _checked.clear()
-        _checked[structure] = None
-
-
-def _check_memory(
-    trajectory: Trajectory, size: int | None, times: int, capacity: int, dtype: np.dtype
-) -> None:
-    numbers = times * (trajectory.saved + trajectory.drive.size) + capacity * len(trajectory.events)
-    check_fits_in_memory(
-        f"The output for {size or 1:,} trajectories at {times:,} times",
-        (size or 1) * numbers * dtype.itemsize,
-        "Ask for fewer times, or split the batch.",
-    )
-
-
-def _refuse_bad_starts(trajectory: Trajectory, status: Any, dtype: np.dtype) -> None:
-    """Raise for a start that is singular or off the constraints, or if nothing could start."""
-    bad = np.ravel(status) == Status.BAD_START.value
-    if not bad.any():
-        return
-    k = int(bad.argmax())
-    q, v = (x[k] if x.ndim == 2 else x for x in (trajectory.q0, trajectory.v0))
-    where = f"at start {k}" if np.ndim(status) else "at the start"
-    system = checks.member(trajectory.system, k)
-    error, in_structure = checks.diagnose_start(system, q, v, trajectory.t0, where, dtype)
-    if in_structure or bad.all():
-        raise error
-
-
-def _applied_inputs(
-    structure: Structure,
-    numbers: list[Any],
-    trajectory: Trajectory,
-    pieces: Pieces,
-    times: Any,
-    saved: Any,
-) -> Any:
+def _applied_inputs(trajectory: Trajectory, pieces: Pieces, times: Any, saved: Any) -> Any:
     """Return the input at each output time."""
     drive = trajectory.drive
     if drive.kind in ("function", "feedback"):
         # Rounded as the engines round them, so that an instant and its output time stay equal.
         given = jax.tree.map(lambda x: x.astype(saved.dtype), (pieces.at(times), times))
-        return engines.to_numpy(_input_function(structure)(numbers, *given, saved))
+        with split(trajectory, functions_of(trajectory.system)) as (structure, numbers):
+            return engines.to_numpy(_input_function(structure)(numbers, *given, saved))
     xp = jnp if is_traced(saved) else np
     values = 0.0 if drive.kind == "none" else drive.sampled(times[:, None], pieces.at(times))
     return xp.broadcast_to(xp.asarray(values, saved.dtype), (*saved.shape[:-1], drive.size))
@@ -246,10 +162,10 @@ def _as_run(
 ) -> Run:
     k, n, traced = trajectory.system._constraints, trajectory.n, is_traced(solution)
     xp = jnp if traced else np
-    counts, capacity = solution.event_counts, solution.event_times.shape[-1]
+    counts, capacity = solution.event_counts, solution.event_times.shape[-2]
     overflowed = (counts > capacity).any(axis=-1) & (solution.status <= Status.EVENT.value)
     status = xp.where(overflowed, Status.TOO_MANY_EVENTS.value, solution.status)[()]
-    event_times = [t[0] + solution.event_times[..., i, :] for i in range(len(trajectory.events))]
+    event_times = [t[0] + solution.event_times[..., i, :, 0] for i in range(len(trajectory.events))]
     if not traced and status.ndim == 0:
         event_times = [times[:count] for times, count in zip(event_times, counts, strict=True)]
     reactions = {"multipliers": None, "constraint_force": None}

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -19,9 +20,52 @@ def switched(
     `fired` is 1 for each guard that has just reached zero. What a jump adds to the energy counts as
     work.
     """
-    y, jumps = trajectory.sampled(t, y, row), len(trajectory.jumping)
-    if not any(trajectory.guards):
-        return y, jnp.zeros((), bool)
+    y, observer = trajectory.sampled(t, y, row), trajectory.observer
+    own, noted = jnp.split(fired, [len(fired) - observer.guards])
+    new, piled_up = y, jnp.zeros((), bool)
+    if len(own):
+        new, piled_up = _moved(trajectory, t, y, row, own, tol)
+        if observer.vectors:
+            new = _with_vectors(trajectory, t, y, new, row, own, tol)
+    if len(noted):
+        a = trajectory.parts(trajectory.at(t, new, row).rate).v
+        states = (trajectory.seen(t, y), trajectory.seen(t, new))
+        notes = observer.switched(trajectory.notes(new), *states, a, t, noted > 0, NEAR_ZERO * tol)
+        new = trajectory.with_notes(new, notes)
+    return new, piled_up
+
+
+def _with_vectors(
+    trajectory: Trajectory, t: Scalar, y: State, new: State, row: Any, fired: Any, tol: Scalar
+) -> State:
+    """Carry the observer's vectors across the jump, whose time they shift."""
+    notes, guards = trajectory.notes(y), np.flatnonzero(trajectory.guards)[: len(fired)]
+    before, after = (trajectory.at(t, x, row).rate for x in (y, new))
+
+    def g(t: Scalar, y: State) -> Any:
+        return trajectory.at(t, y, row).watched[guards]
+
+    pace = with_rates(g, t, y, before)[1]
+    used = (fired > 0) & (jnp.cumsum(fired) == 1) & (pace != 0)
+
+    def carried(w: Any) -> Any:
+        change = jnp.pad(w, (0, len(y) - len(w)))
+        shift = jax.jvp(lambda y: g(t, y), (y,), (change,))[1]
+        delay = -jnp.sum(jnp.where(used, shift / jnp.where(used, pace, 1), 0))
+        along = (delay, change + before * delay)
+        moved = jax.jvp(lambda *at: _moved(trajectory, *at, row, fired, tol)[0], (t, y), along)[1]
+        return (moved - after * delay)[: len(w)]
+
+    vectors = jax.vmap(carried)(notes.vectors)
+    growth = jnp.log(jnp.sum(vectors[0] ** 2) / jnp.sum(notes.vectors[0] ** 2)) / 2
+    megno = notes.megno + trajectory.observer.since(t) * growth * (np.arange(len(notes.megno)) == 0)
+    return trajectory.with_notes(new, notes._replace(vectors=vectors, megno=megno))
+
+
+def _moved(
+    trajectory: Trajectory, t: Scalar, y: State, row: Any, fired: Any, tol: Scalar
+) -> tuple[State, Any]:
+    jumps = len(trajectory.jumping)
     new, near, piled_up = y, NEAR_ZERO * tol, jnp.zeros((), bool)
     fired, at_contacts = fired[:jumps] > 0, fired[jumps:].reshape(-1, 2) > 0
     if jumps:
@@ -72,7 +116,9 @@ def _with_sides(
     def g(t: Scalar, y: State) -> Any:
         return trajectory.event_values(t, y, trajectory.jumping)
 
-    (g0, rate0), (g1, rate1) = (with_rates(g, t, x, trajectory.rate(t, x, row)) for x in (old, y))
+    (g0, rate0), (g1, rate1) = (
+        with_rates(g, t, x, trajectory.at(t, x, row).rate) for x in (old, y)
+    )
     parts, eps = trajectory.parts(y), np.finfo(trajectory.precision).eps
     through = parts.sides * rate1 < -(eps**0.5) * jnp.abs(rate0)
     away = (jnp.abs(g1 - g0) > near) & (jnp.abs(g1) > near)

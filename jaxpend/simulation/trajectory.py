@@ -11,10 +11,12 @@ from jaxtyping import Array, Float
 from jaxpend.mechanics import constraints, dynamics, euler_lagrange, events, reactions
 from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.mechanics.events import Event
+from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.reactions import Terms
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.inputs import Drive
 from jaxpend.simulation.methods import Method
+from jaxpend.simulation.observer import At, Notes, Observer, gram_schmidt, joined
 
 State = Float[Array, " size"]
 NEVER = -1e20  # the time of a rebound that has not happened
@@ -29,6 +31,7 @@ class Parts(NamedTuple):
     modes: Any  # of the contacts
     sides: Any  # for each event that jumps, the sign that its function has until the next crossing
     rebounds: Any  # and the time at which it last turned the motion back
+    notes: Any  # of the observer
     integrals: Any  # of watched functions, so that step control follows those that change fast
     work: Any  # not held to the tolerance; it checks the energy
 
@@ -45,8 +48,8 @@ class Motion(NamedTuple):
 class Trajectory(eqx.Module):
     """A system with its start, its input and its events. Time is counted from `t0`.
 
-    The engines watch one function for each event, the system's own last, and two for each contact.
-    Those of jumping events and of contacts are guards: they are positive until the state switches.
+    The engines watch one function for each event, the system's own last, two for each contact, and
+    the observer's. All but the plain events' are guards: positive until the state switches.
     """
 
     system: System
@@ -56,7 +59,9 @@ class Trajectory(eqx.Module):
     span: Scalar
     drive: Drive
     given_events: tuple[Event, ...] = ()
+    observer: Observer = eqx.field(default_factory=Observer)
     resolves_events: bool = eqx.field(static=True, default=True)
+    records_states: bool = eqx.field(static=True, default=False)  # at the events, with their times
     precision: str = eqx.field(static=True, default="float64")
     method: Method = eqx.field(static=True, default=Method())
 
@@ -75,9 +80,8 @@ class Trajectory(eqx.Module):
     @property
     def guards(self) -> tuple[bool, ...]:
         """Which of the watched functions are guards."""
-        return (
-            tuple(bool(event.jump) for event in self.events) + (True,) * 2 * self.system._contacts
-        )
+        others = 2 * self.system._contacts + self.observer.guards
+        return tuple(bool(event.jump) for event in self.events) + (True,) * others
 
     @property
     def switches(self) -> bool:
@@ -86,12 +90,15 @@ class Trajectory(eqx.Module):
 
     @property
     def _integrated(self) -> np.ndarray:
-        return np.flatnonzero(np.array(self.guards, bool) | self.resolves_events)
+        linear = self.observer.guards - self.observer.resolved
+        followed = np.array(self.guards[: len(self.guards) - linear], bool) | self.resolves_events
+        return np.flatnonzero(followed)
 
     @property
     def _sizes(self) -> Parts:
         n, jumps, contacts = self.n, len(self.jumping), self.system._contacts
-        return Parts(n, n, self.drive.memory, contacts, jumps, jumps, len(self._integrated), 1)
+        rest = (sum(self.observer.sizes(n)), len(self._integrated), 1)
+        return Parts(n, n, self.drive.memory, contacts, jumps, jumps, *rest)
 
     @property
     def controlled(self) -> int:
@@ -102,7 +109,7 @@ class Trajectory(eqx.Module):
     def saved(self) -> int:
         """The length of an output."""
         k = self.system._constraints
-        return 2 * self.n + self.drive.memory + k + self.n * bool(k)
+        return 2 * self.n + self.drive.memory + self.observer.vectors + k + self.n * bool(k)
 
     def parts(self, y: State) -> Parts:
         parts = Parts(*jnp.split(y, np.cumsum(self._sizes[:-1])))
@@ -116,7 +123,21 @@ class Trajectory(eqx.Module):
         parts = parts._replace(q=q, v=v, rebounds=parts.rebounds + NEVER)
         if self.drive.feedback:
             parts = parts._replace(memory=self.drive.feedback.first_memory(q.dtype))
-        return parts.joined()
+        y = parts._replace(notes=joined(self.observer.start(q))).joined()
+        if self.system.constraint is None or not self.observer.vectors:
+            return y
+        notes = self.observer.rescaled(self.notes(self.projected(0 * self.t0, y)))
+        return self.with_notes(y, notes._replace(logs=0 * notes.logs))
+
+    def notes(self, y: State) -> Notes:
+        return self.observer.split(self.parts(y).notes, self.n)
+
+    def with_notes(self, y: State, notes: Notes) -> State:
+        first, flat = sum(self._sizes[:-3]), joined(notes)
+        return jnp.concatenate([y[:first], flat, y[first + len(flat) :]])
+
+    def seen(self, elapsed: Scalar, y: State) -> At:
+        return (*self.unpack(elapsed, y), as_jax(self.system.params))
 
     def input(self, elapsed: Scalar, y: State, row: Any) -> Vector:
         q, v, _ = self.unpack(elapsed, y)
@@ -142,6 +163,8 @@ class Trajectory(eqx.Module):
             parts.modes, terms.rates[k:], forces[k:], terms.limits, strict=True
         ):
             watched += [jnp.where(mode, mode * w, limit - load), jnp.where(mode, 1, limit + load)]
+        if self.observer.guards:
+            watched += self.observer.watched(self.notes(y), self.seen(elapsed, y), a, elapsed)
         power = terms.power + jnp.sum(forces * reactions.times(terms.rows, parts.v))
         integrands = jnp.stack([*(watched[i] for i in self._integrated), power])
         constant = jnp.zeros(sum(self._sizes[2:-2]), y.dtype)
@@ -156,7 +179,30 @@ class Trajectory(eqx.Module):
         return self.motion(elapsed, y, self.terms(elapsed, y, row))
 
     def rate(self, elapsed: Scalar, y: State, row: Any) -> State:
-        return self.at(elapsed, y, row).rate
+        def own(x: Vector) -> State:
+            return self.at(elapsed, jnp.concatenate([x, y[len(x) :]]), row).rate
+
+        if not self._sizes.notes:
+            return self.at(elapsed, y, row).rate
+        rate, linear = jax.linearize(own, y[: 2 * self.n])
+        return self.observed(
+            elapsed, y, rate, jax.vmap(linear)(self.notes(y).vectors)[:, : 2 * self.n]
+        )
+
+    def observed(self, elapsed: Scalar, y: State, rate: State, changes: Any) -> State:
+        """Add the observer's rates to the motion's, given those of its vectors."""
+        notes = self.observer.rate(self.notes(y), self.seen(elapsed, y), elapsed, changes)
+        return self.with_notes(rate, notes)
+
+    def rescaled(self, y: State, slope: State) -> tuple[State, State]:
+        """Return the state with its vectors brought back to length 1, and the slope to match."""
+        notes, rates = self.notes(y), self.notes(slope)
+        both = jnp.hstack([notes.vectors, rates.vectors])
+        vectors, changes = jnp.hsplit(
+            gram_schmidt(both, 2 * self.n, self.observer.orthogonal)[0], 2
+        )
+        notes = self.observer.rescaled(notes)._replace(vectors=vectors)
+        return self.with_notes(y, notes), self.with_notes(slope, rates._replace(vectors=changes))
 
     def counted(self, y: State) -> Any:
         """Tell for each jumping event whether its next crossing has the event's direction."""
@@ -164,12 +210,23 @@ class Trajectory(eqx.Module):
 
     def projected(self, elapsed: Scalar, y: State) -> State:
         """Return the state with a step's drift from the constraints taken out."""
-        q, v = constraints.project(self.system, *self.unpack(elapsed, y), 1, self.precision)
-        return jnp.concatenate([q, v, y[2 * self.n :]])
+
+        def project(x: Vector) -> Vector:
+            moved = constraints.project(self.system, *self.unpack(elapsed, x), 1, self.precision)
+            return jnp.concatenate(moved)
+
+        x = y[: 2 * self.n]
+        if self.observer.vectors:
+            notes = self.notes(y)
+            vectors = jax.vmap(lambda w: jax.jvp(project, (x,), (w,))[1])(notes.vectors)
+            y = self.with_notes(y, notes._replace(vectors=vectors))
+        return jnp.concatenate([project(x), y[len(x) :]])
 
     def output(self, elapsed: Scalar, y: State, held: Vector) -> Vector:
-        """Return q, v, the memory and the reactions."""
-        return jnp.concatenate([self.projected(elapsed, y)[: sum(self._sizes[:3])], held])
+        """Return q, v, the memory, the logarithm of each vector's growth, and the reactions."""
+        y = self.projected(elapsed, y)
+        growth = self.observer.rescaled(self.notes(y)).logs
+        return jnp.concatenate([y[: sum(self._sizes[:3])], growth, held])
 
     def event_values(self, elapsed: Scalar, y: State, chosen: tuple[Event, ...]) -> Vector:
         at = (*self.unpack(elapsed, y), self.system.params)
@@ -202,7 +259,7 @@ class Solution(NamedTuple):
     saved: Any  # the output at each output time, NaN past the end
     t_end: Any
     y_end: Any
-    event_times: Any  # (events, max_events), padded with NaN
+    event_times: Any  # (events, max_events, 1 + q and v if recorded), padded with NaN
     energy_start: Any
     energy_end: Any
     status: Any

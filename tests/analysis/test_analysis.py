@@ -135,3 +135,11 @@ def test_at_an_equilibrium_it_is_the_linearization_and_has_the_right_gradient():
 def test_bad_input_is_refused_with_the_cause(call, message):
     with pytest.raises(jp.Error, match=message):
         call()
+
+
+def test_narrow_wells_are_all_found():
+    found = jp.equilibria(jp.systems.magnetic_pendulum(d=0.1))
+    wells = np.array([complex(*x.q) for x in found if x.stable])
+    np.testing.assert_allclose(
+        np.sort(np.angle(wells)), [-2 * np.pi / 3, 0, 2 * np.pi / 3], atol=1e-9
+    )

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import quad, solve_ivp
 
 import jaxpend as jp
-from jaxpend.chaos import diffrax_tiles, kernel_tiles
 from jaxpend.chaos import map as map_module
 from jaxpend.systems import double_pendulum, pendulum
 
@@ -21,17 +20,19 @@ def without_barrier(monkeypatch, *arguments, **options):
         return jp.chaos_map(*arguments, **options)
 
 
+KNOWN = {"rod": [5.1631030, 6.6520412, 1.2149280], "point": [15.1122983, 8.0069380, 1.7679166]}
+
+
 @pytest.mark.parametrize(
-    ("kind", "known"),
-    [("rod", [5.1631030, 6.6520412, 1.2149280]), ("point", [15.1122983, 8.0069380, 1.7679166])],
+    ("engine", "kind"), [("kernel", "rod"), ("kernel", "point"), ("diffrax", "rod")]
 )
-def test_flip_times_are_the_known_ones(engine, kind, known):
+def test_flip_times_are_the_known_ones(engine, kind):
     x, y = ("theta1", 1.75, 3.25), ("theta2", -0.5, 3.5)
     chaos = jp.chaos_map(
         double_pendulum(kind, g=1), x, y, (4, 3), horizon=20, tol=1e-12, engine=engine
     )
     assert chaos.x.tolist() == [2, 2.5, 3] and chaos.y.tolist() == [0, 1, 2, 3]
-    assert_allclose(chaos.values[[2, 0, 3], [0, 1, 2]], known, atol=1e-7, rtol=0)
+    assert_allclose(chaos.values[[2, 0, 3], [0, 1, 2]], KNOWN[kind], atol=1e-7, rtol=0)
     assert chaos.ok and chaos.engine == engine and chaos.stats["energy_error"] < 1e-9
 
 
@@ -133,9 +134,7 @@ def test_a_tilted_potential_is_bounded_at_its_lower_top(monkeypatch):
 
 def test_the_tiles_do_not_show_in_the_map(engine, monkeypatch):
     whole = jp.chaos_map(pendulum(), **PHASE_PLANE, engine=engine)
-    monkeypatch.setattr(kernel_tiles, "TILE_PIXELS", {"cpu": 36})
-    monkeypatch.setattr(diffrax_tiles, "TILE_PIXELS", 36)
-    tiled = jp.chaos_map(pendulum(), **PHASE_PLANE, engine=engine, threads=3)
+    tiled = jp.chaos_map(pendulum(), **PHASE_PLANE, engine=engine, threads=3, tile=7)
     assert_array_equal(tiled.values, whole.values)
     assert tiled.stats == whole.stats
 

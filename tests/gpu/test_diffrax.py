@@ -92,13 +92,13 @@ def test_the_gradient_of_a_fit_lowers_for_cuda():
 
 
 def test_the_map_lowers_for_cuda(monkeypatch):
-    def export_in_place_of_solving(values, structure, numbers, x, y, settings, platform, progress):
-        for_gpu = diffrax_tiles.programs(structure, values.dtype, Placement("gpu"))
+    def export_in_place_of_solving(structure, numbers, x, y, settings, *_):
+        for_gpu = diffrax_tiles.programs(structure, x.dtype, Placement("gpu"))
         assert_lowers_for_cuda(
             lambda *given: [f(*given) for f in for_gpu], (numbers, settings), (x, y)
         )
         raise InterruptedError
 
-    monkeypatch.setattr(diffrax_tiles, "fill", export_in_place_of_solving)
+    monkeypatch.setattr(diffrax_tiles, "solve", export_in_place_of_solving)
     with pytest.raises(InterruptedError):
         jp.chaos_map(jp.systems.double_pendulum(), shape=8, engine="diffrax")

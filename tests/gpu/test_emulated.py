@@ -80,7 +80,7 @@ def test_the_checks_of_make_gpu_pass(driver, check):
 
 
 def test_threads_refill_over_short_launches_and_a_map_moves_only_its_pixels(driver):
-    driver.count, options = 1, {"shape": (120, 150), "horizon": 1.5}
+    driver.count, options = 1, {"shape": (120, 150), "horizon": 1.5, "verify": False}
     jp.chaos_map(jp.systems.double_pendulum(), shape=2, device="gpu")
     driver.launches, driver.downloaded = [], 0
     chaos = jp.chaos_map(jp.systems.double_pendulum(), device="gpu", **options)
@@ -186,3 +186,14 @@ def test_the_gpu_benchmark_runs_at_a_small_size(driver, jax_on_gpu):
     figures = dict(gpu_script.benchmark(side=16))
     assert figures["float64, pixels that differ from the CPU's"] == "0 of 256"
     assert float(figures["speed against plain Diffrax (target 30×)"].rstrip("×")) > 0
+
+
+def test_measures_that_switch_and_carry_vectors_equal_the_cpu(driver):
+    axes, measures = (("theta", -3, 3), ("theta_dot", 0, 9)), ["flips", "lyapunov", "megno"]
+    system = jp.systems.pendulum(c=0.3, dry_friction="stick")
+    maps = [
+        jp.chaos_map(system, *axes, 6, measures, 3, device=x, verify=False) for x in ("gpu", "cpu")
+    ]
+    assert maps[0].device == "gpu" and maps[0]["flips"].any()
+    for name in measures:
+        assert_array_equal(maps[0][name], maps[1][name])

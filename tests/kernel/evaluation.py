@@ -3,17 +3,12 @@
 import numpy as np
 
 from jaxpend.kernel.cpu import CpuKernel
-from jaxpend.kernel.graph import MEANING, reachable
+from jaxpend.kernel.graph import evaluate
 from jaxpend.kernel.problem import Batch, Problem
 
 
 def interpret(roots, values):
-    values = dict(values)
-    with np.errstate(all="ignore"):
-        for node in reachable(roots, values):
-            args = [values[x] for x in node.args]
-            values[node] = np.asarray(MEANING[node.op](*args) if args else node.value, float)
-    return np.array([values[root] for root in roots])
+    return np.array(evaluate(roots, values))
 
 
 def compile_nodes(inputs, roots, dtype):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jaxpend._errors import InputError, check_choice
-from jaxpend.io.files import check_folder, writing
+from jaxpend.io.atomic import check_folder, writing
 from jaxpend.io.languages import c, latex, matlab, python, text, wolfram
 from jaxpend.io.languages.latex import for_a_notebook
 from jaxpend.symbolic.equations import Equations

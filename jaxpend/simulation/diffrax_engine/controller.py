@@ -129,9 +129,9 @@ class Controller(diffrax.AbstractStepSizeController):
                 accepted &= ~clear.any()
                 switching = accepted & (last.due | broken)
             fired = accepted & watch.fired(g, ys[0], last.switched, switching, tol)
-            place = fired[:, None] & (counts[:, None] == jnp.arange(watch.capacity))
-            brackets = jnp.where(
-                place[..., None], jnp.concatenate([t0[None], t1[None], y0]), brackets
+            place = np.arange(len(fired)), jnp.where(fired, counts, watch.capacity)
+            brackets = brackets.at[place].set(
+                jnp.concatenate([t0[None], t1[None], y0]), mode="drop"
             )
             counts, stopped = counts + fired, jnp.any(fired & np.array(watch.terminal, bool))
 

@@ -20,7 +20,7 @@ def locate_events(task: Task, progress: Progress, t_end: Scalar, y_end: State) -
     watch, counts = task.watch, progress.counts
     noted = jnp.arange(watch.capacity) < counts[:, None]
     if not watch.directions:
-        return t_end, y_end, jnp.zeros(noted.shape, y_end.dtype), counts
+        return t_end, y_end, jnp.zeros((*noted.shape, 1), y_end.dtype), counts
 
     def locate(event: jax.Array, bracket: jax.Array, used: jax.Array) -> tuple[Scalar, State]:
         t0, t1, y0 = bracket[0], bracket[1], bracket[2:]
@@ -38,8 +38,13 @@ def locate_events(task: Task, progress: Progress, t_end: Scalar, y_end: State) -
         x = jax.lax.custom_root(g, jnp.zeros_like(t0), _zero_of, divide_by_slope)
         return t0 + x * (t1 - t0), state(x)
 
-    if watch.jumping.all():  # each has ended its step
-        return t_end, y_end, jnp.where(noted, progress.brackets[..., 1], jnp.nan), counts
+    if watch.jumping.all() and not watch.recorded:  # each has ended its step
+        return (
+            t_end,
+            y_end,
+            jnp.where(noted[..., None], progress.brackets[..., 1:2], jnp.nan),
+            counts,
+        )
     events, inside = jnp.arange(len(watch.directions)), noted & ~watch.jumping[:, None]
     times, states = jax.vmap(jax.vmap(locate, (None, 0, 0)))(events, progress.brackets, inside)
     stops = noted[:, 0] & np.array(watch.terminal)
@@ -47,7 +52,9 @@ def locate_events(task: Task, progress: Progress, t_end: Scalar, y_end: State) -
     t_end = jnp.where(stops.any(), times[first, 0], t_end)
     y_end = jnp.where(stops.any(), states[first, 0], y_end)
     too_late = noted & (times > t_end)
-    return t_end, y_end, jnp.where(noted & ~too_late, times, jnp.nan), counts - too_late.sum(axis=1)
+    records = jnp.concatenate([times[..., None], states[..., : watch.recorded]], axis=-1)
+    records = jnp.where((noted & ~too_late)[..., None], records, jnp.nan)
+    return t_end, y_end, records, counts - too_late.sum(axis=1)
 
 
 def _zero_of(g: Callable[[Scalar], Scalar], zero: Scalar) -> Scalar:

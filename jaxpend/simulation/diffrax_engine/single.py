@@ -42,19 +42,22 @@ def solve(
         tuple(event.terminal for event in events),
         trajectory.guards,
         max_events,
+        2 * trajectory.n * trajectory.records_states,
     )
     jump = project = None
     if trajectory.switches:
         switch = jax.jit(lambda *at: jnp.append(*switched(trajectory, *at)))
         jump = Closed.of(switch, *at, none_fired, settings.tol)
-    if trajectory.system.constraint is not None:
-        project = Closed.of(lambda *at: trajectory.projected(*at), zero, y0)
+    if trajectory.system.constraint is not None or trajectory.observer.vectors:
+        project = Closed.of(
+            lambda t, y: trajectory.rescaled(trajectory.projected(t, y), y)[0], zero, y0
+        )
     inner = times[1:-1] if len(times) > 2 else None
     task = Task(scheme, field, jump, project, watch, y0, pieces, inner, trajectory.span, settings)
     (between, t_end, y_end, event_times), (status, steps, rejected, counts) = differentiable(task)
 
     first = trajectory.sampled(*at)
-    if project and jump:  # the reactions depend on the contacts' modes
+    if trajectory.system.constraint and jump:  # the reactions depend on the contacts' modes
         first = jump(*at, none_fired, settings.tol)[:-1]
     states = jnp.concatenate([first[None], between, y_end[None]])[: len(times)]
     reached, failed = (times <= t_end)[:, None], status > Status.EVENT.value

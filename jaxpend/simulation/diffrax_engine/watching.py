@@ -15,7 +15,7 @@ from jaxpend.simulation.trajectory import State
 
 
 class Watch(eqx.Module):
-    """The watched functions of a trajectory: first the events, and then the contacts' guards."""
+    """The watched functions of a trajectory: first the events, and then the other guards."""
 
     g: Callable[[Scalar, State, jax.Array], jax.Array]
     counted: Callable[[State], jax.Array]  # for each event that jumps
@@ -23,6 +23,7 @@ class Watch(eqx.Module):
     terminal: tuple[bool, ...] = eqx.field(static=True)
     guards: tuple[bool, ...] = eqx.field(static=True)
     capacity: int = eqx.field(static=True)
+    recorded: int = eqx.field(static=True)  # components of the state that are kept with each time
 
     @property
     def jumping(self) -> np.ndarray:

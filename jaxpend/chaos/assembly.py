@@ -1,0 +1,160 @@
+"""Compute a map's tiles, and put them together in memory or in a store."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxpend._errors import Error, InputError
+from jaxpend.chaos import cluster, tally, tiles
+from jaxpend.chaos.progress import progress_bar
+from jaxpend.chaos.result import ChaosMap
+from jaxpend.chaos.tiles import Box, Job, Task, Tile
+from jaxpend.simulation import checks
+
+_SAMPLE_SIDES, _SAMPLE_SHARE = (4, 32), 8  # the sample is a grid of an eighth of each side
+_PROBE_SIDE = 256  # of the grid on which a stored map must have a start
+
+Run = Callable[..., Iterator[tuple[int, Tile]]]
+
+
+class InMemory:
+    """Where the tiles go if there is no store. `io.tile_store.TileStore` has the same methods."""
+
+    def __init__(self, side: int) -> None:
+        self.side, self.records, self.arrays = side, dict[int, np.ndarray](), []
+
+    def begin(self, outline: ChaosMap, dtypes: list[np.dtype]) -> None:
+        self.outline = outline
+        self.arrays = [np.empty((len(outline.y), len(outline.x)), dtype) for dtype in dtypes]
+
+    def write(self, k: int, box: Box, arrays: list[np.ndarray], record: np.ndarray) -> None:
+        for whole, part in zip(self.arrays, arrays, strict=True):
+            whole[box] = part
+        self.records[k] = record
+
+    def result(self) -> ChaosMap:
+        return finished(self.outline, self.arrays, self.records)
+
+
+def assemble(
+    job: Job, outline: ChaosMap, verify: Any, target: Any, client: Any, progress: Any
+) -> ChaosMap:
+    """`outline` is the result without its arrays and figures."""
+    shape, plane = (len(outline.y), len(outline.x)), job.plane
+    dtypes = [np.dtype(plane.precision)] * len(plane.measures.layers)
+    dtypes += [np.dtype(bool)] * (plane.may_exclude + len(dtypes) * (verify is True))
+    with contextlib.ExitStack() as stack:
+        run: Run = tiles.here
+        if client is not None:
+            run = functools.partial(cluster.spread, stack.enter_context(cluster.connected(client)))
+        advance = stack.enter_context(progress_bar(job.pixels, progress))
+        if not target.arrays:
+            stored = not isinstance(target, InMemory)
+            job, outline = _sampled(run, job, outline, verify == "sample", stored)
+            target.begin(outline, dtypes)
+        boxes = tiles.boxes(shape, target.side)
+        numbers = [k for k in range(len(boxes)) if k not in target.records]
+        tasks = [
+            Task(outline.x[boxes[k][1]], outline.y[boxes[k][0]], verify is True) for k in numbers
+        ]
+        done, choices = job.pixels - sum(len(task.x) * len(task.y) for task in tasks), set()
+        try:
+            for k, tile in run(job, tasks, lambda count: advance(done + count)):
+                changed = _changes(tile, outline, verify is True)
+                target.write(
+                    numbers[k], boxes[numbers[k]], tile.arrays, np.r_[tile.figures, changed]
+                )
+                choices.add(tile.choice)
+        except Error as error:
+            if isinstance(target, InMemory):
+                raise
+            kept = f"{len(target.records):,} of {len(boxes):,} tiles are kept"
+            raise type(error)(f"{error} {kept}, and the same map resumes from them.") from error
+    chaos = target.result()
+    _refuse_empty(job, chaos.stats, job.pixels, outline)
+    return _made_on(chaos, choices)
+
+
+def finished(outline: ChaosMap, arrays: list[Any], records: dict[int, np.ndarray]) -> ChaosMap:
+    """Return the result, given its arrays and each tile's figures and counts of changed pixels."""
+    figures, counts = np.hsplit(
+        np.array([records[k] for k in sorted(records)]), [len(tally.FIGURES)]
+    )
+    stats, names = tally.named(tally.combine(figures)) | outline.stats, outline._names
+    fields: dict[str, Any] = {"measures": dict(zip(names, arrays, strict=False))}
+    if outline.excluded is not None:
+        fields["excluded"] = arrays[len(names)]
+    if outline.changes is not None:
+        fields["changes"] = dict(zip(names, arrays[-len(names) :], strict=True))
+        stats |= _verified(
+            outline, len(outline.x) * len(outline.y) - stats["excluded"], counts.sum(axis=0)
+        )
+    return dataclasses.replace(outline, stats=stats, **fields)
+
+
+def _verified(outline: ChaosMap, pixels: float, changed: Any) -> dict[str, Any]:
+    return {
+        "verified": pixels,
+        "changed": dict(zip(outline._names, map(round, changed), strict=True)),
+    }
+
+
+def _changes(tile: Tile, outline: ChaosMap, verified: bool) -> list[int]:
+    return [int(x.sum()) if verified else 0 for x in tile.arrays[-len(outline._kinds) :]]
+
+
+def _sampled(
+    run: Run, job: Job, outline: ChaosMap, verify: bool, stored: bool
+) -> tuple[Job, ChaosMap]:
+    """Verify a sample, and see that there is something to store, before the long work begins."""
+    if not verify and not stored:
+        return job, outline
+    rng, picked = np.random.default_rng(0), []
+    for axis in (outline.x, outline.y):
+        count = min(len(axis), int(np.clip(len(axis) // _SAMPLE_SHARE, *_SAMPLE_SIDES)))
+        picked.append(np.array([rng.choice(part) for part in np.array_split(axis, count)]))
+    brief = dataclasses.replace(job, settings=job.settings._replace(max_steps=1))
+    ((_, tile),) = run(
+        job if verify else brief, [Task(picked[0], picked[1], verify)], lambda _: None
+    )
+    stats, size = tally.named(tile.figures), tile.arrays[0].size
+    if stored and stats["excluded"] + stats["bad_start"] == size:
+        x, y = (axis[:: -(-len(axis) // _PROBE_SIDE)] for axis in (outline.x, outline.y))
+        ((_, probe),) = run(brief, [Task(x, y, False)], lambda _: None)
+        _refuse_empty(job, tally.named(probe.figures), len(x) * len(y), outline)
+    if verify:
+        sample = _verified(outline, size - stats["excluded"], _changes(tile, outline, True))
+        outline = dataclasses.replace(outline, stats=sample)
+    job = dataclasses.replace(job, where=job.where._replace(engine=tile.choice.engine))
+    return job, _made_on(outline, {tile.choice})
+
+
+def _made_on(chaos: ChaosMap, choices: set[Any]) -> ChaosMap:
+    if not choices:
+        return chaos
+    engine, note = next(iter(choices)).engine, max(choice.note for choice in choices)
+    device = " and ".join(sorted({choice.device for choice in choices}))
+    origin = chaos._origin._replace(
+        engine=engine, device=device, engine_note=note or chaos._origin.engine_note
+    )
+    return dataclasses.replace(chaos, _origin=origin)
+
+
+def _refuse_empty(job: Job, stats: dict[str, float], pixels: int, outline: ChaosMap) -> None:
+    plane, where = job.plane, "at every pixel, such as the first"
+    if stats["bad_start"] == pixels:
+        system, q0, v0 = plane.start(outline.x[0], outline.y[0])
+        raise checks.diagnose_start(system, q0, v0, 0.0, where, np.dtype(plane.precision))[0]
+    if stats["excluded"] == pixels:
+        cause = "none holds the constraints. Give a q0 near them, and axes that leave them room"
+        if plane.surface is not None:
+            cause = (
+                f"each needs more energy than {plane.surface.energy:g}. Raise it, or move the axes"
+            )
+        elif plane.starts is not None:
+            cause = "start(x, y, p) gives NaN for each. Check it, and the axes' ranges"
+        raise InputError(f"No pixel has a start: {cause}.")

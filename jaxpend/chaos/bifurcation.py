@@ -1,0 +1,184 @@
+"""Bifurcation diagrams: what is left of the motion after its transient, as a parameter changes."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxpend._arguments import positive_integer, real_array
+from jaxpend._errors import InputError, check_choice
+from jaxpend.chaos.crossings import check_cut, crossings
+from jaxpend.chaos.options import check_options, check_times, start_of
+from jaxpend.chaos.plane import check_axis
+from jaxpend.kernel.status import Status
+from jaxpend.mechanics.angles import wrap
+from jaxpend.mechanics.system import System
+from jaxpend.simulation import checks, solving
+from jaxpend.simulation.result import Result, failures_line, provenance, table
+
+LONGEST_PERIOD = 64
+_DROPPED, _KEPT = 500, 200  # periods of the drive, or else seconds
+# How near a crossing must come to an earlier one, as a share of 1 + its size; or how near, if the
+# gap also halves over the run.
+_SAME, _CLOSING = 1000, 1e-3  # the first is in tolerances
+_MOST_LISTED = 12
+
+
+class Bifurcation(Result):
+    """The crossings of a section for each value of a parameter, and their period.
+
+    Attributes:
+        parameter: Its name.
+        values: Its values, (V,).
+        period: For each, the number of crossings after which they repeat, up to 64. It is 0 if
+            they do not: for chaos, quasi-periodic motion, or a transient that has not died out.
+        status: How each trajectory ended, as the value of a `jp.Status`.
+        t: The times of the crossings, value after value, (N,).
+        q: The coordinates there, (N, n). Angles are not wrapped.
+        v: The rates.
+        orbit: The index into `values` of each, (N,).
+        section: What was crossed, in words.
+        shown: The name that `plot` draws by default.
+    """
+
+    parameter: str
+    values: np.ndarray
+    period: np.ndarray
+    status: np.ndarray
+    t: np.ndarray
+    q: np.ndarray
+    v: np.ndarray
+    orbit: np.ndarray
+    section: str
+    shown: str
+
+    __repr__ = Result.__repr__
+
+    @property
+    def ok(self) -> bool:
+        """Whether every trajectory was followed to the horizon."""
+        return not self.status.any()
+
+    def summary(self) -> str:
+        stretches = []
+        for period, group in itertools.groupby(range(len(self.values)), self.period.__getitem__):
+            values = self.values[list(group)]
+            ends = " to ".join(dict.fromkeys(f"{x:.6g}" for x in values[[0, -1]]))
+            stretches.append(f"{period or 'none'} at {ends}")
+        if (more := len(stretches) - _MOST_LISTED) > 0:
+            stretches[_MOST_LISTED:] = [f"and {more:,} more stretches"]
+        rows = {
+            "period": "\n".join(stretches),
+            "points": f"{len(self.t):,}, {self.section}",
+            "engine": self._origin.engine_line(self.q.dtype),
+            "failures": failures_line(Counter(map(Status, self.status.tolist()))),
+        }
+        title = (
+            f"Bifurcations of {self._origin.name}: {len(self.values):,} values of {self.parameter}"
+        )
+        return table(title, rows)
+
+    def plot(self, ax: Any = None, y: str | None = None) -> Any:
+        """Draw a coordinate or a rate against the parameter, on `ax` or on new axes."""
+        from jaxpend.plot.orbits import plot_bifurcation
+
+        return plot_bifurcation(self, ax, y or self.shown)
+
+
+def bifurcation(
+    system: System,
+    parameter: tuple[str, float, float] | tuple[str, Any],
+    q0: Any = None,
+    v0: Any = None,
+    horizon: float | None = None,
+    *,
+    count: int = 400,
+    transient: float | None = None,
+    section: tuple[str, float] | Callable[..., Any] | None = None,
+    direction: int | None = None,
+    period: float | Callable[..., Any] | None = None,
+    tol: float | None = None,
+    method: str = "auto",
+    engine: str = "auto",
+    device: str = "auto",
+    project: bool = False,
+    dtype: Any = None,
+    max_dt: float | None = None,
+    max_steps: int | None = None,
+) -> Bifurcation:
+    """Sweep a parameter, with every value from the same start, and find each one's period.
+
+    Args:
+        system: The system.
+        parameter: `(name, low, high)`, or `(name, values)`.
+        q0: The coordinates at t = 0; hanging by default.
+        v0: Their rates; at rest by default.
+        horizon: How long to follow each value, in s; by default 200 periods past the transient.
+        count: The number of values from low to high.
+        transient: The time to leave out: 500 periods by default, or 70% of a given horizon.
+            Without a drive, a second stands in for the period.
+        section: As for `jp.poincare`, with `direction` and `period`. Without a drive the default
+            is each maximum of the first coordinate.
+        tol: The tolerance of a step: 1e-9 by default, or 1e-5 in float32.
+        method: This and the rest are as for `jp.simulate`.
+    """
+    checks.check_single(system, "bifurcation")
+    name, values = _check_values(parameter, count, system)
+    swept, n = system.with_params(**{name: values}), len(system.coords)
+    cut = check_cut(swept, section, direction, period, ((system.rates[0], 0.0), -1))
+    unit = cut.period or 1.0
+    if transient is None:
+        share = _DROPPED / (_DROPPED + _KEPT)
+        transient = _DROPPED * unit if horizon is None else share * check_times(horizon, 0)[0]
+    horizon, transient = check_times(
+        transient + _KEPT * unit if horizon is None else horizon, transient
+    )
+    stepping = (tol, method, None, None, max_dt, max_steps, dtype, engine, device)
+    options = check_options("bifurcation", swept, horizon, *stepping)
+    q0, v0 = start_of(system, q0, v0)
+    q0, v0 = solving.projected(swept, q0, v0, 0.0) if project else (q0, v0)
+
+    found = crossings(swept, q0, v0, len(values), cut, (transient, horizon), options)
+    angles = np.isin(system.coords + system.rates, system.angles)
+    orbits = np.split(found.x, np.searchsorted(found.orbit, np.arange(1, len(values))))
+    periods = np.array([period_of(x, angles, options.settings.tol) for x in orbits])
+    on_a_rate = cut.level is not None and cut.level.index >= n
+    return Bifurcation(
+        parameter=name,
+        values=values,
+        period=periods * (found.status == Status.DONE),
+        status=found.status,
+        t=found.t,
+        q=found.x[:, :n],
+        v=found.x[:, n:],
+        orbit=found.orbit,
+        section=cut.words,
+        shown=system.coords[0] if on_a_rate else system.rates[0],
+        **provenance(system, found.choice, options.settings.tol, options.method),
+    )
+
+
+def _check_values(parameter: Any, count: Any, system: System) -> tuple[str, np.ndarray]:
+    if isinstance(parameter, str) or not isinstance(parameter, Sequence) or len(parameter) < 2:
+        raise InputError("parameter must be (name, low, high), or (name, values).")
+    check_choice("parameter", parameter[0], [k for k, x in system.params.items() if np.isscalar(x)])
+    if len(parameter) > 2:
+        name, low, high = check_axis("parameter", parameter, system)
+        return name, np.linspace(low, high, positive_integer("count", count))
+    if not (values := real_array("The parameter's values", parameter[1]).reshape(-1)).size:
+        raise InputError(f"The range of {parameter[0]} is empty. Give at least one value.")
+    return parameter[0], values
+
+
+def period_of(x: np.ndarray, angles: np.ndarray, tol: float) -> int:
+    """Return after how many rows the states repeat, with angles modulo 2π; 0 if they do not."""
+    sizes = 1 + np.abs(np.where(angles, 0, x)).max(axis=0, initial=0)
+    for period in range(1, min(LONGEST_PERIOD, len(x) // 3) + 1):
+        gaps = x[period:] - x[:-period]
+        gaps = (np.abs(np.where(angles, wrap(gaps), gaps)) / sizes).max(axis=1)
+        early, late = (part.max() for part in np.array_split(gaps, 2))
+        if late <= min(_SAME * tol, _CLOSING) or late <= min(early / 2, _CLOSING):
+            return period
+    return 0

@@ -1,0 +1,215 @@
+"""What a map can measure of each trajectory."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend._errors import InputError, check_choice, unknown_name
+from jaxpend.chaos.basins import Attractors, check_attractors
+from jaxpend.kernel.status import Status
+from jaxpend.mechanics.euler_lagrange import Scalar, Vector
+from jaxpend.mechanics.events import Event
+from jaxpend.mechanics.parameters import SuggestingDict, as_jax
+from jaxpend.mechanics.signatures import check_of_state
+from jaxpend.mechanics.system import System
+from jaxpend.simulation import observer
+from jaxpend.simulation.observer import NOT_YET, Observer
+from jaxpend.simulation.trajectory import State, Trajectory
+
+# Each built-in measure's kind, which says how it is compared, summed up and coloured.
+KINDS = {"flip_time": "time", "flips": "count", "lyapunov": "rate", "megno": "megno"}
+KINDS |= {"sali": "alignment", "basin": "basin"}
+_WAYS = ("max", "min", "mean", "integral", "final")
+_MOST_MEASURES = 100
+
+
+class Reduction(eqx.Module):
+    """A measure for `jp.chaos_map`: one number from the values of `f(q, v, t, p)` along the path.
+
+    Args:
+        f: A scalar function.
+        how: "max", "min", "mean", "integral" or "final".
+    """
+
+    f: Callable[..., Any]
+    how: str = eqx.field(static=True)
+
+    def __init__(self, f: Callable[..., Any], how: str) -> None:
+        check_choice("reduction", how, _WAYS)
+        self.f, self.how = f, how
+
+    def __call__(self, *at: Any) -> Any:
+        """Return what is gathered: a least value is the negative of a largest one."""
+        return -self.f(*at) if self.how == "min" else self.f(*at)
+
+
+class Layer(NamedTuple):
+    """One array of a map."""
+
+    name: str
+    kind: str
+    source: str  # a built-in measure, "gali", "state", "event" or a reduction's way
+    index: int = 0
+
+
+class Measures(eqx.Module):
+    """The layers of a map, and what a trajectory must carry for them."""
+
+    observer: Observer
+    finals: tuple[Reduction, ...]
+    attractors: Attractors | None
+    layers: tuple[Layer, ...] = eqx.field(static=True)
+
+    @property
+    def ends_early(self) -> bool:
+        """Whether the one measure is a time, at which its trajectory can end."""
+        return [layer.kind for layer in self.layers] == ["time"]
+
+    def values(self, trajectory: Trajectory, status: Any, t: Scalar, y: State) -> Vector:
+        """Return each layer's value for a trajectory that has ended; NaN if it failed."""
+        if self.ends_early:
+            found = jnp.where(status == Status.EVENT.value, t, math.inf)[None]
+        else:
+            found = jnp.stack([self._value(layer, trajectory, t, y) for layer in self.layers])
+        return jnp.where(status <= Status.EVENT.value, found, math.nan)
+
+    def _value(self, layer: Layer, trajectory: Trajectory, t: Scalar, y: State) -> Any:
+        notes, k = self.observer.rescaled(trajectory.notes(y)), layer.index
+        at, age = trajectory.seen(t, y), self.observer.since(t)
+        match layer.source:
+            case "flip_time" | "event":
+                first = notes.firsts[k if layer.source == "event" else -1]
+                return jnp.where(first < NOT_YET / 2, first, math.inf)
+            case "flips":
+                return jnp.rint(notes.flips[0])
+            case "lyapunov":
+                return notes.logs[0] / age
+            case "megno":
+                return notes.megno[1] / age
+            case "sali":
+                a, b = notes.vectors[:2]
+                return jnp.sqrt(jnp.minimum(jnp.sum((a - b) ** 2), jnp.sum((a + b) ** 2)))
+            case "gali":
+                return jnp.prod(observer.gram_schmidt(notes.vectors[:k], 2 * trajectory.n)[1])
+            case "state":
+                return y[k]
+            case "basin":
+                assert self.attractors
+                return self.attractors.nearest(y[: 2 * trajectory.n])
+            case "max" | "min":
+                peak = jnp.maximum(notes.maxima[k], observer.values(self.observer.peaking, at)[k])
+                return peak if layer.source == "max" else -peak
+            case "mean" | "integral":
+                return notes.integrals[k] / (age if layer.source == "mean" else 1)
+        return observer.values(self.finals, at)[k]
+
+
+def check_measures(measure: Any, system: System, attractors: Any, transient: float) -> Measures:
+    """Return the measures from a name, an event or a reduction, or from a list or dict of those."""
+    n, layers = len(system.coords), []
+    own: dict[str, list[Any]] = {"event": [], "peak": [], "sum": [], "final": []}
+    for name, given in _named(measure, system):
+        if isinstance(given, str):
+            layers.append(_built_in(given, system)._replace(name=name))
+            continue
+        if isinstance(given, Event) and given.jump:
+            raise InputError(
+                f"The measure {name} jumps. Give that event to the system, as events=."
+            )
+        source = "event" if isinstance(given, Event) else given.how
+        state, p = (np.zeros(n), np.zeros(n), np.zeros(())), SuggestingDict(as_jax(system.params))
+        function = given.g if isinstance(given, Event) else given.f
+        check_of_state(f"The measure {name}", function, state, p, ((), (1,)))
+        group = own[
+            {"max": "peak", "min": "peak", "mean": "sum", "integral": "sum"}.get(source, source)
+        ]
+        layers.append(Layer(name, "time" if source == "event" else "number", source, len(group)))
+        group.append(given)
+
+    sources = {layer.source for layer in layers}
+    if attractors is not None and "basin" not in sources:
+        raise InputError("attractors belongs to measure='basin'. Add that measure, or drop them.")
+    needs = {"lyapunov": 1, "megno": 1, "sali": 2}
+    vectors = max(x.index if x.source == "gali" else needs.get(x.source, 0) for x in layers)
+    if vectors > 1 and system._contacts:
+        raise InputError("Sticking aligns all small changes, so SALI and GALI say nothing of it.")
+    watcher = Observer(
+        *(tuple(own[group]) for group in ("sum", "peak", "event")),  # pyright: ignore[reportArgumentType]
+        transient=transient or None,
+        angles=hanging_angles(system) if sources & {"flip_time", "flips"} else (),
+        vectors=vectors,
+        megno="megno" in sources,
+    )
+    found = check_attractors(attractors, system) if "basin" in sources else None
+    return Measures(watcher, tuple(own["final"]), found, tuple(layers))
+
+
+def hanging_angles(system: System) -> tuple[tuple[int, float], ...]:
+    """Return the index and the hanging value of each angle."""
+    pairs = enumerate(zip(system.coords, system.hanging.tolist(), strict=True))
+    return tuple((k, hanging) for k, (name, hanging) in pairs if name in system.angles)
+
+
+def _named(measure: Any, system: System) -> list[tuple[str, Any]]:
+    listed = measure if isinstance(measure, list | tuple) else [measure]
+    pairs = list(measure.items()) if isinstance(measure, Mapping) else [(None, x) for x in listed]
+    named = []
+    for name, given in pairs:
+        if not isinstance(given, str | Event | Reduction) or not isinstance(name, str | None):
+            raise InputError(
+                "A measure is a name, a jp.Event or a jp.Reduction(f, how). Give one, a list, or a "
+                "dict by name."
+            )
+        if isinstance(given, str) and given == "final":
+            states = system.coords + system.rates
+            named += [(f"{name or 'final'}_{x}", f"final_{x}") for x in states]
+        else:
+            usual = given if isinstance(given, str) else getattr(given, "how", "event_time")
+            named.append((name or usual, given))
+    names = [name for name, _ in named]
+    if not 0 < len(named) <= _MOST_MEASURES:
+        raise InputError(f"Give from 1 to {_MOST_MEASURES} measures, not {len(named)}.")
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two measures are called {twice[0]}. Name them, in a dict.")
+    return named
+
+
+def _built_in(name: str, system: System) -> Layer:
+    states, free = system.coords + system.rates, 2 * (len(system.coords) - system._constraints)
+    if name in ("flip_time", "flips") and not system.angles:
+        raise InputError(
+            "Only an angle can flip, and the system has none. Name them in angles=, or choose "
+            "another measure."
+        )
+    if name in KINDS:
+        return Layer(name, KINDS[name], name)
+    if (state := name.removeprefix("final_")) in states and state != name:
+        return Layer(
+            name, "angle" if state in system.angles else "number", "state", states.index(state)
+        )
+    if (found := re.fullmatch(r"gali(\d{0,3})", name)) and 2 <= int(found[1] or 2) <= free:
+        return Layer(name, "alignment", "gali", int(found[1] or 2))
+    others = ["gali2", f"gali{free}", "final", *(f"final_{x}" for x in states)]
+    raise unknown_name("measure", name, dict.fromkeys([*KINDS, *others]))
+
+
+def changed(kind: str, a: np.ndarray, b: np.ndarray, horizon: float, tol: float) -> np.ndarray:
+    """Tell where a tighter solve has changed a layer by enough to matter."""
+    with np.errstate(all="ignore"):
+        if kind == "alignment":  # below this, rounding is all that parts the vectors
+            a, b = (np.log2(np.maximum(x, math.sqrt(tol))) for x in (a, b))
+        size = np.minimum(np.abs(a), np.abs(b))
+        most = {
+            "time": 1e-3 * size + 100 * tol,
+            "rate": 0.01 * np.maximum(size, 1 / horizon),
+            "megno": 0.01 * np.maximum(size, 1),
+            "alignment": 1,
+            "angle": 1e-3,
+            "number": 1e-3 * size + 100 * tol,
+        }.get(kind, 0)
+        return ~((a == b) | (np.abs(a - b) <= most) | (np.isnan(a) & np.isnan(b)))

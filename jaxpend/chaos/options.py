@@ -1,0 +1,85 @@
+"""The arguments that the chaos tools share."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxpend._arguments import positive_integer, positive_number, real_number
+from jaxpend._errors import InputError
+from jaxpend._precision import resolve_dtype
+from jaxpend.mechanics.parameters import as_jax
+from jaxpend.mechanics.system import System
+from jaxpend.simulation import checks, engines
+from jaxpend.simulation.methods import Method, check_method
+from jaxpend.simulation.solving import Where
+from jaxpend.simulation.trajectory import Settings
+
+DEFAULT_TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
+
+
+class Options(NamedTuple):
+    settings: Settings
+    method: Method
+    dtype: np.dtype
+    where: Where
+
+    @property
+    def statics(self) -> dict[str, Any]:
+        """The fields of a `Trajectory` that these set."""
+        return {"precision": self.dtype.name, "method": self.method._replace(dt=0.0)}
+
+
+def check_options(
+    job: str,
+    system: System,
+    horizon: float,
+    tol: Any = None,
+    method: str = "auto",
+    dt: Any = None,
+    order: Any = None,
+    max_dt: Any = None,
+    max_steps: Any = None,
+    dtype: Any = None,
+    engine: str = "auto",
+    device: str = "auto",
+    threads: Any = None,
+) -> Options:
+    if engines.under_transform():
+        raise InputError(f"{job} does not run under jit, vmap or grad. jp.simulate does.")
+    dtype, scheme = resolve_dtype(dtype), check_method(method, dt, order, system)
+    if max_dt is None and system._time_dependent:
+        periods = periods_of(system)
+        max_dt = horizon / 100 if periods is None else float(periods.min()) / 2
+    tol = DEFAULT_TOLERANCE[dtype.name] if tol is None else tol
+    settings = checks.check_settings(tol, max_dt, max_steps, dtype, scheme)
+    threads = None if threads is None else positive_integer("threads", threads)
+    return Options(settings, scheme, dtype, Where(engine, device, threads))
+
+
+def periods_of(system: System, period: Any = None) -> np.ndarray | None:
+    """Return the period of the drive, or of each in a batch, if it has one that is finite."""
+    if (period := period or system.period) is None:
+        return None
+    axes = {name: 0 if name in checks.check_system(system) else None for name in system.params}
+    with np.errstate(all="ignore"):
+        function = jax.vmap(period, (axes,)) if 0 in axes.values() else period
+        periods = np.abs(np.asarray(function(as_jax(system.params)), float))
+    return periods if np.isfinite(periods).all() and periods.all() else None
+
+
+def check_times(horizon: Any, transient: Any) -> tuple[float, float]:
+    horizon, transient = positive_number("horizon", horizon), real_number("transient", transient)
+    if not 0 <= transient < horizon:
+        raise InputError(
+            f"transient must be from 0 to below the horizon of {horizon:g} s, which includes it, "
+            f"not {transient:g}."
+        )
+    return horizon, transient
+
+
+def start_of(system: System, q0: Any, v0: Any, batch: bool = False) -> tuple[Any, Any]:
+    """Return the start: hanging and at rest, unless it is given."""
+    q0, v0 = system.hanging if q0 is None else q0, 0 * system.hanging if v0 is None else v0
+    q0 = checks.check_start("q0", q0, system.coords, batch)
+    return q0, checks.check_start("v0", v0, system.coords, batch)

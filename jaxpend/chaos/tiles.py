@@ -1,0 +1,112 @@
+"""A map as tiles, each of which can be computed on its own, anywhere."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxpend.chaos import kernel_tiles
+from jaxpend.chaos.measures import changed
+from jaxpend.chaos.plane import Plane
+from jaxpend.mechanics.system import functions_of
+from jaxpend.simulation import engines
+from jaxpend.simulation.engines import Choice
+from jaxpend.simulation.solving import Where
+from jaxpend.simulation.structure import split
+from jaxpend.simulation.trajectory import Settings
+from jaxpend.simulation.trust import tighter
+
+# The side of a tile. A GPU holds tens of thousands of pixels at once, and idles as the last end.
+LARGEST_SIDE = {"cpu": 512, "gpu": 4096}
+_LEAST_SIDE, _TILES_ACROSS = 64, 8  # where tiles are stored or sent
+
+Box = tuple[slice, slice]  # rows and columns
+Progress = Callable[[int], None]
+
+
+class Task(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    verify: bool
+
+
+class Tile(NamedTuple):
+    arrays: list[np.ndarray]  # each layer; then, where they apply, `excluded` and their changes
+    figures: np.ndarray
+    choice: Choice
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    plane: Plane
+    settings: Settings
+    where: Where
+    pixels: int  # of the whole map
+    x64: bool
+
+    def tile(self, task: Task, progress: Progress = lambda done: None) -> Tile:
+        with jax.enable_x64(self.x64):
+            tile = self._solve(task, lambda done: progress(done // (1 + task.verify)))
+            if not task.verify:
+                return tile
+            size = len(task.x) * len(task.y)
+            finer = self._tightened()._solve(task, lambda done: progress((size + done) // 2))
+        pairs = zip(self.plane.measures.layers, tile.arrays, finer.arrays, strict=False)
+        scales = float(self.plane.horizon), self.settings.tol
+        marks = [changed(layer.kind, a, b, *scales) for layer, a, b in pairs]
+        return tile._replace(arrays=[*tile.arrays, *marks])
+
+    def _tightened(self) -> "Job":
+        tol, max_dt, max_steps = self.settings
+        tol, precision, room = tighter(tol, self.plane.precision)
+        if not room:  # rounding is what is left, and other steps show it
+            tol *= 2
+        settings = Settings(tol, max_dt / (2 if self.plane.method.order else 1), 4 * max_steps)
+        plane = dataclasses.replace(self.plane, precision=precision)
+        return dataclasses.replace(self, plane=plane, settings=settings)
+
+    def _solve(self, task: Task, progress: Progress) -> Tile:
+        plane, (engine, device, threads) = self.plane, self.where
+        with split(plane, functions_of(plane.system)) as (structure, numbers):
+
+            def on(choice: Choice) -> Any:
+                job = (structure, numbers, task.x, task.y, self.settings, choice.device)
+                if choice.engine == "kernel":
+                    return kernel_tiles.solve(*job, threads, progress)
+                from jaxpend.chaos import diffrax_tiles
+
+                return diffrax_tiles.solve(*job, self.pixels, progress)
+
+            def problem() -> Any:
+                return kernel_tiles.prepare(structure).problem
+
+            (reports, figures), choice = engines.run(engine, device, self.pixels, problem, on)
+        layers, count = reports.T.reshape(-1, len(task.y), len(task.x)), len(plane.measures.layers)
+        excluded = [layers[count] > 0] if plane.may_exclude else []
+        return Tile([*layers[:count], *excluded], figures, choice)
+
+
+def here(job: Job, tasks: Iterable[Task], progress: Progress) -> Iterator[tuple[int, Tile]]:
+    """Yield each task's number and its tile, computed in this process."""
+    done = 0
+    for k, task in enumerate(tasks):
+        tile = job.tile(task, functools.partial(lambda before, now: progress(before + now), done))
+        # Where `auto` has had to give up on the GPU kernel, it does not try again.
+        job = dataclasses.replace(job, where=job.where._replace(engine=tile.choice.engine))
+        done += len(task.x) * len(task.y)
+        progress(done)
+        yield k, tile
+
+
+def usual_side(shape: tuple[int, int], device: str, shared: bool) -> int:
+    """Return the side of a tile. Smaller ones lose less work, and keep more workers busy."""
+    some = 2 ** int(np.log2(max(_LEAST_SIDE, np.sqrt(shape[0] * shape[1]) / _TILES_ACROSS)))
+    return min(some, LARGEST_SIDE[device]) if shared else LARGEST_SIDE[device]
+
+
+def boxes(shape: tuple[int, int], side: int) -> list[Box]:
+    rows, columns = ([slice(k, min(k + side, n)) for k in range(0, n, side)] for n in shape)
+    return [(down, across) for down in rows for across in columns]

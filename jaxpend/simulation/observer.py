@@ -1,0 +1,164 @@
+"""What is gathered along a trajectory, inside its state, so that no path need be stored."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
+from jaxpend.mechanics.events import Event
+from jaxpend.mechanics.reactions import times
+
+NOT_YET = 1e20  # stands for infinity, since the state must be finite
+At = tuple[Vector, Vector, Scalar, Any]  # q, v, t and the parameters
+
+
+class Notes(NamedTuple):
+    """An observer's part of the state."""
+
+    vectors: Any  # small changes of q and v, one after another
+    logs: Any  # of the factor by which each has been scaled down
+    megno: Any  # ∫ t d(log δ), and the integral of twice that over t
+    integrals: Any
+    maxima: Any
+    firsts: Any  # the time of each mark, and last of a flip
+    flips: Any
+    centres: Any  # of the turn that each angle is in
+    sides: Any  # the sign of each mark, of each peaking function's rate, and of t − transient
+
+
+class Observer(eqx.Module):
+    """Marks, peaks, flips and the end of the transient are located as guards that move nothing.
+
+    The transient's end starts all notes anew, but for the first times.
+    """
+
+    integrands: tuple[Callable[..., Any], ...] = ()
+    peaking: tuple[Callable[..., Any], ...] = ()
+    marks: tuple[Event, ...] = ()
+    transient: Any = None
+    angles: tuple[tuple[int, float], ...] = eqx.field(static=True, default=())  # index, hanging
+    vectors: int = eqx.field(static=True, default=0)
+    orthogonal: bool = eqx.field(static=True, default=False)
+    megno: bool = eqx.field(static=True, default=False)
+
+    @property
+    def resolved(self) -> int:
+        """The number of guards, the first ones, that step control must follow."""
+        return len(self.marks) + len(self.peaking)
+
+    @property
+    def guards(self) -> int:
+        return self.sizes(0).sides + 2 * len(self.angles)
+
+    def sizes(self, n: int) -> Notes:
+        flips, signed = int(bool(self.angles)), self.resolved + (self.transient is not None)
+        functions = (len(self.integrands), len(self.peaking), len(self.marks) + flips)
+        tangent = (2 * n * self.vectors, self.vectors, 2 * self.megno)
+        return Notes(*tangent, *functions, flips, len(self.angles), signed)
+
+    def split(self, flat: Vector, n: int) -> Notes:
+        notes = Notes(*jnp.split(flat, np.cumsum(self.sizes(n)[:-1])))
+        return notes._replace(vectors=notes.vectors.reshape(-1, 2 * n), sides=jnp.rint(notes.sides))
+
+    def start(self, q: Vector) -> Notes:
+        n = len(q)
+        notes = self.split(jnp.zeros(sum(self.sizes(n)), q.dtype), n)
+        generic = np.linalg.qr(np.random.default_rng(0).normal(size=(2 * n, 2 * n)))[0]
+        centres = [rest + math.tau * jnp.round((q[k] - rest) / math.tau) for k, rest in self.angles]
+        return notes._replace(
+            vectors=jnp.asarray(generic[: self.vectors], q.dtype),
+            maxima=notes.maxima - NOT_YET,
+            firsts=notes.firsts + NOT_YET,
+            centres=jnp.array(centres, q.dtype),
+        )
+
+    def since(self, elapsed: Scalar) -> Scalar:
+        return elapsed if self.transient is None else elapsed - self.transient
+
+    def rate(self, notes: Notes, at: At, elapsed: Scalar, changes: Matrix) -> Notes:
+        """Return the notes' rates, given the vectors'."""
+        rates = Notes(*map(jnp.zeros_like, notes))._replace(vectors=changes)
+        if self.megno:
+            w, age = notes.vectors[0], self.since(elapsed)
+            age = age if self.transient is None else jnp.where(notes.sides[-1] > 0, age, 0)
+            mean = jnp.where(age > 0, 2 * notes.megno[0] / jnp.where(age > 0, age, 1), 0)
+            rates = rates._replace(
+                megno=jnp.stack([age * times(w, changes[0]) / times(w, w), mean])
+            )
+        return rates._replace(integrals=values(self.integrands, at))
+
+    def _signed(self, at: At, a: Vector, elapsed: Scalar) -> tuple[Vector, Vector]:
+        """Return the functions whose signs are followed, and the rates of the marks."""
+        (q, v, t, p), count = at, len(self.marks)
+        functions = (*(mark.g for mark in self.marks), *self.peaking)
+        now, rates = jax.jvp(lambda *x: values(functions, (*x, p)), (q, v, t), (v, a, t * 0 + 1))
+        waiting = [] if self.transient is None else [self.since(elapsed)[None]]
+        return jnp.concatenate([now[:count], rates[count:], *waiting]), rates[:count]
+
+    def watched(self, notes: Notes, at: At, a: Vector, elapsed: Scalar) -> list[Scalar]:
+        away = [
+            at[0][k] - centre for (k, _), centre in zip(self.angles, notes.centres, strict=True)
+        ]
+        tops = (math.pi + sign * x for x in away for sign in (-1, 1))
+        return [*(notes.sides * self._signed(at, a, elapsed)[0]), *tops]
+
+    def switched(
+        self, notes: Notes, before: At, at: At, a: Vector, elapsed: Scalar, fired: Any, near: Scalar
+    ) -> Notes:
+        """Take note of the guards that fired, as the state goes from `before` to `at`."""
+        (g, rates), marks = self._signed(at, a, elapsed), len(self.marks)
+        crossed, over = fired[: len(g)], fired[len(g) :].reshape(-1, 2)
+        hits = crossed[:marks] & (
+            notes.sides[:marks] * np.array([x.direction for x in self.marks]) <= 0
+        )
+        leaving = jnp.concatenate([rates, jnp.zeros(len(g) - marks, g.dtype)])
+        first = jnp.where(jnp.where(g != 0, g, leaving) < 0, -1, 1)
+        sides = jnp.where(
+            crossed, -notes.sides, jnp.where(jnp.abs(g) > near, jnp.sign(g), notes.sides)
+        )
+        peaks = jnp.maximum(values(self.peaking, before), now := values(self.peaking, at))
+        notes = notes._replace(
+            sides=jnp.where(notes.sides == 0, first, sides),
+            maxima=jnp.maximum(notes.maxima, peaks),
+        )
+        if self.angles:
+            hits = jnp.append(hits, over.any())
+            turned = math.tau * (over[:, 0].astype(g.dtype) - over[:, 1])
+            notes = notes._replace(flips=notes.flips + over.sum(), centres=notes.centres + turned)
+        notes = notes._replace(firsts=jnp.minimum(notes.firsts, jnp.where(hits, elapsed, NOT_YET)))
+        if self.transient is None:
+            return notes
+        scaled = self.rescaled(notes)
+        zeros = {name: 0 * getattr(notes, name) for name in ("logs", "megno", "integrals", "flips")}
+        anew = scaled._replace(maxima=now, **zeros)
+        return Notes(*(jnp.where(crossed[-1], *pair) for pair in zip(anew, notes, strict=True)))
+
+    def rescaled(self, notes: Notes) -> Notes:
+        """Return the notes with vectors of length 1, orthogonal if asked, and their growth kept."""
+        vectors, lengths = gram_schmidt(notes.vectors, notes.vectors.shape[1], self.orthogonal)
+        return notes._replace(vectors=vectors, logs=notes.logs + jnp.log(lengths))
+
+
+def gram_schmidt(rows: Matrix, width: int, orthogonal: bool = True) -> tuple[Matrix, Vector]:
+    """Return rows of length 1, and the lengths that they had. Only `width` columns are measured."""
+    done, lengths = [], []
+    for row in rows:
+        for other in done if orthogonal else ():
+            row = row - times(row[:width], other[:width]) * other
+        lengths.append(jnp.sqrt(times(row[:width], row[:width])))
+        done.append(row * (1 / jnp.where(lengths[-1] > 0, lengths[-1], 1)))
+    return jnp.stack(done) if done else rows, jnp.array(lengths, rows.dtype)
+
+
+def values(functions: tuple[Callable[..., Any], ...], at: At) -> Vector:
+    dtype = at[0].dtype
+    return jnp.array([jnp.asarray(f(*at), dtype).reshape(()) for f in functions], dtype)
+
+
+def joined(notes: Notes) -> Vector:
+    return jnp.concatenate([part.ravel() for part in notes])
