@@ -50,7 +50,8 @@ def test_the_gradient_at_rest_is_right_although_the_motion_needs_no_steps():
         def u(t, q, v):
             return amplitude * jnp.sin(3 * t)
 
-        return jp.simulate(jp.systems.pendulum(g=1), 0, t=[0, 20], u=u, max_dt=np.inf).q[-1, 0]
+        # Exactly one output between the ends is a case of its own in reverse mode.
+        return jp.simulate(jp.systems.pendulum(g=1), 0, t=[0, 20, 21], u=u, max_dt=np.inf).q[1, 0]
 
     assert jax.grad(end)(0.0) == pytest.approx((3 * np.sin(20) - np.sin(60)) / 8, abs=1e-7)
 

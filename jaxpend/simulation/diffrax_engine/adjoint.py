@@ -12,6 +12,11 @@ import jax
 _CHECKPOINTS = 128
 
 
+def _bounded_loop(*arguments: Any, max_steps: int, **options: Any) -> Any:
+    # With a bound of 1, Equinox runs the body whatever the condition says.
+    return eqxi.while_loop(*arguments, max_steps=max(2, max_steps), kind="bounded", **options)
+
+
 class Adjoint(diffrax.AbstractAdjoint):
     """Diffrax's `ForwardMode` or, with `reverse`, its `RecursiveCheckpointAdjoint`, changed twice.
 
@@ -41,7 +46,7 @@ class Adjoint(diffrax.AbstractAdjoint):
             over_steps = functools.partial(
                 eqxi.while_loop, kind="checkpointed", checkpoints=_CHECKPOINTS
             )
-            over_outputs = functools.partial(eqxi.while_loop, kind="bounded")
+            over_outputs = _bounded_loop
         return self._loop(
             saveat=saveat, outer_while_loop=over_steps, inner_while_loop=over_outputs, **options
         )
