@@ -2,7 +2,7 @@ PYTHON ?= python3
 CUDA ?= cuda13
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark benchmark-fit benchmark-swing-up benchmark-equations gpu
+.PHONY: demo test lint benchmark benchmark-chaos benchmark-fit benchmark-swing-up benchmark-equations gpu
 
 demo: .venv/.installed
 	$(BIN)/jaxpend demo
@@ -18,6 +18,9 @@ lint: .venv/.installed-dev
 
 benchmark: .venv/.installed
 	$(BIN)/python -m experiments.benchmark
+
+benchmark-chaos: .venv/.installed-dask
+	$(BIN)/python -m experiments.benchmark_chaos
 
 benchmark-fit: .venv/.installed
 	$(BIN)/python -m experiments.benchmark_fit

@@ -61,10 +61,12 @@ def heyoka_python() -> Path:
 class Heyoka:
     """heyoka in a process of its own, which times itself."""
 
-    def __init__(self, starts: np.ndarray, gravity: float, folder: str) -> None:
+    def __init__(
+        self, starts: np.ndarray, gravity: float, folder: str, form: str = "plain"
+    ) -> None:
         self.version = ""
-        self.files = {name: f"{folder}/{name}.npy" for name in ("starts", "ends")}
-        self.request = self.files | {"g": gravity, "horizon": HORIZON}
+        self.files = {name: f"{folder}/{form}-{name}.npy" for name in ("starts", "ends")}
+        self.request = self.files | {"g": gravity, "horizon": HORIZON, "form": form}
         np.save(self.files["starts"], starts)
         command = [heyoka_python(), Path(__file__).with_name("heyoka_peer.py")]
         self.process = subprocess.Popen(

@@ -22,17 +22,37 @@ def two_rods(g: float) -> list:
     return [(a, va), (b, vb), (va, 3 / 8 * (fa - cos * ab)), (vb, ab)]
 
 
+def with_tangent(equations: list) -> list:
+    """Add the equations of one small change, which is all that the largest exponent needs."""
+    change = heyoka.make_vars(*(f"d{x}" for x, _ in equations))
+    pairs = list(zip(equations, change, strict=True))
+    rates = [heyoka.sum([heyoka.diff(f, x) * dx for (x, _), dx in pairs]) for _, f in equations]
+    return [*equations, *zip(change, rates, strict=True)]
+
+
+FORMS = {
+    "plain": lambda equations: equations,
+    "tangent": with_tangent,
+    "variational": lambda equations: heyoka.var_ode_sys(equations, heyoka.var_args.vars),
+}
+
+
 def main() -> None:
     integrators = {}
     for line in sys.stdin:
         request = json.loads(line)
-        width, tol = request["width"], request["tol"]
-        if (width, tol) not in integrators:
-            integrators[width, tol] = heyoka.taylor_adaptive_batch(
-                two_rods(request["g"]), np.zeros((4, width)), tol=tol, fast_math=True
+        form, width, tol = key = request["form"], request["width"], request["tol"]
+        starts = np.load(request["starts"])
+        size = starts.shape[1]
+        if key not in integrators:
+            integrators[key] = heyoka.taylor_adaptive_batch(
+                FORMS[form](two_rods(request["g"])),
+                np.zeros((size, width)),
+                tol=tol,
+                fast_math=True,
             )
-        integrator = integrators[width, tol]
-        starts = np.load(request["starts"]).reshape(-1, width, 4).transpose(0, 2, 1).copy()
+        integrator = integrators[key]
+        starts = starts.reshape(-1, width, size).transpose(0, 2, 1).copy()
         ends, state = np.empty_like(starts), integrator.state
         began = time.perf_counter()
         for start, end in zip(starts, ends, strict=True):
@@ -41,7 +61,7 @@ def main() -> None:
             integrator.propagate_until(request["horizon"])
             end[:] = state
         seconds = time.perf_counter() - began
-        np.save(request["ends"], ends.transpose(0, 2, 1).reshape(-1, 4))
+        np.save(request["ends"], ends.transpose(0, 2, 1).reshape(-1, size))
         print(json.dumps({"seconds": seconds, "version": heyoka.__version__}), flush=True)
 
 

@@ -25,9 +25,11 @@ def _field(t: Any, y: Any, args: Any) -> jax.Array:
     return jnp.concatenate([v, jnp.linalg.solve(M, f)])
 
 
-def solve(y0: jax.Array, horizon: float, tol: Any, event: Any = None) -> diffrax.Solution:
+def solve(
+    y0: Any, horizon: float, tol: Any, event: Any = None, field: Any = _field
+) -> diffrax.Solution:
     return diffrax.diffeqsolve(
-        diffrax.ODETerm(_field),
+        diffrax.ODETerm(field),
         diffrax.Dopri8(),
         0.0,
         horizon,
@@ -45,6 +47,19 @@ def end_states(horizon: float) -> Callable[[Any, float], jax.Array]:
 
     def one(y0: jax.Array, tol: Any) -> jax.Array:
         return jnp.asarray(solve(y0, horizon, tol).ys)[0]
+
+    return jax.jit(jax.vmap(one, (0, None)))
+
+
+def exponents(horizon: float, change: np.ndarray) -> Callable[[Any, float], jax.Array]:
+    """Return a compiled function from starts and a tolerance to the growth rate of `change`."""
+
+    def field(t: Any, both: Any, args: Any) -> Any:
+        return jax.jvp(lambda y: _field(t, y, args), both[:1], both[1:])
+
+    def one(y0: jax.Array, tol: Any) -> jax.Array:
+        ys: Any = solve((y0, change), horizon, tol, field=field).ys
+        return jnp.log(jnp.linalg.norm(ys[1][0])) / horizon
 
     return jax.jit(jax.vmap(one, (0, None)))
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxpend.chaos.tiles import Box, Job, Task, Tile
 from jaxpend.simulation import checks
 
 _SAMPLE_SIDES, _SAMPLE_SHARE = (4, 32), 8  # the sample is a grid of an eighth of each side
+_MOST_TILES = 10**6
 _PROBE_SIDE = 256  # of the grid on which a stored map must have a start
 
 Run = Callable[..., Iterator[tuple[int, Tile]]]
@@ -24,11 +26,11 @@ Run = Callable[..., Iterator[tuple[int, Tile]]]
 class InMemory:
     """Where the tiles go if there is no store. `io.tile_store.TileStore` has the same methods."""
 
-    def __init__(self, side: int) -> None:
-        self.side, self.records, self.arrays = side, dict[int, np.ndarray](), []
+    def __init__(self) -> None:
+        self.records, self.arrays = dict[int, np.ndarray](), []
 
-    def begin(self, outline: ChaosMap, dtypes: list[np.dtype]) -> None:
-        self.outline = outline
+    def begin(self, outline: ChaosMap, dtypes: list[np.dtype], side: int) -> None:
+        self.outline, self.side = outline, side
         self.arrays = [np.empty((len(outline.y), len(outline.x)), dtype) for dtype in dtypes]
 
     def write(self, k: int, box: Box, arrays: list[np.ndarray], record: np.ndarray) -> None:
@@ -41,7 +43,13 @@ class InMemory:
 
 
 def assemble(
-    job: Job, outline: ChaosMap, verify: Any, target: Any, client: Any, progress: Any
+    job: Job,
+    outline: ChaosMap,
+    verify: Any,
+    target: Any,
+    side: int | None,
+    client: Any,
+    progress: Any,
 ) -> ChaosMap:
     """`outline` is the result without its arrays and figures."""
     shape, plane = (len(outline.y), len(outline.x)), job.plane
@@ -54,8 +62,16 @@ def assemble(
         advance = stack.enter_context(progress_bar(job.pixels, progress))
         if not target.arrays:
             stored = not isinstance(target, InMemory)
-            job, outline = _sampled(run, job, outline, verify == "sample", stored)
-            target.begin(outline, dtypes)
+            shared, steps = stored or client is not None, 0.0
+            if shared or verify == "sample":
+                job, outline, steps = _sampled(run, job, outline, verify == "sample", stored)
+            device = "gpu" if outline.device == "gpu" else "cpu"
+            side = side or tiles.side_for(steps * shared, device)
+            if math.prod(-(-n // side) for n in shape) > _MOST_TILES:
+                raise InputError(
+                    f"The map would have over {_MOST_TILES:,} tiles. Give a larger tile."
+                )
+            target.begin(outline, dtypes, side)
         boxes = tiles.boxes(shape, target.side)
         numbers = [k for k in range(len(boxes)) if k not in target.records]
         tasks = [
@@ -109,28 +125,23 @@ def _changes(tile: Tile, outline: ChaosMap, verified: bool) -> list[int]:
 
 def _sampled(
     run: Run, job: Job, outline: ChaosMap, verify: bool, stored: bool
-) -> tuple[Job, ChaosMap]:
-    """Verify a sample, and see that there is something to store, before the long work begins."""
-    if not verify and not stored:
-        return job, outline
+) -> tuple[Job, ChaosMap, float]:
+    """Solve a sample before the long work begins, and return the steps of a pixel too."""
     rng, picked = np.random.default_rng(0), []
     for axis in (outline.x, outline.y):
         count = min(len(axis), int(np.clip(len(axis) // _SAMPLE_SHARE, *_SAMPLE_SIDES)))
         picked.append(np.array([rng.choice(part) for part in np.array_split(axis, count)]))
-    brief = dataclasses.replace(job, settings=job.settings._replace(max_steps=1))
-    ((_, tile),) = run(
-        job if verify else brief, [Task(picked[0], picked[1], verify)], lambda _: None
-    )
+    ((_, tile),) = run(job, [Task(picked[0], picked[1], verify)], lambda _: None)
     stats, size = tally.named(tile.figures), tile.arrays[0].size
     if stored and stats["excluded"] + stats["bad_start"] == size:
         x, y = (axis[:: -(-len(axis) // _PROBE_SIDE)] for axis in (outline.x, outline.y))
-        ((_, probe),) = run(brief, [Task(x, y, False)], lambda _: None)
+        ((_, probe),) = run(job.brief(), [Task(x, y, False)], lambda _: None)
         _refuse_empty(job, tally.named(probe.figures), len(x) * len(y), outline)
     if verify:
         sample = _verified(outline, size - stats["excluded"], _changes(tile, outline, True))
         outline = dataclasses.replace(outline, stats=sample)
     job = dataclasses.replace(job, where=job.where._replace(engine=tile.choice.engine))
-    return job, _made_on(outline, {tile.choice})
+    return job, _made_on(outline, {tile.choice}), stats["steps"] / size
 
 
 def _made_on(chaos: ChaosMap, choices: set[Any]) -> ChaosMap:

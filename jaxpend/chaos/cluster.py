@@ -140,6 +140,5 @@ def _compiled(sent: bytes, verify: bool) -> Job:
     """Return the job once a worker has compiled it, which its threads then need not each do."""
 
     job: Job = pickle.loads(sent)
-    brief = dataclasses.replace(job, settings=job.settings._replace(max_steps=1))
-    brief.tile(Task(np.ones(1), np.ones(1), verify))
+    job.brief().tile(Task(np.ones(1), np.ones(1), verify))
     return job

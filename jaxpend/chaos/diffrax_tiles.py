@@ -81,11 +81,12 @@ def solve(
         ]
 
     total, layers = tally.combine([]), len(plane.measures.layers)
+    unflipped = [np.inf if layer.kind == "time" else 0 for layer in plane.measures.layers]
     reports = np.zeros((size, layers + 1), dtype)
     for first in range(0, size, tile):
         indices = np.arange(first, min(first + tile, size))
         excluded, low, figures = over(screen, indices, tile)
-        reports[indices] = np.c_[np.where(excluded[:, None], np.nan, [np.inf] * layers), excluded]
+        reports[indices] = np.c_[np.where(excluded[:, None], np.nan, unflipped), excluded]
         total = tally.combine([total, tally.combine(figures[excluded | low])])
         pending = indices[~(excluded | low)]
         for k in range(0, len(pending), group):

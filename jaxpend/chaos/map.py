@@ -32,7 +32,6 @@ from jaxpend.simulation.result import provenance
 from jaxpend.simulation.structure import Structure, numbers_of, split
 
 _HEADROOM_SIDE = 129
-_MOST_TILES = 10**6
 
 
 def chaos_map(
@@ -92,7 +91,7 @@ def chaos_map(
             equilibria.
         verify: Solve again more tightly: "sample" on some pixels, True on all, or False.
         client: A `distributed.Client`, or a Dask scheduler's address, to compute the tiles.
-        tile: The side of a tile, in pixels.
+        tile: The side of a tile, in pixels; by default about a second of work.
         method: As for `jp.simulate`, with `dt` and `order`.
         device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
         dtype: "float64" or "float32"; JAX's default float type if not given.
@@ -164,16 +163,13 @@ def chaos_map(
         transient=transient,
         _kinds=tuple(layer[:2] for layer in measures.layers),  # pyright: ignore[reportArgumentType]
     )
-    side = tiles.usual_side((rows, columns), choice.device, store is not None or client is not None)
-    side = side if tile is None else positive_integer("tile", tile)
-    if math.ceil(rows / side) * math.ceil(columns / side) > _MOST_TILES:
-        raise InputError(f"The map would have over {_MOST_TILES:,} tiles. Give a larger tile.")
-    target: Any = InMemory(side)
+    side = None if tile is None else positive_integer("tile", tile)
+    target: Any = InMemory()
     if store is not None:
         from jaxpend.io.tile_store import TileStore
 
-        target = TileStore(store, outline, told, side)
-    return assemble(job, outline, verify, target, client, progress)
+        target = TileStore(store, outline, told)
+    return assemble(job, outline, verify, target, side, client, progress)
 
 
 def _check_axes(x: Any, y: Any, system: System, start: Any) -> tuple[Axis, Axis]:

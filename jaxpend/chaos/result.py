@@ -14,7 +14,7 @@ from jaxpend.chaos.tally import FAILURES
 from jaxpend.simulation.result import Result, failures_line, table
 
 OVERVIEW_SIDE = 2048  # a larger map is thinned for its summary and its plot, to bound the memory
-CHAOTIC_MEGNO, ALIGNED = 4.0, 1e-8
+CHAOTIC_MEGNO, ALIGNED = 4.0, {"float64": 1e-8, "float32": 1e-5}
 _UNITS = {"time": "s", "rate": "1/s", "angle": "rad"}
 
 
@@ -135,9 +135,10 @@ class ChaosMap(Result):
                 f"{count / values.size:.1%} " + ("unsettled" if k == UNSETTLED else f"to {k:g}")
                 for k, count in zip(numbers, counts, strict=True)
             )
-        chaotic = {"megno": values > CHAOTIC_MEGNO, "alignment": values < ALIGNED}.get(kind)
+        aligned = ALIGNED[values.dtype.name]
+        chaotic = {"megno": values > CHAOTIC_MEGNO, "alignment": values < aligned}.get(kind)
         text = f"{values.min():.4g} to {values.max():.4g}, median {np.median(values):.4g}"
-        limit = f"above {CHAOTIC_MEGNO:g}" if kind == "megno" else f"below {ALIGNED:g}"
+        limit = f"above {CHAOTIC_MEGNO:g}" if kind == "megno" else f"below {aligned:g}"
         return text if chaotic is None else f"{text}; {chaotic.mean():.1%} {limit}"
 
     def _trust(self) -> str:

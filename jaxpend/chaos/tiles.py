@@ -20,8 +20,10 @@ from jaxpend.simulation.trajectory import Settings
 from jaxpend.simulation.trust import tighter
 
 # The side of a tile. A GPU holds tens of thousands of pixels at once, and idles as the last end.
-LARGEST_SIDE = {"cpu": 512, "gpu": 4096}
-_LEAST_SIDE, _TILES_ACROSS = 64, 8  # where tiles are stored or sent
+_LARGEST_SIDE = {"cpu": 512, "gpu": 4096}
+_LEAST_SIDE = {"cpu": 32, "gpu": 512}
+# About a second of work: a stop loses little, and storing or sending it costs little.
+_TILE_STEPS = {"cpu": 2e7, "gpu": 2e9}
 
 Box = tuple[slice, slice]  # rows and columns
 Progress = Callable[[int], None]
@@ -58,6 +60,10 @@ class Job:
         scales = float(self.plane.horizon), self.settings.tol
         marks = [changed(layer.kind, a, b, *scales) for layer, a, b in pairs]
         return tile._replace(arrays=[*tile.arrays, *marks])
+
+    def brief(self) -> "Job":
+        """Return the job that ends each pixel after one step."""
+        return dataclasses.replace(self, settings=self.settings._replace(max_steps=1))
 
     def _tightened(self) -> "Job":
         tol, max_dt, max_steps = self.settings
@@ -101,10 +107,10 @@ def here(job: Job, tasks: Iterable[Task], progress: Progress) -> Iterator[tuple[
         yield k, tile
 
 
-def usual_side(shape: tuple[int, int], device: str, shared: bool) -> int:
-    """Return the side of a tile. Smaller ones lose less work, and keep more workers busy."""
-    some = 2 ** int(np.log2(max(_LEAST_SIDE, np.sqrt(shape[0] * shape[1]) / _TILES_ACROSS)))
-    return min(some, LARGEST_SIDE[device]) if shared else LARGEST_SIDE[device]
+def side_for(steps: float, device: str) -> int:
+    """Return the side of a tile that is stored or sent, given the steps that a pixel takes."""
+    side = 2 ** round(np.log2(_TILE_STEPS[device] / max(steps, 1)) / 2)
+    return int(np.clip(side, _LEAST_SIDE[device], _LARGEST_SIDE[device]))
 
 
 def boxes(shape: tuple[int, int], side: int) -> list[Box]:

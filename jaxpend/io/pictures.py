@@ -65,7 +65,9 @@ def _write_bare(chaos: ChaosMap, path: Path, name: str, grey: bool) -> None:
             yield from colours.indices(*parts)[::-1]
 
     with open(path, "wb") as file:
-        writer = png.Writer(width, height, palette=list(map(tuple, colours.palette.tolist())))
+        writer = png.Writer(
+            width, height, palette=list(map(tuple, colours.palette[:, :3].tolist()))
+        )
         writer.write_packed(file, rows())
 
 

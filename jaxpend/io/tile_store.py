@@ -45,8 +45,8 @@ def tiling(path: Path) -> dict[str, Any] | None:
 class TileStore:
     """The store at `path`, if it is of this very map. It is made when the first tile is due."""
 
-    def __init__(self, path: Any, outline: ChaosMap, identity: Any, side: int) -> None:
-        self.path, self.side = Path(path).expanduser(), side
+    def __init__(self, path: Any, outline: ChaosMap, identity: Any) -> None:
+        self.path = Path(path).expanduser()
         self.arrays, self.records = [], dict[int, np.ndarray]()
         axes = {"x": outline.x_axis, "y": outline.y_axis, "shape": (len(outline.y), len(outline.x))}
         self.identity = {name: str(tuple(value)) for name, value in axes.items()} | identity
@@ -75,8 +75,8 @@ class TileStore:
                     "It is left as it is: use those settings, or another store."
                 )
 
-    def begin(self, outline: ChaosMap, dtypes: list[np.dtype]) -> None:
-        shape, side = (len(outline.y), len(outline.x)), self.side
+    def begin(self, outline: ChaosMap, dtypes: list[np.dtype], side: int) -> None:
+        shape, self.side = (len(outline.y), len(outline.x)), side
         dataset = datasets.to_dataset(outline, {"tiles": {"side": side, "identity": self.identity}})
         with writing(self.path) as new:
             dataset.to_zarr(new, zarr_format=3, consolidated=False)
@@ -89,7 +89,7 @@ class TileStore:
             layout = {"dtype": float, "fill_value": np.nan, "dimension_names": ("tile", "figure")}
             width = len(tally.FIGURES) + len(outline._kinds) + 1  # changed pixels, and a checksum
             group.create_array("tiles", shape=(count, width), chunks=(1, width), **layout)
-        self.outline, self.arrays, self._tiles = _opened(self.path, outline.system, "r+")
+        self.outline, (*self.arrays, self._tiles) = outline, _arrays(self.path, outline, "r+")
 
     def write(self, k: int, box: Box, arrays: list[np.ndarray], record: np.ndarray) -> None:
         record = np.r_[record, _checksum(arrays, record)]
@@ -127,9 +127,7 @@ def _opened(path: Path, system: System | None, mode: Any) -> tuple[Any, list[Any
                 name for name, x in dataset.items() if x.dims in (("y", "x"), ("tile", "figure"))
             ]
             outline: Any = datasets.from_dataset(dataset.drop_vars(large).load(), system)
-        arrays = [
-            zarr.open_array(path / key, mode=mode) for key in (*map_datasets.keys(outline), "tiles")
-        ]
+        *arrays, tiles = _arrays(path, outline, mode)
     except InputError:
         raise
     except Exception as error:  # Zarr, its codecs and JSON each have their own kinds
@@ -137,13 +135,16 @@ def _opened(path: Path, system: System | None, mode: Any) -> tuple[Any, list[Any
         raise InputError(
             f"{path} is damaged beyond its tiles ({cause}). Use another store."
         ) from error
-    return outline, arrays[:-1], arrays[-1]
+    return outline, arrays, tiles
+
+
+def _arrays(path: Path, outline: ChaosMap, mode: Any) -> list[Any]:
+    keys = (*map_datasets.keys(outline), "tiles")
+    return [zarr.open_array(path / key, mode=mode, zarr_format=3) for key in keys]
 
 
 def _result(path: Path, outline: ChaosMap, records: dict[int, np.ndarray]) -> ChaosMap:
-    arrays: list[Any] = [
-        zarr.open_array(path / key, mode="r") for key in map_datasets.keys(outline)
-    ]
+    arrays = _arrays(path, outline, "r")[:-1]
     small = sum(array.nbytes for array in arrays) <= MOST_LOADED
     return finished(outline, [array[:] if small else array for array in arrays], records)
 

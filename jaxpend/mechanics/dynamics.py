@@ -47,6 +47,10 @@ def contacts(friction: Any, q: Vector, v: Vector, t: Scalar, p: Params) -> tuple
     return parts[0], parts[1]
 
 
+def least_limit(system: "System", q: Vector, v: Vector, t: Scalar) -> Scalar:
+    return jnp.min(contacts(system.friction, q, v, t, as_jax(system.params))[1])
+
+
 def applied_force(system: "System", q: Vector, v: Vector, t: Scalar, u: jax.Array) -> Vector:
     """Return Q − ∂R/∂v."""
     Q = jnp.zeros_like(q)

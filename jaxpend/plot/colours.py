@@ -25,9 +25,9 @@ class Colours(NamedTuple):
 
     @property
     def palette(self) -> np.ndarray:
-        """Return 256 colours as RGB bytes."""
+        """Return 256 colours as RGBA bytes."""
         levels = self.cmap(np.linspace(0, 1, LEVELS))
-        return (255 * np.vstack([levels, to_rgba_array(_SPECIAL)])[:, :3]).round().astype(np.uint8)
+        return (255 * np.vstack([levels, to_rgba_array(_SPECIAL)])).round().astype(np.uint8)
 
     def indices(self, values: np.ndarray, excluded: Any, changed: Any) -> np.ndarray:
         """Return each pixel's place in the palette. A mask may be None."""
@@ -66,7 +66,9 @@ def colours_of(chaos: ChaosMap, name: str, values: np.ndarray | None = None) -> 
     if kind == "count":
         return Colours(kind, LogNorm(1, float(values.max(initial=2))), magma)
     if kind == "alignment":
-        return Colours(kind, LogNorm(ALIGNED**1.5, 1), maps["viridis_r"], "min")
+        return Colours(
+            kind, LogNorm(ALIGNED[values.dtype.name] ** 1.25, 1), maps["viridis_r"], "min"
+        )
     if kind == "megno":
         return Colours(kind, Normalize(0, _MOST_MEGNO), maps["viridis"], "max")
     if kind == "angle":

@@ -134,7 +134,7 @@ def check_functions(trajectory: Trajectory) -> None:
 def diagnose_start(
     system: System, q: Any, v: Any, t: Any, where: str, dtype: np.dtype
 ) -> tuple[InputError, bool]:
-    """Explain a start that failed, and tell whether M or a constraint is the cause."""
+    """Explain a start that failed, and tell whether the system as given is the cause."""
     where = f"{where}, q = {np.array2string(np.asarray(q), precision=6, separator=', ')}"
     if system.constraint is not None and (
         cause := constraints.why_dependent(system, q, t, where)
@@ -142,6 +142,10 @@ def diagnose_start(
     ):
         return InputError(cause), True
     q, v, t, u = (jnp.asarray(x, float) for x in (q, v, t, np.zeros(len(system.inputs))))
+    if system.friction is not None and (least := dynamics.least_limit(system, q, v, t)) < 0:
+        return InputError(
+            f"A limit of friction is {least:g} {where}. Give its size, with no sign."
+        ), True
     M = dynamics.terms(system, q, v, t, u).M.astype(dtype)
     in_mass = np.isfinite(M).all() and not np.isfinite(solve_definite(M, M[0] * 0)).all()
     return InputError(dynamics.why_no_acceleration(M, system.coords, where)), bool(in_mass)

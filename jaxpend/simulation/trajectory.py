@@ -117,8 +117,10 @@ class Trajectory(eqx.Module):
         return parts._replace(modes=jnp.rint(parts.modes), sides=jnp.rint(parts.sides))
 
     def start(self) -> State:
-        """Return the state before it first switches; NaN if it violates the constraints."""
+        """Return the state before it first switches; NaN if it is not valid."""
         q, v = constraints.accepted(self.system, self.q0, self.v0, self.t0, self.precision)
+        if self.system.friction is not None:
+            v = jnp.where(dynamics.least_limit(self.system, q, v, self.t0) < 0, jnp.nan, v)
         parts = Parts(*(jnp.zeros(size, q.dtype) for size in self._sizes))
         parts = parts._replace(q=q, v=v, rebounds=parts.rebounds + NEVER)
         if self.drive.feedback:

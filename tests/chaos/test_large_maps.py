@@ -4,7 +4,6 @@ import contextlib
 import os
 import resource
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -17,6 +16,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import jaxpend as jp
+from experiments.local_cluster import local_cluster
 from jaxpend.chaos import cluster
 from jaxpend.io import tile_store
 
@@ -130,41 +130,37 @@ def test_a_full_disk_leaves_a_store_that_resumes(tmp_path, monkeypatch):
     assert_same(jp.chaos_map(DOUBLE, store=store, **SMALL), jp.chaos_map(DOUBLE, **SMALL))
 
 
+# Each writer is forked from a process that has compiled the kernel, which saves seconds a time.
+WRITERS = """
+import os, sys, jaxpend as jp, jaxpend.io.tile_store
+jp.enable_x64()
+jp.chaos_map(system := jp.systems.double_pendulum(), shape=4)
+for store in sys.stdin:
+    if not (pid := os.fork()):
+        jp.chaos_map(system, store=store.strip(), **{})
+        os._exit(0)
+    print(pid, flush=True)
+    print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+"""
+
+
 def test_a_map_that_is_killed_ten_times_equals_one_that_is_not(tmp_path, large):
     store, rng, kept = tmp_path / "map.zarr", np.random.default_rng(0), {}
-    code = (
-        "import jaxpend as jp; jp.enable_x64()\n"
-        f"jp.chaos_map(jp.systems.double_pendulum(), store={str(store)!r}, **{LARGE})"
-    )
-    for _ in range(10):
-        with subprocess.Popen([sys.executable, "-c", code]) as process:
-            while len(finished(store)) <= len(kept) and process.poll() is None:
+    command = [sys.executable, "-W", "ignore", "-c", WRITERS.format(LARGE)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as forker:
+        for _ in range(10):
+            print(store, file=forker.stdin, flush=True)
+            pid, deadline = int(forker.stdout.readline()), time.monotonic() + 60
+            while len(finished(store)) <= len(kept) and time.monotonic() < deadline:
                 time.sleep(0.01)
             time.sleep(rng.uniform(0, 0.15))
-            process.kill()
-        assert process.returncode == -signal.SIGKILL
-        assert kept.items() < finished(store).items()
-        kept = finished(store)
+            os.kill(pid, signal.SIGKILL)
+            assert int(forker.stdout.readline()) == -signal.SIGKILL
+            assert kept.items() < finished(store).items()
+            kept = finished(store)
     assert_same(jp.chaos_map(DOUBLE, store=store, **LARGE), large)
-
-
-@contextlib.contextmanager
-def local_cluster(workers):
-    """Yield the address and the processes of a scheduler and its workers, on the loopback."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        address = f"tcp://127.0.0.1:{spare.getsockname()[1]}"
-    lines = [f"scheduler --host {address} --no-dashboard --dashboard-address 127.0.0.1:0"]
-    lines += [f"worker {address} --host 127.0.0.1 --nthreads 1 --no-nanny --no-dashboard"] * workers
-    processes = [
-        subprocess.Popen([sys.executable, "-m", "dask", *line.split()], stderr=subprocess.DEVNULL)
-        for line in lines
-    ]
-    try:
-        yield address, processes
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
 
 
 def once_stored(store, tiles, process, signal_number):

@@ -75,11 +75,15 @@ def test_a_jump_may_move_the_position_and_keeps_to_the_constraints():
     assert_allclose(run.q[1], [np.sin(1), -np.cos(1)], atol=1e-9)
 
 
-def test_a_faulty_jump_is_named():
+def test_a_faulty_jump_or_contact_is_named():
     with pytest.raises(jp.Error, match=r"must return the pair \(q, v\)"):
         jp.simulate(STICKY, 1, t=[0, 1], events=[jp.Event(TURN.g, jump=lambda q, v, t, p: -v)])
     with pytest.raises(jp.Error, match="either ends the run or jumps"):
         jp.Event(TURN.g, terminal=True, jump=lambda q, v, t, p: (q, v))
+    with pytest.raises(jp.Error, match=r"limit of friction is -0\.1 at the start"):
+        jp.simulate(
+            jp.System(BALL.lagrangian, "y", BALL.params, friction=lambda *_: -0.1), 1, t=[0, 1]
+        )
     with pytest.raises(jp.Error, match="linear in v"):
         jp.System(BALL.lagrangian, "y", BALL.params, friction=lambda q, v, t, p: (abs(v), 1.0))
 
