@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxpend._errors import Error, InputError
@@ -139,6 +140,7 @@ def _work(version: str, sent: bytes, task: Task) -> Tile:
 def _compiled(sent: bytes, verify: bool) -> Job:
     """Return the job once a worker has compiled it, which its threads then need not each do."""
 
-    job: Job = pickle.loads(sent)
+    with jax.enable_x64(True):  # or JAX would round the arrays among the parameters
+        job: Job = pickle.loads(sent)
     job.brief().tile(Task(np.ones(1), np.ones(1), verify))
     return job

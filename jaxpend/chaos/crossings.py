@@ -114,10 +114,9 @@ def crossings(
     (begin, end), n, drive = times, len(system.coords), Drive("none", len(system.inputs))
 
     def solve(x: np.ndarray, t0: float, t1: float, capacity: int) -> Any:
-        span, fields = np.array([0, t1 - t0]), options.statics | {"records_states": True}
-        trajectory = Trajectory(
-            system, x[:, :n], x[:, n:], np.float64(t0), span[1], drive, (cut.event,), **fields
-        )  # pyright: ignore[reportArgumentType]
+        span = np.array([0, t1 - t0])
+        start: Any = (x[:, :n], x[:, n:], np.float64(t0), span[1], drive, (cut.event,))
+        trajectory = Trajectory(system, *start, records_states=True, **options.statics)
         how = (options.settings, options.where, size, capacity, capacity > 1)
         return solving.solve(trajectory, NO_PIECES, span, *how)
 

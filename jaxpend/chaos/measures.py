@@ -54,7 +54,7 @@ class Layer(NamedTuple):
     name: str
     kind: str
     source: str  # a built-in measure, "gali", "state", "event" or a reduction's way
-    index: int = 0
+    number: int = 0
 
 
 class Measures(eqx.Module):
@@ -79,7 +79,7 @@ class Measures(eqx.Module):
         return jnp.where(status <= Status.EVENT.value, found, math.nan)
 
     def _value(self, layer: Layer, trajectory: Trajectory, t: Scalar, y: State) -> Any:
-        notes, k = self.observer.rescaled(trajectory.notes(y)), layer.index
+        notes, k = self.observer.rescaled(trajectory.notes(y)), layer.number
         at, age = trajectory.seen(t, y), self.observer.since(t)
         match layer.source:
             case "flip_time" | "event":
@@ -135,7 +135,7 @@ def check_measures(measure: Any, system: System, attractors: Any, transient: flo
     if attractors is not None and "basin" not in sources:
         raise InputError("attractors belongs to measure='basin'. Add that measure, or drop them.")
     needs = {"lyapunov": 1, "megno": 1, "sali": 2}
-    vectors = max(x.index if x.source == "gali" else needs.get(x.source, 0) for x in layers)
+    vectors = max(x.number if x.source == "gali" else needs.get(x.source, 0) for x in layers)
     if vectors > 1 and system._contacts:
         raise InputError("Sticking aligns all small changes, so SALI and GALI say nothing of it.")
     watcher = Observer(

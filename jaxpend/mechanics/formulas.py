@@ -21,6 +21,9 @@ FUNCTIONS = dict.fromkeys(_OF_ONE.split(), 1) | {
 _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _OPERATORS |= {"**": operator.pow}
+_AS_TYPESET = str.maketrans(
+    {"^": "**", "−": "-", "–": "-", "·": "*", "×": "*", "²": "**2 ", "³": "**3 ", "π": "pi"}
+)
 _MARK = "_\u1405"  # added to a name that Python keeps for itself, such as lambda
 _LARGEST_EXPONENT = 300
 _TOO_DEEP = f"it is nested more than {DEEPEST} deep. Name some of its parts"
@@ -33,7 +36,7 @@ class Formula:
         self.text, self.powers = text.strip(), dict[str, float]()  # each name's highest
         if len(text) > LONGEST:
             raise InputError(f"A formula may have {LONGEST:,} characters, not {len(text):,}.")
-        source = " ".join(self.text.replace("^", "**").replace("−", "-").replace("π", "pi").split())
+        source = " ".join(self.text.translate(_AS_TYPESET).split())
         source = re.sub(r"\b[^\W\d]\w*", lambda m: m[0] + _MARK * keyword.iskeyword(m[0]), source)
         try:
             with warnings.catch_warnings():

@@ -90,8 +90,10 @@ def on_constraints(name: str, system: System, x: np.ndarray, movable: np.ndarray
     with jax.enable_x64(True):
         q, v, t = *jnp.split(jnp.asarray(x), 2), jnp.zeros(())
         held = np.ravel(constraints.accepted(system, q, v, t))
-        if not np.isfinite(held).all() and movable.any():
-            held = np.ravel(constraints.completed(system, q, v, t, movable))
+        # The angles of a linkage are mostly meant as given, and its lengths follow.
+        for moved in (movable & ~np.isin(system.coords + system.rates, system.angles), movable):
+            if not np.isfinite(held).all() and moved.any():
+                held = np.ravel(constraints.completed(system, q, v, t, moved))
         if np.isfinite(held).all():
             return held
         where = f"at {name} = {np.array2string(np.asarray(q), precision=6, separator=', ')}"

@@ -145,10 +145,11 @@ def compiled(problem: Problem, dtype: np.dtype, device: str) -> CpuKernel | GpuK
     """Return the problem's kernel. A function written anew, to the same effect, shares it."""
     gpus = kernel_gpus() if device == "gpu" else ()
     key = (problem.fingerprint, dtype, gpus)
-    kernel = _kernels.pop(key, None)
+    kernel = _kernels.get(key)
     if kernel is None:
         kernel = GpuKernel(problem, dtype, gpus) if gpus else CpuKernel(problem, dtype)
     _kernels[key] = kernel
+    _kernels.move_to_end(key)
     if len(_kernels) > MOST_CACHED:
         _kernels.popitem(last=False)
     return kernel

@@ -58,7 +58,7 @@ def split(
     callables = [leaf for leaf in (*functions, *rest) if callable(leaf)]
     key = tuple(map(identify, callables))
 
-    seen, revision = _revisions.pop(key, (None, 0))
+    seen, revision = _revisions.get(key, (None, 0))  # it stays, for a thread that asks meanwhile
     if seen != _captured(callables):
         revision = next(_counter)
     try:
@@ -69,6 +69,7 @@ def split(
     finally:
         # Taken afterwards, so that a function which counts its own calls is not compiled again.
         _revisions[key] = (_captured(callables), revision)
+        _revisions.move_to_end(key)
         while len(_revisions) > 4 * MOST_CACHED:
             _revisions.popitem(last=False)
 

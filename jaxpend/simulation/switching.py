@@ -53,7 +53,7 @@ def _with_vectors(
         shift = jax.jvp(lambda y: g(t, y), (y,), (change,))[1]
         delay = -jnp.sum(jnp.where(used, shift / jnp.where(used, pace, 1), 0))
         along = (delay, change + before * delay)
-        moved = jax.jvp(lambda *at: _moved(trajectory, *at, row, fired, tol)[0], (t, y), along)[1]
+        moved = jax.jvp(lambda t, y: _moved(trajectory, t, y, row, fired, tol)[0], (t, y), along)[1]
         return (moved - after * delay)[: len(w)]
 
     vectors = jax.vmap(carried)(notes.vectors)

@@ -126,6 +126,14 @@ def test_a_fault_gets_its_line_and_its_cause(old, new, message):
         from_text(SWING.replace(old, new, 1), "swing.toml", "swing")
 
 
+def test_a_model_that_was_copied_from_a_page_reads_like_the_typed_one():
+    copied = (
+        SWING.replace(" = ", "\u00a0= ").replace(" - ", " – ").replace("^2", "²").replace("*", "·")
+    )
+    system = from_text(f"```toml\n{copied}```\n", "swing.toml", "swing")
+    assert_allclose(system.energy(0, 3), 2 * 1.5**2 / 2 - 9.81)
+
+
 def test_a_long_sum_is_not_deep():
     assert value_of(Formula("+".join(["x"] * 1500)), {"x": 2.0}) == 3000
 

@@ -139,3 +139,14 @@ def test_the_forces_are_stored_and_exported(tmp_path):
     assert_allclose(jp.load(tmp_path / "run.nc").multipliers, run.multipliers, rtol=0)
     table = np.loadtxt(tmp_path / "run.csv", delimiter=",", skiprows=1)
     assert_allclose(table[0, -2:], CARTESIAN.constraint_force(ON_THE_CIRCLE, [0, 0]))
+
+
+def test_a_default_position_keeps_its_angle_where_a_length_can_follow():
+    crank = jp.System(
+        lambda q, v, t, p: jnp.sum(v**2) / 2 + jnp.cos(q[0]),
+        ("a", "x"),
+        angles="a",
+        constraint=lambda q, t, p: q[1] - 1 - jnp.sin(q[0]),
+    )
+    modes = jp.normal_modes(crank)
+    assert_allclose([*modes.q, *modes.omega_squared], [0, 1, 0.5], atol=1e-12)

@@ -22,7 +22,9 @@ def _at(values: Any, key: Key) -> Any:
 
 class Document:
     def __init__(self, text: str, source: str) -> None:
-        self.text, self.source = text.replace("\r\n", "\n").replace("\r", "\n"), source
+        # Text that is copied from a page brings its spaces and its fences along.
+        lines = re.sub(r"\r\n?", "\n", text).replace("\u00a0", " ")
+        self.text, self.source = re.sub(r"(?m)^```\w*$", "", lines), source
         if len(text) > LONGEST:
             raise InputError(f"{source} is past the limit of {LONGEST:,} characters for a model.")
         try:

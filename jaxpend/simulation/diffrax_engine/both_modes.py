@@ -11,6 +11,7 @@ from typing import Any
 import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -24,8 +25,9 @@ def derivative(
     fixed: Arrays,
     moved: Arrays,
     tangents: Arrays,
+    values: Arrays,
 ) -> Arrays:
-    """Return the derivative of f(fixed, moved) along `tangents`.
+    """Return the derivative of f(fixed, moved) along `tangents`, given its `values`.
 
     `forward` and `reverse` both compute f. Each can be differentiated in its own mode only.
     """
@@ -41,19 +43,21 @@ def derivative(
         _, transposed = jax.vjp(lambda moved: reverse(point[:count], moved), list(point[count:]))
         return transposed(list(vectors))[0]
 
-    return _bind([*fixed, *moved], tangents, push, pull)
+    results = tuple(ShapedArray(jnp.shape(x), x.dtype) for x in values)
+    return _bind([*fixed, *moved], tangents, push, pull, results)
 
 
-def _bind(point: Arrays, vectors: Arrays, push: LinearMap, pull: LinearMap) -> Arrays:
-    return _linear.bind(*point, *vectors, push=push, pull=pull, count=len(point))
+def _bind(point: Arrays, vectors: Arrays, push: LinearMap, pull: LinearMap, results: Any) -> Arrays:
+    """`results` are their shapes, to find which would take as long as the solve's own tracing."""
+    return _linear.bind(*point, *vectors, push=push, pull=pull, count=len(point), results=results)
 
 
-def _apply(*arrays: Any, push: LinearMap, pull: LinearMap, count: int) -> Arrays:
+def _apply(*arrays: Any, push: LinearMap, count: int, **_: Any) -> Arrays:
     return push(arrays[:count], arrays[count:])
 
 
-def _abstract(*avals: Any, **params: Any) -> Arrays:
-    return jax.make_jaxpr(lambda *arrays: _apply(*arrays, **params))(*avals).out_avals
+def _abstract(*avals: Any, results: Any, **_: Any) -> Arrays:
+    return list(results)
 
 
 def _forward_only(derivatives: Arrays) -> Arrays:
@@ -64,9 +68,7 @@ def _forward_only(derivatives: Arrays) -> Arrays:
     return eqxi.nondifferentiable_backward(derivatives, msg=message)
 
 
-def _transpose(
-    cotangents: Arrays, *arrays: Any, push: LinearMap, pull: LinearMap, count: int
-) -> Arrays:
+def _transpose(cotangents: Arrays, *arrays: Any, pull: LinearMap, count: int, **_: Any) -> Arrays:
     results = _forward_only(pull(arrays[:count], [ad.instantiate_zeros(x) for x in cotangents]))
     pairs = zip(arrays[count:], results, strict=True)
     return [None] * count + [x if ad.is_undefined_primal(array) else None for array, x in pairs]
@@ -83,7 +85,13 @@ def _jvp(arrays: Arrays, tangents: Arrays, **params: Any) -> tuple[Arrays, Array
 
 
 def _batch(
-    arrays: Arrays, axes: Sequence[int | None], *, push: LinearMap, pull: LinearMap, count: int
+    arrays: Arrays,
+    axes: Sequence[int | None],
+    *,
+    push: LinearMap,
+    pull: LinearMap,
+    count: int,
+    results: Any,
 ) -> tuple[Arrays, Sequence[int]]:
     pairs = list(zip(arrays, axes, strict=True))
     size = next(array.shape[axis] for array, axis in pairs if axis is not None)
@@ -94,8 +102,8 @@ def _batch(
         for array, axis in pairs[count:]
     ]
     mapped = [jax.vmap(f, in_axes=(tuple(axes[:count]), 0)) for f in (push, pull)]
-    results = _bind(arrays[:count], vectors, *mapped)
-    return results, [0] * len(results)
+    shapes = tuple(ShapedArray((size, *x.shape), x.dtype) for x in results)
+    return _bind(arrays[:count], vectors, mapped[0], mapped[1], shapes), [0] * len(shapes)
 
 
 _linear = Primitive("solve_derivative")

@@ -45,14 +45,16 @@ def _(primals: tuple[Task], tangents: tuple[Any]) -> Any:
 
         return f
 
+    values, counts = differentiable(*primals)
     changes = both_modes.derivative(
         solver(reverse=False),
         solver(reverse=True),
         [leaves[k] for k in fixed],
         [leaves[k] for k in moved],
         [vectors[k] for k in moved],
+        values,
     )
-    return differentiable(*primals), (list(changes), (None,) * 4)
+    return (values, counts), (list(changes), (None,) * 4)
 
 
 def _some_change(x: Any, seed: int) -> Any:

@@ -35,8 +35,14 @@ def solve(
     scheme, field = _scheme(trajectory)
     # Under jit, JAX batches and differentiates the rate once, not once for each enclosing loop.
     field = Closed.of(jax.jit(with_shared_sines(field, platform)), *at)
+
+    def watched(t: Any, y: Any, row: Any) -> jax.Array:
+        if any(trajectory.guards):
+            return trajectory.at(t, y, row).watched
+        return trajectory.event_values(t, y, events)  # which saves tracing the equations again
+
     watch = Watch(
-        Closed.of(lambda *at: trajectory.at(*at).watched, *at),
+        Closed.of(watched, *at),
         Closed.of(lambda y: trajectory.counted(y), y0),
         tuple(event.direction for event in events),
         tuple(event.terminal for event in events),
