@@ -22,11 +22,12 @@ import jaxpend as jp
 START, DT, ORDER, OUTPUTS = np.array([2.0, 2.0]), 0.005, 8, 2000
 
 
-def orders(system: jp.System) -> None:
-    exact = jp.simulate(system, START / 2, t=[0, 2], tol=1e-15).q[1]
-    for order, dt in ((2, 0.005), (4, 0.01), (6, 0.02), (8, 0.04)):
+def orders() -> None:
+    system = jp.systems.kapitza(Omega=20, b=0.2)
+    exact = jp.simulate(system, 2, t=[0, 2], tol=1e-15).q[1]
+    for order, dt in ((2, 0.01), (4, 0.02), (6, 0.04), (8, 0.04)):
         runs = [
-            jp.simulate(system, START / 2, t=[0, 2], method="symplectic", dt=h, order=order)
+            jp.simulate(system, 2, t=[0, 2], method="symplectic", dt=h, order=order)
             for h in (dt, dt / 2)
         ]
         coarse, fine = (np.linalg.norm(run.q[1] - exact) for run in runs)
@@ -108,7 +109,7 @@ def main() -> None:
     if arguments.peak:
         return peak(system, arguments.peak[0], int(arguments.peak[1]))
     memory(arguments.steps)  # first, since a child's peak counts this process's own
-    orders(system)
+    orders()
     energies(system, arguments.steps, arguments.output)
 
 

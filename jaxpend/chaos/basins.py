@@ -37,7 +37,9 @@ def check_attractors(given: Any, system: System) -> Attractors:
     """Each attractor is a position, a state, or rows of states. By default: the stable rests."""
     n = len(system.coords)
     if given is None:
-        given = [] if system._time_dependent else [x.q for x in equilibria(system) if x.stable]
+        rests = [] if system._time_dependent else equilibria(system)
+        # Rounded, so that a stored map has the same attractors on every processor.
+        given = [np.round(x.q, 10) + 0.0 for x in rests if x.stable]
         if not given:
             raise InputError(
                 f"{system.name} has no stable rest to serve as an attractor. Give attractors=, "

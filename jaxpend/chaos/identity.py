@@ -47,7 +47,6 @@ def _equations(job: Job, structure: Structure) -> str:
         pass
 
     def everything(x: Any) -> Any:
-
         trajectory = job.plane.trajectory(x, x)
         y, row, fired = trajectory.start() + x, x * np.zeros(0), x * np.ones(sum(trajectory.guards))
         motion = trajectory.rate(x, y, row), trajectory.at(x, y, row).watched

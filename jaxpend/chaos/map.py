@@ -140,9 +140,11 @@ def chaos_map(
         choice = engines.choose(
             engine, own, rows * columns, lambda: kernel_tiles.prepare(structure).problem
         )
-        plane, headroom = _with_barrier(plane, structure, xs, ys)
         job = tiles.Job(plane, options.settings, options.where, rows * columns, x64_enabled())
         told = None if store is None else identity(job, structure, choice.engine, verify)
+        # The barrier changes no result, and its last digits depend on the processor.
+        plane, headroom = _with_barrier(plane, structure, xs, ys)
+        job = dataclasses.replace(job, plane=plane)
 
     found = measures.attractors
     outline = ChaosMap(
