@@ -64,7 +64,7 @@ def _needed(jaxpr: Any) -> list[JaxprEqn]:
 
 def _constants(graph: Graph, value: Any) -> np.ndarray:
     if isinstance(value, Tracer):
-        raise UnsupportedError("it does not run under jit, vmap or grad")
+        raise UnsupportedError("a function reads a traced value that is not a parameter")
     _check_real(jnp.result_type(value))
     return graph.constants(value)
 

@@ -17,6 +17,15 @@ class Tangent(NamedTuple):
     jump: list[Node]
 
 
+def delays(problem: Problem, change: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
+    """Return how much later each crossing comes, were it now, for a `change` as in `tangent`."""
+    moved = {**seeds, **dict(zip(problem.state, change, strict=False))}
+    shifts = tangents([x.g for x in problem.crossings], moved)
+    slopes = dict(zip(problem.slope, problem.rate, strict=True))
+    paces = substitute([x.g_rate for x in problem.crossings], slopes)
+    return [select(equal(pace, 0), 0, -x / pace) for x, pace in zip(shifts, paces, strict=True)]
+
+
 def tangent(problem: Problem, change: Sequence[Node], seeds: Mapping[Node, Node]) -> Tangent:
     """Return the equations of a `change` in the first components, as `seeds` move the arguments.
 
@@ -30,15 +39,10 @@ def tangent(problem: Problem, change: Sequence[Node], seeds: Mapping[Node, Node]
         moved = dict(zip(problem.state, change, strict=False))
         return tangents(nodes, {**seeds, **moved, problem.time: delay or graph.constant(0)})
 
-    guards, delay = (
-        [crossing for crossing in problem.crossings if crossing.guard],
-        graph.constant(0),
-    )
-    slopes = dict(zip(problem.slope, problem.rate, strict=True))
-    shifts = along([guard.g for guard in guards], change)
-    paces = substitute([guard.g_rate for guard in guards], slopes)
-    for fired, shift, pace in zip(problem.fired, shifts, paces, strict=True):
-        delay = select(fired, select(equal(pace, 0), 0, -shift / pace), delay)
+    shifts = zip(problem.crossings, delays(problem, change, seeds), strict=True)
+    delay = graph.constant(0)
+    for fired, shift in zip(problem.fired, (x for c, x in shifts if c.guard), strict=True):
+        delay = select(fired, shift, delay)
     jump = []
     if problem.jump:
         before = [x + f * delay for x, f in zip(change, problem.rate, strict=False)]

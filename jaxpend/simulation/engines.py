@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-from jax.extend.core import find_top_trace
+from jax.extend.core import find_top_trace, take_current_trace
 
 from jaxpend._errors import DeviceError, InputError, UnsupportedError, check_choice
 from jaxpend.kernel.problem import Problem
@@ -34,6 +35,11 @@ def under_transform() -> bool:
     return type(find_top_trace(())).__name__ != "EvalTrace"
 
 
+def untraced() -> AbstractContextManager[Any]:
+    """Return a context in which no transform is tracing."""
+    return take_current_trace()
+
+
 def run(
     engine: str, device: str, size: int, prepare: Callable[[], Problem], job: Callable[[Choice], T]
 ) -> tuple[T, Choice]:
@@ -58,7 +64,14 @@ def choose(engine: str, device: str, size: int, prepare: Callable[[], Problem]) 
     check_choice("device", device, devices.DEVICES)
     default = devices.default_platform()
     platform = default if device == "auto" else device
-    if under_transform() and platform != default:
+    if under_transform() and engine == "kernel":
+        if device == "gpu":
+            raise InputError(
+                "Under jit, vmap or grad, the kernel runs on the CPU. Use engine='diffrax' for "
+                "the GPU."
+            )
+        platform = "cpu"
+    elif under_transform() and platform != default:
         devices.jax_devices(platform)
         raise InputError(
             f"Under jit, vmap or grad, JAX picks the device, and it is on the {default}. "
@@ -67,9 +80,10 @@ def choose(engine: str, device: str, size: int, prepare: Callable[[], Problem]) 
     if engine == "diffrax":
         return Choice(engine, platform)
     try:
-        if under_transform():
-            raise UnsupportedError("it does not run under jit, vmap or grad")
-        problem = prepare()
+        if under_transform() and engine == "auto":
+            return Choice("diffrax", platform, "under a transform, the kernel must be asked for")
+        with untraced():
+            problem = prepare()
     except UnsupportedError as error:
         if engine == "kernel":
             raise UnsupportedError(

@@ -208,21 +208,30 @@ def solve(
     """Integrate a batch of `size` trajectories."""
     kernel = compiled(prepare(structure), dtype, device)
     shared, own = _by_role(structure, numbers)
+    batch = as_batch(flat(shared), flat(own, (size,)), pieces, times, settings, max_events)
+    return as_solution(kernel.problem, *kernel.run(batch, threads)[:3])
+
+
+def as_batch(
+    shared: Any, columns: Any, pieces: Pieces, times: Any, settings: Settings, max_events: int
+) -> Batch:
     begun = int(np.searchsorted(pieces.breaks, 0.0, side="right"))
     table = np.asarray(pieces.table)[..., begun:, :]
-    batch = Batch(
-        shared=flat(shared),
-        columns=flat(own, (size,)),
+    return Batch(
+        shared=shared,
+        columns=columns,
         times=times,
         breaks=np.asarray(pieces.breaks)[begun:],
         pieces=table if table.ndim == 3 else table[None],
         max_events=max_events,
         **settings._asdict(),
     )
-    reports, saved, event_times, _ = kernel.run(batch, threads)
-    t_end, energy_start, energy_end = reports[:, :3].T
-    last_count = 3 + len(kernel.problem.outcome)
-    counts = reports[:, 3:last_count].astype(np.int64)
-    status, steps, rejected = counts[:, :COUNTS].T
-    ending = (t_end, reports[:, last_count:], event_times, energy_start, energy_end)
-    return Solution(saved, *ending, status, steps, rejected, counts[:, COUNTS:])
+
+
+def as_solution(problem: Problem, reports: Any, saved: Any, event_times: Any) -> Solution:
+    t_end, energy_start, energy_end = (reports[..., k] for k in range(3))
+    last_count = 3 + len(problem.outcome)
+    counts = reports[..., 3:last_count].astype(int)
+    status, steps, rejected = (counts[..., k] for k in range(COUNTS))
+    ending = (t_end, reports[..., last_count:], event_times, energy_start, energy_end)
+    return Solution(saved, *ending, status, steps, rejected, counts[..., COUNTS:])

@@ -9,7 +9,7 @@ import numpy as np
 from jaxpend._arguments import check_fits_in_memory, is_traced
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.system import System, functions_of
-from jaxpend.simulation import checks, engines, kernel_engine
+from jaxpend.simulation import checks, engines, kernel_engine, sensitivities
 from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.structure import MOST_CACHED, Structure, split
@@ -43,10 +43,13 @@ def solve(
     ) as found:
         structure, numbers = found
         _check_once(structure, trajectory)
+        transformed = engines.under_transform()
 
         def on(choice: Choice, capacity: int = capacity) -> Solution:
             _check_memory(trajectory, size, len(times), capacity, dtype)
             job = (pieces, times, settings, capacity, dtype, choice.device)
+            if choice.engine == "kernel" and transformed:
+                return sensitivities.solve(structure, numbers, size, *job, where.threads)
             if choice.engine == "kernel":
                 solution = kernel_engine.solve(structure, numbers, size or 1, *job, where.threads)
                 return solution if size else Solution(*(x[0] for x in solution))
@@ -54,7 +57,8 @@ def solve(
 
             return batches.solve(structure, numbers, size, *job)
 
-        prepare = functools.partial(kernel_engine.prepare, structure)
+        traced = sensitivities.all_own(structure) if transformed else structure
+        prepare = functools.partial(kernel_engine.prepare, traced)
         solution, choice = engines.run(where.engine, where.device, size or 1, prepare, on)
         if not is_traced(solution):
             _refuse_bad_starts(trajectory, solution.status, dtype)

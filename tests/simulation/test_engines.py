@@ -137,8 +137,3 @@ def test_auto_takes_diffrax_for_a_missing_primitive_and_kernel_names_it():
     assert run.ok and run.engine == "diffrax" and "'digamma'" in run.summary()
     with pytest.raises(jp.Error, match="no rule for the JAX primitive 'digamma'"):
         jp.simulate(system, 0, t=[0, 1], engine="kernel")
-
-
-def test_the_kernel_refuses_to_run_under_a_transform():
-    with pytest.raises(jp.Error, match="does not run under jit"):
-        jax.jit(lambda q: jp.simulate(jp.systems.pendulum(), q, t=[0, 1], engine="kernel").q)(1.0)
