@@ -16,7 +16,6 @@ from llvmlite import ir
 from jaxpend.kernel import frame
 from jaxpend.kernel.lanes import INDEX, Lanes
 from jaxpend.kernel.problem import Batch, Outputs, Problem
-from jaxpend.kernel.simplify import cost
 from jaxpend.kernel.stepper import Stepper
 
 _FIRST_LAUNCH_WORK = 200_000  # graph operations per stage; a few milliseconds
@@ -116,7 +115,7 @@ class CpuKernel:
         self._engine = loaded(module, machine)
         signature = ctypes.CFUNCTYPE(None, *frame.C_TYPES, ctypes.c_int64)
         self._function = signature(self._engine.get_function_address("kernel"))
-        self._first_budget = 1 + _FIRST_LAUNCH_WORK // (1 + cost(problem.rate))
+        self._first_budget = 1 + _FIRST_LAUNCH_WORK // (1 + problem.cost)
 
     def run(
         self,

@@ -9,7 +9,6 @@ from jaxpend.kernel.graph import Node, reachable
 from jaxpend.kernel.lanes import POINTER, Lanes, Value, Variable
 from jaxpend.kernel.lowering import Lowering
 from jaxpend.kernel.problem import Problem
-from jaxpend.kernel.simplify import cost
 
 
 class Functions:
@@ -24,8 +23,8 @@ class Functions:
         self.problem, self.frame, self.lanes = problem, frame, frame.lanes
         self._lowering = Lowering(problem.roots())
         self._inlined = {
-            True: cost(problem.rate) <= hot_cost,
-            False: cost(problem.rate) <= cold_cost,
+            True: problem.cost <= hot_cost,
+            False: problem.cost <= cold_cost,
         }
 
         coefficients = _coefficients(problem.at_every_step())

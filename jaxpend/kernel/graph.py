@@ -210,7 +210,7 @@ def evaluate(roots: Iterable[Node], inputs: Mapping[Node, Any]) -> list[Any]:
     """Return the values of `roots` in NumPy, given those of the inputs."""
     roots, values = list(roots), dict(inputs)
     with np.errstate(all="ignore"):
-        for node in reachable(roots, inputs):
+        for node in reachable(roots, values):
             args = [values[x] for x in node.args]
             values[node] = np.asarray(MEANING[node.op](*args) if args else node.value, float)
     return [values[root] for root in roots]

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxpend.kernel.graph import Node, reachable
+from jaxpend.kernel.simplify import cost
 
 COUNTS = 3  # status, steps and rejected steps come first in an outcome
 
@@ -88,6 +89,11 @@ class Problem:
     def counted(self) -> int:
         """The number of crossings that are counted, and perhaps recorded."""
         return len(self.outcome) - COUNTS
+
+    @cached_property
+    def cost(self) -> int:
+        """The work of one evaluation of the rate, in multiplications."""
+        return cost(self.rate)
 
     def at_every_step(self) -> list[Node]:
         watched = [node for x in self.crossings for node in x if isinstance(node, Node)]

@@ -10,7 +10,6 @@ from jax.extend.core import find_top_trace, take_current_trace
 
 from jaxpend._errors import DeviceError, InputError, UnsupportedError, check_choice
 from jaxpend.kernel.problem import Problem
-from jaxpend.kernel.simplify import cost
 from jaxpend.simulation import devices
 
 ENGINES = ("auto", "kernel", "diffrax")
@@ -90,11 +89,7 @@ def choose(engine: str, device: str, size: int, prepare: Callable[[], Problem]) 
                 f"The kernel cannot run this system: {error}. Use engine='diffrax' or 'auto'."
             ) from None
         return Choice("diffrax", platform, f"the kernel cannot run this: {error}")
-    if (
-        engine == "auto"
-        and size < _BATCH_THAT_PAYS
-        and cost(problem.rate) > _COST_THAT_NEEDS_A_BATCH
-    ):
+    if engine == "auto" and size < _BATCH_THAT_PAYS and problem.cost > _COST_THAT_NEEDS_A_BATCH:
         note = "compiling so large a kernel would not pay for so few trajectories"
         return Choice("diffrax", platform, note)
     on_gpu = device == "gpu" or (platform == "gpu" and size >= BATCH_FOR_A_GPU)
