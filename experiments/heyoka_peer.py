@@ -9,17 +9,7 @@ import time
 
 import heyoka  # pyright: ignore[reportMissingImports]
 import numpy as np
-
-
-def two_rods(g: float) -> list:
-    """Return the equations of two unit rods, solved by hand for the fewest operations."""
-    a, b, va, vb = heyoka.make_vars("a", "b", "va", "vb")
-    sin, cos = heyoka.sin(a - b), heyoka.cos(a - b)
-    fa = -(vb**2) * sin - 3 * g * heyoka.sin(a)
-    fb = va**2 * sin - g * heyoka.sin(b)
-    determinant = 16 / 9 - cos**2
-    ab = (8 / 3 * fb - cos * fa) / determinant
-    return [(a, va), (b, vb), (va, 3 / 8 * (fa - cos * ab)), (vb, ab)]
+from heyoka_systems import SYSTEMS  # pyright: ignore[reportMissingImports]
 
 
 def with_tangent(equations: list) -> list:
@@ -46,10 +36,11 @@ def main() -> None:
         size = starts.shape[1]
         if key not in integrators:
             integrators[key] = heyoka.taylor_adaptive_batch(
-                FORMS[form](two_rods(request["g"])),
+                FORMS[form](SYSTEMS[request.get("system", "two rods")](request["g"])),
                 np.zeros((size, width)),
                 tol=tol,
                 fast_math=True,
+                compact_mode=request.get("compact", False),
             )
         integrator = integrators[key]
         starts = starts.reshape(-1, width, size).transpose(0, 2, 1).copy()
@@ -58,7 +49,7 @@ def main() -> None:
         for start, end in zip(starts, ends, strict=True):
             state[:] = start
             integrator.set_time(0.0)
-            integrator.propagate_until(request["horizon"])
+            integrator.propagate_until(float(request["horizon"]))
             end[:] = state
         seconds = time.perf_counter() - began
         np.save(request["ends"], ends.transpose(0, 2, 1).reshape(-1, size))
