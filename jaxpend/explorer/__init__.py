@@ -1,0 +1,1 @@
+"""The explorer: a local page on which a chaos map is panned, zoomed and clicked."""

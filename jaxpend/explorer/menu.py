@@ -1,0 +1,84 @@
+"""What the page offers for a system: its sliders, axes and measures."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxpend.mechanics.system import System
+from jaxpend.plot.chaos_map import _NAMES
+from jaxpend.simulation.engines import Choice
+from jaxpend.simulation.result import provenance
+
+_RATE_REACH = 3.0  # a plain pendulum goes over the top from about 2 of those rates
+
+
+class Quantity(NamedTuple):
+    """A number that can be an axis or a slider: a coordinate, a rate or a parameter."""
+
+    name: str
+    label: str
+    kind: str  # "angle", "coordinate", "rate" or "parameter"
+    value: float
+    low: float  # the range that its slider has, and its axis at first
+    high: float
+    sign: str | None = None  # "positive" or "nonnegative"
+
+
+class Menu:
+    """The choices for one system, whose start off the axes is (q0, v0)."""
+
+    def __init__(self, system: System, q0: Any, v0: Any) -> None:
+        self.system = system
+        label = provenance(system, Choice("kernel", "cpu"), 0.0)["_origin"].label
+        found = []
+        for name, rest, value in zip(system.coords, system.hanging.tolist(), q0, strict=True):
+            kind, reach = ("angle", math.pi) if name in system.angles else ("coordinate", 1.0)
+            found.append(Quantity(name, label(name), kind, value, rest - reach, rest + reach))
+        for name, value, reach in zip(system.rates, v0, _rate_reaches(system), strict=True):
+            found.append(Quantity(name, label(name), "rate", value, -reach, reach))
+        for name, _, sign in system._declarations:
+            if isinstance(value := system.params[name], float):
+                span = _parameter_range(value, sign)
+                found.append(Quantity(name, name, "parameter", value, *span, sign))
+        self.quantities = {quantity.name: quantity for quantity in found}
+
+        measures = ["flip_time", "flips"] * bool(system.angles) + ["lyapunov", "megno"]
+        measures += ["sali"] * (not system._contacts) + ["basin"] * (not system._time_dependent)
+        self.measures = {name: _NAMES[name] for name in measures}
+        self.measures |= {f"final_{x}": f"final {label(x)}" for x in system.coords + system.rates}
+
+    def second_axis(self, first: str | None) -> str:
+        """Return the axis that goes best with `first`, or the best of all for None."""
+        system = self.system
+        places = system.angles or system.coords
+        rates = [system.rates[system.coords.index(name)] for name in places]
+        return next(name for name in (*places, *rates) if name != first)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "name": self.system.name,
+            "quantities": [quantity._asdict() for quantity in self.quantities.values()],
+            "measures": list(self.measures.items()),
+        }
+
+
+def _rate_reaches(system: System) -> list[float]:
+    """Return a round rate for each coordinate, from the rate that lifts it by 1 from hanging."""
+    unit = np.eye(len(system.coords))
+    q, v = np.vstack([0 * unit, unit, 0 * unit]), np.vstack([0 * unit, 0 * unit, unit])
+    energies = jax.jit(jax.vmap(system.energy))(system.hanging + q, v)
+    rest, lifted, moving = np.reshape(np.asarray(energies), (3, -1))
+    with np.errstate(all="ignore"):
+        rates = np.sqrt(np.abs((lifted - rest) / (moving - rest)))
+    rates = np.where(np.isfinite(rates) & (rates > 1e-6), rates, 1)
+    return [float(f"{_RATE_REACH * rate:.1g}") for rate in rates]
+
+
+def _parameter_range(value: float, sign: str | None) -> tuple[float, float]:
+    if value == 0:
+        return 0.0, 1.0
+    far = float(f"{3 * value:.1g}")
+    near = far / 100 if sign == "positive" else 0.0
+    return min(near, far), max(near, far)
