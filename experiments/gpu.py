@@ -70,7 +70,8 @@ def benchmark(side: int = SIDE) -> Iterator[tuple[str, str]]:
 
     seconds = {}
     for dtype, tol in (("float64", TOL), ("float32", 1e-5)):
-        ours, theirs = (flips(CPU_SIDE, x, dtype=dtype, tol=tol).values for x in ("gpu", "cpu"))
+        same = {"dtype": dtype, "tol": tol, "method": "dop853"}
+        ours, theirs = (flips(CPU_SIDE, x, **same).values for x in ("gpu", "cpu"))
         differ = np.count_nonzero((ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs)))
         yield f"{dtype}, pixels that differ from the CPU's", f"{differ:,} of {ours.size:,}"
         seconds[dtype], chaos = timed(

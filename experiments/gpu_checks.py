@@ -32,6 +32,7 @@ def maps_equal_the_cpu_bit_for_bit() -> None:
             jp.chaos_map(
                 jp.systems.double_pendulum(),
                 shape=(40, 56),
+                method="dop853",
                 dtype=dtype,
                 device=device,
                 progress=False,
@@ -50,10 +51,10 @@ def inputs_events_and_failures_equal_the_cpu_bit_for_bit() -> None:
     system = jp.System(lagrangian, "x", {"k": 1.0}, inputs="u", force=lambda q, v, t, p, u: u)
     rng = np.random.default_rng(0)
     system = system.with_params(k=rng.uniform(-0.3, 2, 500))  # those below zero blow up
-    u = jp.interpolate([0, 1, 2.5], rng.normal(size=(500, 3, 1)))
+    u, times = jp.interpolate([0, 1, 2.5], rng.normal(size=(500, 3, 1))), np.linspace(0, 8, 81)
     events = [jp.Event(lambda q, v, t, p: v[0]), jp.Event(lambda q, v, t, p: q[0] - 2, 1, True)]
     on_gpu, on_cpu = (
-        jp.simulate(system, 0.5, t=np.linspace(0, 8, 81), u=u, events=events, device=device)
+        jp.simulate(system, 0.5, t=times, u=u, events=events, method="dop853", device=device)
         for device in ("gpu", "cpu")
     )
     assert_equal(set(on_cpu.status.tolist()), {jp.Status.DONE, jp.Status.EVENT, jp.Status.DIVERGED})

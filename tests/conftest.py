@@ -30,6 +30,15 @@ def _hypothesis_started():
     given(st.none())(lambda _: None)()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_kernel_cache(tmp_path_factory):
+    """One for the whole run, which its workers and subprocesses share."""
+    folder = tmp_path_factory.getbasetemp()
+    os.environ["JAXPEND_CACHE"] = str(
+        folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    )
+
+
 @pytest.fixture(autouse=True)
 def _frozen_survivors():
     yield

@@ -6,16 +6,19 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from jaxpend.kernel import frame
+from jaxpend.kernel import frame, taylor
+from jaxpend.kernel.cache import cached
 from jaxpend.kernel.lanes import INDEX, Lanes
 from jaxpend.kernel.problem import Batch, Outputs, Problem
+from jaxpend.kernel.runge_kutta import RungeKuttaStep
+from jaxpend.kernel.step import Step
 from jaxpend.kernel.stepper import Stepper
 
 _FIRST_LAUNCH_WORK = 200_000  # graph operations per stage; a few milliseconds
@@ -64,9 +67,10 @@ def target_machine(processor: Processor) -> llvm.TargetMachine:
     )
 
 
-def loaded(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> llvm.ExecutionEngine:
-    """Return a module as machine code, which lasts as long as what is returned."""
-    engine = llvm.create_mcjit_compiler(module, machine)
+def loaded(code: bytes, processor: Processor) -> llvm.ExecutionEngine:
+    """Return an object file ready to run. It lasts as long as what is returned."""
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(processor))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine
 
@@ -84,16 +88,37 @@ def optimized(module: ir.Module, machine: llvm.TargetMachine) -> llvm.ModuleRef:
 
 
 def build(
-    problem: Problem, dtype: np.dtype, processor: Processor
+    problem: Problem, dtype: np.dtype, processor: Processor, method: type[Step], width: int
 ) -> tuple[llvm.ModuleRef, llvm.TargetMachine, frame.Frame]:
     """Return the optimised module of a kernel whose last parameter is its first lane."""
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [*frame.TYPES, INDEX]), "kernel")
-    lanes = Lanes(function, processor.vector_bytes // dtype.itemsize, dtype)
-    kernel_frame = frame.Frame(lanes, function.args[-1])
-    Stepper(problem, kernel_frame, hot_cost=_INLINE_COST, cold_cost=0).emit()
+    kernel_frame = frame.Frame(Lanes(function, width, dtype), function.args[-1])
+    Stepper(problem, kernel_frame, method, hot_cost=_INLINE_COST, cold_cost=0).emit()
     machine = target_machine(processor)
     return optimized(module, machine), machine, kernel_frame
+
+
+class _Code:
+    """A kernel's machine code, for one method and one number of lanes."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        dtype: np.dtype,
+        processor: Processor,
+        method: type[Step],
+        width: int,
+    ) -> None:
+        def compile_now() -> bytes:
+            module, machine, kernel_frame = build(problem, dtype, processor, method, width)
+            return kernel_frame.slots.to_bytes(8) + machine.emit_object(module)
+
+        key = (problem.fingerprint, dtype.name, processor, method.__name__, width)
+        stored = cached(key, compile_now)
+        self.slots, self._engine = int.from_bytes(stored[:8]), loaded(stored[8:], processor)
+        signature = ctypes.CFUNCTYPE(None, *frame.C_TYPES, ctypes.c_int64)
+        self.launch = signature(self._engine.get_function_address("kernel"))
 
 
 def _aligned_zeros(rows: int, columns: int) -> np.ndarray:
@@ -104,18 +129,26 @@ def _aligned_zeros(rows: int, columns: int) -> np.ndarray:
 
 
 class CpuKernel:
-    """A problem compiled for this machine."""
+    """A problem on this machine. It is compiled as batches need it."""
 
     def __init__(
         self, problem: Problem, dtype: np.dtype, processor: Processor | None = None
     ) -> None:
-        self.problem, self.dtype = problem, dtype
-        module, machine, kernel_frame = build(problem, dtype, processor or host())
-        self.width, self._slots = kernel_frame.lanes.width, kernel_frame.slots
-        self._engine = loaded(module, machine)
-        signature = ctypes.CFUNCTYPE(None, *frame.C_TYPES, ctypes.c_int64)
-        self._function = signature(self._engine.get_function_address("kernel"))
+        self.problem, self.dtype, processor = problem, dtype, processor or host()
+        self.width = processor.vector_bytes // dtype.itemsize
+        self._code = cache(partial(_Code, problem, dtype, processor))
+        self._compiling = threading.Lock()
         self._first_budget = 1 + _FIRST_LAUNCH_WORK // (1 + problem.cost)
+        may_expand = dtype == np.float64 and not problem.only_dop853
+        self._taylor_cost = taylor.relative_cost(problem) if may_expand else math.inf
+
+    def method(self, batch: Batch) -> type[Step]:
+        """Return the faster method. Neither the processor nor the batch's size has a say, so that
+        they change no bit of a trajectory.
+        """
+        cut_short = batch.max_dt < math.inf or np.isfinite(batch.breaks).any()
+        steps = 1.0 if cut_short else taylor.share_of_steps(batch.tol)
+        return taylor.TaylorStep if steps * self._taylor_cost < 1 else RungeKuttaStep
 
     def run(
         self,
@@ -124,12 +157,15 @@ class CpuKernel:
         progress: Callable[[int], None] | None = None,
     ) -> Outputs:
         """Integrate every trajectory. `progress` is told how many have ended so far."""
-        threads = min(threads or available_cores(), math.ceil(batch.size / self.width))
+        width = 1 if batch.size == 1 else self.width
+        with self._compiling:
+            code = self._code(self.method(batch), width)
+        threads = min(threads or available_cores(), math.ceil(batch.size / width))
         arrays = frame.input_arrays(batch, self.dtype)
         for name, shape in frame.output_shapes(self.problem, batch).items():
             arrays[name] = np.full(shape, np.nan, self.dtype)
         arrays["queue"] = np.zeros(1, np.int64)
-        workspace = arrays["workspace"] = _aligned_zeros(self._slots, threads * self.width)
+        workspace = arrays["workspace"] = _aligned_zeros(code.slots, threads * width)
         values = {name: array.ctypes.data for name, array in arrays.items()}
         values |= frame.settings(batch) | {"all_lanes": workspace.shape[1]}
         cancelled = threading.Event()
@@ -139,11 +175,11 @@ class CpuKernel:
                 progress(int(workspace[frame.ENDED_SLOT].sum()))
 
         def work(thread: int, keep_alive: object = arrays) -> None:
-            first, own = thread * self.width, dict(values, budget=self._first_budget)
+            first, own = thread * width, dict(values, budget=self._first_budget)
             while not cancelled.is_set():
                 began = time.perf_counter()
-                self._function(*(own[name] for name in frame.PARAMETERS), first)
-                if not workspace[frame.BUSY_SLOT, first : first + self.width].any():
+                code.launch(*(own[name] for name in frame.PARAMETERS), first)
+                if not workspace[frame.BUSY_SLOT, first : first + width].any():
                     return
                 own["budget"] = frame.next_budget(own["budget"], time.perf_counter() - began)
                 if thread == 0:

@@ -9,8 +9,8 @@ from jaxpend.kernel.frame import Frame
 from jaxpend.kernel.functions import Functions
 from jaxpend.kernel.lanes import INDEX, MASK, Value
 from jaxpend.kernel.problem import Crossing
-from jaxpend.kernel.runge_kutta import Interpolant, Step
 from jaxpend.kernel.status import GUARD_DEPTH, NEAR_ZERO, TURN_MARGIN
+from jaxpend.kernel.step import Interpolant, Step
 
 _MOST_ITERATIONS = 200  # a smooth function needs about six; a jump is bisected
 

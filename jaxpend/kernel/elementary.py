@@ -161,6 +161,12 @@ def power(x: Value, y: Value) -> Value:
     return (y.equals(0) | x.equals(1) | (x.equals(-1) & even)).where(1.0, value)
 
 
+def rough_power(x: Value, exponent: float) -> Value:
+    """Return a small power of x to a few percent: a float's bits are nearly its logarithm."""
+    one, places = x.like(1.0).bits(), 12
+    return (((x.bits() - one) >> places) * round(exponent * 2**places) + one).from_bits()
+
+
 def cbrt(x: Value) -> Value:
     size = abs(x)
     guess = exp(log(size) * (1 / 3))

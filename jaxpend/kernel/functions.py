@@ -7,7 +7,7 @@ from llvmlite import ir
 from jaxpend.kernel.frame import Frame
 from jaxpend.kernel.graph import Node, reachable
 from jaxpend.kernel.lanes import POINTER, Lanes, Value, Variable
-from jaxpend.kernel.lowering import Lowering
+from jaxpend.kernel.lowering import Known, Lowering, Waves
 from jaxpend.kernel.problem import Problem
 
 
@@ -21,7 +21,7 @@ class Functions:
 
     def __init__(self, problem: Problem, frame: Frame, hot_cost: float, cold_cost: float) -> None:
         self.problem, self.frame, self.lanes = problem, frame, frame.lanes
-        self._lowering = Lowering(problem.roots())
+        self._lowering = Lowering(problem.roots(), problem.rate)
         self._inlined = {
             True: problem.cost <= hot_cost,
             False: problem.cost <= cold_cost,
@@ -83,9 +83,16 @@ class Functions:
         more: Mapping[Node, Value] | None = None,
     ) -> list[Value]:
         """Return the values of `nodes` at the time t and the state y."""
-        state = dict(zip(self.problem.state, y, strict=True))
-        known = {**self._held, **state, self.problem.time: t, **(more or {})}
-        return self._lowering.emit(self.lanes, nodes, known)
+        return self._lowering.emit(self.lanes, nodes, {**self._known(t, y), **(more or {})})
+
+    def with_waves(
+        self, t: Value, y: Sequence[Value], nodes: Sequence[Node], angles: Sequence[Node]
+    ) -> tuple[list[Value], list[Waves]]:
+        """Return the values of `nodes`, and the sines and cosines of `angles`."""
+        return self._lowering.with_waves(self.lanes, nodes, angles, self._known(t, y))
+
+    def _known(self, t: Value, y: Sequence[Value]) -> Known:
+        return {**self._held, **dict(zip(self.problem.state, y, strict=True)), self.problem.time: t}
 
     def _of_arguments(self, nodes: list[Node], own: Mapping[Node, Value]) -> list[Value]:
         needed, pointer = set(reachable(nodes)), self.frame.afresh("shared")

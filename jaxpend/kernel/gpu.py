@@ -32,7 +32,7 @@ def with_digest(problem: Problem) -> Problem:
     """Add a total over the final states, so that the check sees motion that is not reported."""
     size = sum(map(absolute, problem.state), problem.time)
     digest = Total("sum", select(less(size, math.inf), size, 0))
-    return dataclasses.replace(problem, totals=(*problem.totals, digest))
+    return dataclasses.replace(problem, totals=(*problem.totals, digest), only_dop853=True)
 
 
 class GpuKernel:

@@ -7,6 +7,7 @@ import numpy as np
 from llvmlite import ir
 
 from jaxpend.kernel import cpu
+from jaxpend.kernel.cache import cached
 from jaxpend.kernel.graph import Node, reachable
 from jaxpend.kernel.lanes import INDEX, POINTER, Lanes
 from jaxpend.kernel.lowering import Lowering
@@ -36,12 +37,16 @@ class Pointwise:
             for k, node in enumerate(own):
                 if node in needed:
                     known[node] = lanes.gather(pointers[1], point * len(own) + k, mask)
-            for k, value in enumerate(Lowering(outputs).emit(lanes, outputs, known)):
+            for k, value in enumerate(Lowering(outputs, outputs).emit(lanes, outputs, known)):
                 lanes.scatter(pointers[2], point * len(outputs) + k, value, mask)
             first.set(first.value + lanes.width)
         lanes.builder.ret_void()
         machine = cpu.target_machine(cpu.host())
-        self._engine = cpu.loaded(cpu.optimized(function.module, machine), machine)
+        code = cached(
+            (str(function.module), cpu.host()),
+            lambda: machine.emit_object(cpu.optimized(function.module, machine)),
+        )
+        self._engine = cpu.loaded(code, cpu.host())
         signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)
         self._function = signature(self._engine.get_function_address("points"))
 

@@ -73,6 +73,7 @@ class Problem:
     totals: tuple[Total, ...] = ()
 
     controlled: int = 0  # the first so many components are held to the tolerance
+    only_dop853: bool = False  # even where a Taylor method is faster
     records_events: bool = False
     recorded: tuple[Node, ...] = ()  # written after each event's time
 

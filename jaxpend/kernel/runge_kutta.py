@@ -1,36 +1,42 @@
 """One step of DOP853 in every lane: its stages, its error and its dense output."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 
 from jaxpend.kernel import dop853
+from jaxpend.kernel.elementary import rough_power
 from jaxpend.kernel.functions import Functions
 from jaxpend.kernel.lanes import Value
-from jaxpend.kernel.status import FIRST_STEP_SHARE, LEAST_FACTOR, MOST_FACTOR, SAFETY
+from jaxpend.kernel.status import LEAST_FACTOR, MOST_FACTOR, SAFETY
+from jaxpend.kernel.step import Interpolant, Step
 
-Interpolant = Callable[[Value], list[Value]]  # from a fraction of the step to the state there
 
-
-class Step:
-    """A trial step from (t, y), where dy/dt is `slope`, to `t_new`."""
+class RungeKuttaStep(Step):
+    """It goes all the way to `t_limit`."""
 
     def __init__(
-        self, functions: Functions, t: Value, y: list[Value], slope: list[Value], t_new: Value
+        self,
+        functions: Functions,
+        t: Value,
+        y: list[Value],
+        slope: list[Value],
+        t_limit: Value,
+        tol: Value,
     ) -> None:
-        self.functions, self.t, self.y, self.t_new = functions, t, y, t_new
-        self.dt = t_new - t
+        self.functions, self.t, self.y, self.t_new = functions, t, y, t_limit
+        self.dt = t_limit - t
         self._stages = [slope]
         for _ in range(1, dop853.STAGES):
             self._add_stage(hot=True)
         self._mean_slope = self._combined(dop853.WEIGHTS[dop853.STAGES])
-        self.y_new = [self.dt.fma(k, y0) for k, y0 in zip(self._mean_slope, y, strict=True)]
-        if functions.problem.project:
-            self.y_new = functions.at(functions.problem.project, t_new, self.y_new)
-        self.slope_new = functions.rate(t_new, self.y_new, hot=True)
+        self._arrive([self.dt.fma(k, y0) for k, y0 in zip(self._mean_slope, y, strict=True)])
         self._stages.append(self.slope_new)
+        self.error = self._squared_error(tol)
+        growth = SAFETY / rough_power(self.error, 1 / (2 * dop853.ORDER))
+        growth = growth.at_most(MOST_FACTOR).at_least(LEAST_FACTOR)
+        self.growth = (self.error >= 0).where(growth, LEAST_FACTOR)
 
-    def squared_error(self, tol: Value) -> Value:
-        """Return the square of the error estimate over the tolerance, or NaN past a blow-up."""
+    def _squared_error(self, tol: Value) -> Value:
         count = self.functions.problem.controlled
         fifth, third = self._combined(dop853.ERROR_5), self._combined(dop853.ERROR_3)
         sum5 = sum3 = tol.like(0.0)
@@ -73,23 +79,3 @@ class Step:
         for stage, weight in others:
             totals = [k.fma(weight, x) for k, x in zip(self._stages[stage], totals, strict=True)]
         return totals
-
-
-def _sixteenth_root(x: Value) -> Value:
-    """Return x^(1/16) to a few percent: a float's bits are nearly its logarithm."""
-    one = x.like(1.0).bits()
-    return (((x.bits() - one) >> 4) + one).from_bits()
-
-
-def step_factor(squared_error: Value) -> Value:
-    """Return by how much the next step should grow."""
-    factor = (SAFETY / _sixteenth_root(squared_error)).at_most(MOST_FACTOR).at_least(LEAST_FACTOR)
-    return (squared_error >= 0).where(factor, LEAST_FACTOR)
-
-
-def first_step(y: Sequence[Value], slope: Sequence[Value], span: Value, tol: Value) -> Value:
-    """Guess a first step from how fast the state changes. Step control soon corrects it."""
-    pace = 1 / span
-    for value, rate in zip(y, slope, strict=True):
-        pace = pace.at_least(abs(rate) / (abs(value) + 1))
-    return FIRST_STEP_SHARE * _sixteenth_root(tol * tol) / pace

@@ -20,8 +20,10 @@ Polynomial = dict[Monomial, float]
 _HIGHEST_DEGREE = 16
 _MOST_TERMS = 2_000_000  # made in one pass; past this, sums are left whole
 _ROUNDING = 1e-15  # coefficients this close differ only by the order of their factors
-_COSTS = {"const": 0, "input": 0, "neg": 0, "add": 1, "sub": 1, "mul": 1, "div": 8, "sqrt": 8}
-_COST_OF_A_FUNCTION = 15
+_PLAIN = "add sub mul abs min max floor rint lt le eq select"
+_COSTS = dict.fromkeys(_PLAIN.split(), 1) | {"div": 8, "sqrt": 8}
+_COSTS |= dict.fromkeys(("input", "neg", "sin", "cos"), 0)  # the last two count by their angle
+_COST_OF_A_FUNCTION, _COST_OF_A_SUM_OF_ANGLES = 30, 4
 
 
 def simplify(roots: Sequence[Node]) -> list[Node]:
@@ -29,36 +31,29 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
     if not roots:
         return []
     forms = [_Rewriter(roots[0].graph, spread).rewrite(roots) for spread in (True, False)]
-    return min(map(_share_angles, [*forms, list(roots)]), key=cost)
+    return min([*forms, list(roots)], key=cost)
 
 
 def cost(roots: Iterable[Node]) -> int:
     """Estimate the work of one evaluation along a trajectory, in multiplications."""
-    return sum(_COSTS.get(node.op, _COST_OF_A_FUNCTION) for node in reachable(roots) if node.varies)
+    nodes = [node for node in reachable(roots) if node.varies]
+    sums = sums_of_angles(nodes)
+    others = (_angles(nodes) | {part for x in sums for part in x.args}) - sums
+    waves = _COST_OF_A_SUM_OF_ANGLES * len(sums) + _COST_OF_A_FUNCTION * len(others)
+    return waves + sum(_COSTS.get(node.op, _COST_OF_A_FUNCTION) for node in nodes)
 
 
-def _sum_of_angles(op: str, a: Node, b: Node, sign: int) -> Node:
-    """Return sin or cos of a + sign·b, from the sines and cosines of a and b."""
-    sin_a, cos_a, sin_b, cos_b = (a.graph.apply(f, x) for x in (a, b) for f in ("sin", "cos"))
-    if op == "sin":
-        return sin_a * cos_b + sign * (cos_a * sin_b)
-    return cos_a * cos_b - sign * (sin_a * sin_b)
+def _angles(nodes: Iterable[Node]) -> set[Node]:
+    return {node.args[0] for node in nodes if node.op in ("sin", "cos") and node.varies}
 
 
-def _share_angles(roots: list[Node]) -> list[Node]:
-    """Get sin(a ± b) and cos(a ± b) by products where a and b have their own sine or cosine."""
-    nodes = reachable(roots)
-    angles = {node.args[0] for node in nodes if node.op in ("sin", "cos") and node.varies}
-    new: dict[Node, Node] = {}
-    for node in nodes:
-        angle = node.args[0] if node.op in ("sin", "cos") else node
-        if angle is not node and angle.op in ("add", "sub") and angles.issuperset(angle.args):
-            a, b = (new[x] for x in angle.args)
-            new[node] = _sum_of_angles(node.op, a, b, 1 if angle.op == "add" else -1)
-        else:
-            args = (new[x] for x in node.args)
-            new[node] = node.graph.apply(node.op, *args) if node.args else node
-    return [new[root] for root in roots]
+def sums_of_angles(nodes: Iterable[Node]) -> set[Node]:
+    """Return the angles a ± b whose sine and cosine best follow from those of a and b."""
+    angles = _angles(nodes)
+    sums = {x for x in angles if x.op in ("add", "sub") and all(part.varies for part in x.args)}
+    free = {x for x in sums if angles.issuperset(x.args)}
+    further = {part for x in sums for part in x.args} - angles
+    return sums if len(further) < len(sums - free) else free
 
 
 class _Rewriter:
@@ -98,9 +93,13 @@ class _Rewriter:
 
     def _single_term(self, node: Node) -> Polynomial:
         polynomial = self.polynomials[node]
-        if len(polynomial) > 1 or any(len(monomial) > _HIGHEST_DEGREE for monomial in polynomial):
+        if len(polynomial) < 2 and all(len(monomial) <= _HIGHEST_DEGREE for monomial in polynomial):
+            return polynomial
+        size, *others = set(map(abs, polynomial.values()))
+        if others or size == 1 or not math.isfinite(size):
             return _atom(self._built(node))
-        return polynomial
+        signs = {monomial: coefficient / size for monomial, coefficient in polynomial.items()}
+        return _times(_atom(self._node_of(signs)), (), size)  # 2a − 2b shares a − b
 
     def _product(self, term: Polynomial, node: Node) -> Polynomial:
         if not term:
@@ -120,13 +119,16 @@ class _Rewriter:
     def _built(self, node: Node) -> Node:
         """Return the rewritten node."""
         if node not in self.built:
-            coefficients: dict[Monomial, Node] = {}
-            for monomial, number in sorted(self._merge_angles(self.polynomials[node]).items()):
-                varying = tuple(k for k in monomial if self.graph.nodes[k].varies)
-                term = self._multiply(number, [k for k in monomial if k not in varying])
-                coefficients[varying] = coefficients.get(varying, 0.0) + term
-            self.built[node] = self._factor(coefficients)
+            self.built[node] = self._node_of(self.polynomials[node])
         return self.built[node]
+
+    def _node_of(self, polynomial: Polynomial) -> Node:
+        coefficients: dict[Monomial, Node] = {}
+        for monomial, number in sorted(self._merge_angles(polynomial).items()):
+            varying = tuple(k for k in monomial if self.graph.nodes[k].varies)
+            term = self._multiply(number, [k for k in monomial if k not in varying])
+            coefficients[varying] = coefficients.get(varying, 0.0) + term
+        return self._factor(coefficients)
 
     def _merge_angles(self, polynomial: Polynomial) -> Polynomial:
         """Apply cos a cos b ± sin a sin b = cos(a ∓ b) and its like, wherever both terms stand."""
@@ -155,9 +157,8 @@ class _Rewriter:
         if not math.isclose(abs(ratio), 1, rel_tol=_ROUNDING):
             return None
         sign = round(ratio) * (-1 if first.op == "cos" else 1)
-        whole = self.graph.constant(1) if a is b and sign < 0 else None
         del terms[partner]
-        atom = _atom(whole or _sum_of_angles(first.op, a, b, sign))
+        atom = _atom(self.graph.apply(first.op, a + b if sign > 0 else a - b))
         ((merged, coefficient),) = _times(atom, tuple(rest), terms.pop(monomial)).items()
         _add_term(terms, merged, coefficient)
         return merged

@@ -14,8 +14,8 @@ from jaxpend.kernel.frame import Frame
 from jaxpend.kernel.functions import Functions
 from jaxpend.kernel.lanes import DOUBLE, INDEX, MASK, Value, Variable
 from jaxpend.kernel.problem import Problem
-from jaxpend.kernel.runge_kutta import Step, first_step, step_factor
 from jaxpend.kernel.status import Status
+from jaxpend.kernel.step import Step, first_step
 
 # A lane's phase. A zeroed workspace is all EMPTY, and a trajectory that ended is ENDED + Status.
 _DRAINED, _FRESH, _SWITCHING, _AT_BREAK, _RUNNING, _EMPTY, _ENDED = range(-5, 2)
@@ -26,8 +26,10 @@ class Stepper:
     a step, and up to `cold_cost` at starts and in the dense output.
     """
 
-    def __init__(self, problem: Problem, frame: Frame, hot_cost: float, cold_cost: float) -> None:
-        self.problem, self.frame, self.lanes = problem, frame, frame.lanes
+    def __init__(
+        self, problem: Problem, frame: Frame, method: type[Step], hot_cost: float, cold_cost: float
+    ) -> None:
+        self.problem, self.frame, self.lanes, self.method = problem, frame, frame.lanes, method
         # These three come first, in the slots that the caller reads.
         self.busy, self.ended = frame.new_slot(INDEX), frame.new_slot(INDEX)
         self.totals = [frame.new_slot(DOUBLE) for _ in problem.totals]
@@ -140,8 +142,9 @@ class Stepper:
         _assign(self.slope, slope, mask)
         self.crossings.restart(self.crossings.evaluate(t, y, slope), mask, switching)
         dt = first_step(y[:count], slope[:count], self.span.value, self.frame["tol"])
-        self.dt.set(dt, fresh | (switching & (self.dt.value < dt)) if problem.fired else fresh)
         self.longest_dt.set(dt, new_piece)  # a rest before a break says nothing of what follows
+        dt *= self.method.FIRST_REACH
+        self.dt.set(dt, fresh | (switching & (self.dt.value < dt)) if problem.fired else fresh)
         self.phase.set(_RUNNING, mask)
         nan_unless_finite = t.like(0.0)
         for value in (*y[:count], *slope[:count]):
@@ -173,10 +176,9 @@ class Stepper:
     def _advance(self, running: Value) -> None:
         """Try one step in every running lane."""
         t, stop, tol = self.t.value, self.stop.value, self.frame["tol"]
-        t_new = (t + self.dt.value.at_most(self.frame["max_dt"])).at_most(stop)
-        step = Step(self.functions, t, _values(self.y), _values(self.slope), t_new)
-        error = step.squared_error(tol)
-        accepted, dt = running & (error <= 1), step.dt * step_factor(error)
+        t_limit = (t + self.dt.value.at_most(self.frame["max_dt"])).at_most(stop)
+        step = self.method(self.functions, t, _values(self.y), _values(self.slope), t_limit, tol)
+        t_new, accepted, dt = step.t_new, running & (step.error <= 1), step.dt * step.growth
         least_dt = (t + self.span.value * self.lanes.eps) * (
             rules.LEAST_STEP_ROUNDINGS * self.lanes.eps
         )

@@ -19,6 +19,7 @@ from jaxpend.kernel.trace import trace
 from jaxpend.mechanics.reactions import Terms
 from jaxpend.simulation.devices import kernel_gpus
 from jaxpend.simulation.inputs import Pieces
+from jaxpend.simulation.methods import EXPLICIT
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 from jaxpend.simulation.switching import switched
 from jaxpend.simulation.trajectory import Settings, Solution, Trajectory
@@ -46,7 +47,7 @@ class Traced:
     def __init__(self, graph: Graph, build: Callable[..., Trajectory], arguments: Any) -> None:
         self.graph, self._build, self._arguments = graph, build, arguments
         self.example, start, span = self._outline()
-        if (method := self.example.method.name) != "auto":
+        if (method := self.example.method.name) not in EXPLICIT:
             raise UnsupportedError(f"it has no method {method!r}")
         self.start, self.span = tuple(start), span.item()
         self.time: Node = graph.inputs((), varies=True).item()
@@ -110,6 +111,7 @@ class Traced:
             "rate": self.rate,
             "crossings": self._crossings(),
             "controlled": self.example.controlled,
+            "only_dop853": self.example.method.name == "dop853",
         }
         if self.example.system.constraint is not None:
             equations["project"] = tuple(self.of(Trajectory.projected, self.time, self.state))

@@ -7,7 +7,8 @@ from jaxpend._errors import InputError, check_choice
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.system import System
 
-METHODS = ("auto", "symplectic", "stiff")
+EXPLICIT = ("auto", "dop853")
+METHODS = (*EXPLICIT, "symplectic", "stiff")
 ORDERS, USUAL_ORDER = (2, 4, 6, 8), 6
 
 

@@ -67,7 +67,8 @@ def simulate(
         u: The input: a constant, a function `u(t, q, v)`, `jp.hold(...)`, `jp.interpolate(...)`
             or a `jp.Controller`. Zero by default.
         tol: The relative and absolute tolerance of a step.
-        method: "auto" for an adaptive explicit method of order 8, "stiff" for an implicit one, or
+        method: "auto" for the faster of two adaptive explicit methods, DOP853 and a Taylor series;
+            "dop853" for that one on any engine and device; "stiff" for an implicit method; or
             "symplectic" for fixed steps under which the energy does not drift.
         engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
         events: The `jp.Event`s to locate. The system's own follow them in `event_times`.

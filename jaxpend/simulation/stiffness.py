@@ -8,6 +8,7 @@ import numpy as np
 from jaxpend.mechanics.system import functions_of
 from jaxpend.simulation import checks, functions
 from jaxpend.simulation.kernel_engine import flat
+from jaxpend.simulation.methods import EXPLICIT
 from jaxpend.simulation.structure import split
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ _LOOKS = 9
 def stiffness_advice(run: "Run") -> str:
     """Return advice if the trajectory that took the most steps is stiff."""
     k = int(np.argmax(run.steps))
-    if (steps := np.ravel(run.steps)[k]) < _MANY_STEPS or run._origin.method != "auto":
+    if (steps := np.ravel(run.steps)[k]) < _MANY_STEPS or run._origin.method not in EXPLICIT:
         return ""
     assert run.system
     system = checks.member(run.system, k)

@@ -32,7 +32,7 @@ STARTS = np.linspace(0, 3, 700)[:, None]
 
 
 def simulate(**options):
-    return jp.simulate(PENDULUM, STARTS, t=TIMES, **options)
+    return jp.simulate(PENDULUM, STARTS, t=TIMES, method="dop853", **options)
 
 
 @pytest.fixture(scope="session")
@@ -84,9 +84,8 @@ def test_threads_refill_over_short_launches_and_a_map_moves_only_its_pixels(driv
     jp.chaos_map(jp.systems.double_pendulum(), shape=2, device="gpu")
     driver.launches, driver.downloaded = [], 0
     chaos = jp.chaos_map(jp.systems.double_pendulum(), device="gpu", **options)
-    assert_array_equal(
-        chaos.values, jp.chaos_map(jp.systems.double_pendulum(), device="cpu", **options).values
-    )
+    on_cpu = jp.chaos_map(jp.systems.double_pendulum(), method="dop853", device="cpu", **options)
+    assert_array_equal(chaos.values, on_cpu.values)
     assert len(driver.launches) > 2 and {launch["all_lanes"] for launch in driver.launches} == {256}
     bookkeeping = 256 * 8 * (2 * len(driver.launches) + 3 + len(FIGURES))
     assert driver.downloaded == chaos.values.nbytes + bookkeeping
@@ -192,7 +191,8 @@ def test_measures_that_switch_and_carry_vectors_equal_the_cpu(driver):
     axes, measures = (("theta", -3, 3), ("theta_dot", 0, 9)), ["flips", "lyapunov", "megno"]
     system = jp.systems.pendulum(c=0.3, dry_friction="stick")
     maps = [
-        jp.chaos_map(system, *axes, 6, measures, 3, device=x, verify=False) for x in ("gpu", "cpu")
+        jp.chaos_map(system, *axes, 6, measures, 3, method="dop853", device=x, verify=False)
+        for x in ("gpu", "cpu")
     ]
     assert maps[0].device == "gpu" and maps[0]["flips"].any()
     for name in measures:

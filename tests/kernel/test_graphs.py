@@ -85,3 +85,10 @@ def test_the_pythagorean_identity_leaves_nothing_that_varies():
     (x,), (m, l) = graph.inputs(1, varies=True), graph.inputs(2, varies=False)
     sin, cos = l * wave("sin", x), l * wave("cos", x)
     assert not any(node.varies for node in reachable(simplify([m * (sin * sin + cos * cos)])))
+
+
+def test_the_sine_of_a_sum_follows_from_sines_that_are_taken_anyway():
+    a, b = Graph().inputs(2, varies=True)
+    alone = [wave("sin", a), wave("cos", b)]
+    assert cost([*alone, wave("sin", a - b), wave("cos", a + b)]) < 1.25 * cost(alone)
+    assert cost([wave("sin", a - b)]) < 0.6 * cost(alone)
