@@ -14,6 +14,7 @@ import sympy
 from sympy.physics import mechanics
 
 import jaxpend as jp
+from experiments import command
 
 
 def lagranges_method(links: int) -> tuple[Any, Any, Any, dict[str, Any]]:
@@ -59,12 +60,15 @@ def in_new_process(job: Callable[[int], tuple[float, int]], links: int) -> tuple
 
 
 def main() -> None:
-    ours = {links: in_new_process(by_jaxpend, links) for links in (5, 10, 20, 40)}
+    sizes = (1,) if command.parser(__doc__).parse_args().small else (5, 10, 20, 40)
+    ours = {links: in_new_process(by_jaxpend, links) for links in sizes}
     print("| links | seconds | characters of C | per n² |\n|---|---|---|---|")
     for links, (seconds, size) in ours.items():
         print(f"| {links} | {seconds:.2f} | {size:,} | {size / (links + 1) ** 2:.0f} |", flush=True)
-    theirs = in_new_process(by_sympy, 5)[0]
-    print(f"\nSymPy at five links: {theirs:.0f} s, {theirs / ours[5][0]:.0f}× as long (target 20×)")
+    links = sizes[0]
+    theirs = in_new_process(by_sympy, links)[0]
+    ratio = theirs / ours[links][0]
+    print(f"\nSymPy on {links} links: {theirs:.0f} s, {ratio:.0f}× as long (target 20× at 5)")
 
 
 if __name__ == "__main__":

@@ -6,11 +6,10 @@ run, and that time is multiplied by the number of runs.
 """
 
 import itertools
-import json
 import math
-import subprocess
-import sys
 import time
+import tracemalloc
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,29 +19,12 @@ from scipy.signal import savgol_filter
 from scipy.sparse import lil_matrix
 
 import jaxpend as jp
-from experiments import fit_recordings, replay_multiarm
+from experiments import command, fit_recordings
 
 FREE = ["m1", "r1", "I1", "l1", "m2", "r2", "I2", "b1", "b2"]
 SEGMENT = 78  # samples; the eighth of a period that jp.fit takes
 PEER_TOL = 1e-8  # looser than ours
-
-_GROWTH = """
-import json, sys, time, tracemalloc, numpy as np, jaxpend as jp
-jp.enable_x64()
-truth = dict(l1=0.3, l2=0.25, m2=0.6, b1=1e-5, b2=1e-5)
-def data(seconds):
-    t = np.arange(0, seconds, 0.005)
-    q = jp.simulate(jp.systems.double_pendulum(**truth), [1.0, 0.5], t=t).q
-    return jp.Data(t, q + 0.005 * np.random.default_rng(0).normal(size=q.shape))
-def fit(data):
-    began = time.perf_counter()
-    assert jp.fit(jp.systems.double_pendulum(l1=0.5, l2=0.2), data, list(truth)).ok
-    return time.perf_counter() - began
-recording = data(float(sys.argv[1]))
-seconds = min(fit(recording) for _ in range(3))
-tracemalloc.start(); fit(recording)
-print(json.dumps([len(recording.t), seconds, tracemalloc.get_traced_memory()[1]]))
-"""
+MADE_UP = {"l1": 0.3, "l2": 0.25, "m2": 0.6, "b1": 1e-5, "b2": 1e-5}
 
 
 def _rate(_: float, x: np.ndarray, p: np.ndarray, g: float) -> list[float]:
@@ -56,7 +38,7 @@ def _rate(_: float, x: np.ndarray, p: np.ndarray, g: float) -> list[float]:
     return [v, w, (J2 * f1 - coupling * f2) / determinant, (J1 * f2 - coupling * f1) / determinant]
 
 
-def scipy_seconds(guess: jp.System, data: jp.Data) -> tuple[float, int]:
+def scipy_seconds(guess: jp.System, data: jp.Data, most_steps: int) -> tuple[float, int]:
     """Return the time for multiple shooting on one run, and its evaluations of the residuals."""
     t, q = data.t, data.q
     states = np.hstack([q, np.asarray(savgol_filter(q, 41, 4, 1, t[1] - t[0], axis=0))])
@@ -84,21 +66,22 @@ def scipy_seconds(guess: jp.System, data: jp.Data) -> tuple[float, int]:
     lower = np.r_[np.zeros(len(FREE)), np.full(4 * len(spans), -np.inf)]
     began = time.perf_counter()
     options: dict[str, Any] = {"jac_sparsity": pattern, "x_scale": "jac"}
-    solution = least_squares(residuals, first, bounds=(lower, np.inf), max_nfev=200, **options)
+    solution = least_squares(
+        residuals, first, bounds=(lower, np.inf), max_nfev=most_steps, **options
+    )
     print(f"SciPy on one run: {solution.message} RMS {np.degrees(solution.fun.std()):.3g}°")
     return time.perf_counter() - began, len(calls)
 
 
-def main() -> None:
-    path = replay_multiarm.data_folder() / "multiarm" / "double.mat"
-    jp.enable_x64()
+def against_scipy(folder: Path, small: bool) -> None:
     guess, _ = fit_recordings.multiarm_guess("double")
-    runs = jp.read(path, guess, select="Y_id", quiet=True)
+    runs = jp.read(folder / "multiarm" / "double.mat", guess, select="Y_id", quiet=True)
+    runs = runs[:2] if small else runs
     began = time.perf_counter()
     result = jp.fit(guess, runs, FREE)
     ours = time.perf_counter() - began
     assert result.ok
-    one_run, calls = scipy_seconds(guess, runs[0])
+    one_run, calls = scipy_seconds(guess, runs[0], 2 if small else 200)
     theirs = one_run * len(runs)
     print(f"\njp.fit, compiling included: {ours:.1f} s")
     print(
@@ -106,15 +89,38 @@ def main() -> None:
         f"{len(runs)}"
     )
     print(f"ratio: {theirs / ours:.0f}× (target 20×)\n")
-    small, large = (
-        json.loads(subprocess.check_output([sys.executable, "-c", _GROWTH, seconds]))
-        for seconds in ("50", "500")
-    )
-    for samples, seconds, peak in (small, large):
-        print(f"{samples:,} samples: {seconds:.2f} s, {peak / 1e6:.0f} MB")
-    print(
-        f"growth: time {large[1] / small[1]:.1f}×, memory {large[2] / small[2]:.1f}× (target 12×)"
-    )
+
+
+def cost_of_a_fit(samples: int, repeats: int) -> tuple[float, int]:
+    """Return the best time and the peak of NumPy's memory, for a made-up recording at 200 Hz."""
+    t, system = np.arange(samples) * 0.005, jp.systems.double_pendulum()
+    q = jp.simulate(system.with_params(**MADE_UP), [1.0, 0.5], t=t).q
+    data = jp.Data(t, q + 0.005 * np.random.default_rng(0).normal(size=q.shape))
+
+    def seconds() -> float:
+        began = time.perf_counter()
+        assert jp.fit(system.with_params(l1=0.5, l2=0.2), data, list(MADE_UP)).ok
+        return time.perf_counter() - began
+
+    best = min(seconds() for _ in range(repeats))
+    tracemalloc.start()
+    seconds()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print(f"{samples:,} samples: {best:.2f} s, {peak / 1e6:.0f} MB")
+    return best, peak
+
+
+def main() -> None:
+    small = command.parser(__doc__).parse_args().small
+    jp.enable_x64()
+    if folder := command.recordings():
+        against_scipy(folder, small)
+    else:
+        print(f"The comparison with SciPy is left out. {command.NO_RECORDINGS}")
+    sizes, repeats = ((500, 1000), 1) if small else ((10_000, 100_000), 3)
+    few, many = (cost_of_a_fit(samples, repeats) for samples in sizes)
+    print(f"growth: time {many[0] / few[0]:.1f}×, memory {many[1] / few[1]:.1f}× (target 12×)")
 
 
 if __name__ == "__main__":

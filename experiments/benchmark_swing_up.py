@@ -4,14 +4,14 @@ Each must come within 1% of the best known cost. CasADi is told that cost and st
 jaxpend is not, and runs its whole search and its proof.
 """
 
-import argparse
+import importlib.util
 import time
 from typing import Any
 
 import numpy as np
 
 import jaxpend as jp
-from experiments import casadi_peer
+from experiments import command
 from experiments.swing_up_problems import Problem, problems
 
 
@@ -21,47 +21,53 @@ def timed(problem: Problem, **options: Any) -> tuple[float, jp.Plan]:
     return time.perf_counter() - began, plan
 
 
+def by_casadi(problem: Problem, seeds: int, limit: float) -> tuple[float, str]:
+    """Return CasADi's mean time, and its two cells of the table."""
+    from experiments import casadi_peer
+
+    goal = 1.01 * problem.best_known
+    tries = [casadi_peer.seconds_to_reach(problem, goal, seed, limit) for seed in range(seeds)]
+    seconds, starts, reached = np.mean(tries, axis=0)
+    return seconds, f"{'over ' * bool(reached < 1)}{seconds:.1f} s | {starts:.0f}"
+
+
+def growth(problem: Problem, plan: jp.Plan, sizes: tuple[int, int], repeats: int) -> None:
+    for what, more in (("with the search", {}), ("from a guess", {"guess": plan})):
+        few, many = (
+            min(timed(problem, knots=knots, **more)[0] for _ in range(repeats)) for knots in sizes
+        )
+        print(
+            f"{sizes[0]:,} and {sizes[1]:,} knots, {what}: {few:.2f} s and {many:.2f} s, "
+            f"{many / few:.1f}× (target 15×)"
+        )
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command.parser(__doc__)
     parser.add_argument("--seeds", type=int, default=2, help="of CasADi's restarts, averaged")
     parser.add_argument("--limit", type=float, default=90, help="seconds until CasADi gives up")
     options = parser.parse_args()
     jp.enable_x64()
-    print(
-        "| problem | cost / best known | cold | warm | CasADi | its starts "
-        "|\n|---|---|---|---|---|---|"
-    )
-    totals, plans = np.zeros(3), {}
-    for name, problem in problems().items():
-        (cold, plan), (warm, _) = timed(problem), timed(problem)
-        assert plan.ok
-        plans[name], goal = plan, 1.01 * problem.best_known
-        tries = [
-            casadi_peer.seconds_to_reach(problem, goal, k, options.limit)
-            for k in range(options.seeds)
-        ]
-        seconds, starts, reached = np.mean(tries, axis=0)
+    chosen, plans = problems(options.small), {}
+    seeds, limit = (1, 0.1) if options.small else (options.seeds, options.limit)
+    if not (has_casadi := importlib.util.find_spec("casadi")):
+        print('CasADi is left out. Install it with pip install ".[peers]".')
+    print("| problem | cost / best known | cold | warm | CasADi | its starts |")
+    print("|---|---|---|---|---|---|")
+    totals = np.zeros(3)
+    for name, problem in chosen.items():
+        (cold, plans[name]), (warm, _) = timed(problem), timed(problem)
+        assert plans[name].ok
+        seconds, theirs = by_casadi(problem, seeds, limit) if has_casadi else (0.0, "|")
         totals += cold, warm, seconds
-        theirs = f"{'over ' * bool(reached < 1)}{seconds:.1f} s | {starts:.0f}"
-        print(
-            f"| {name} | {plan.cost / problem.best_known:.3f} | {cold:.1f} s | {warm:.1f} s | "
-            f"{theirs} |",
-            flush=True,
-        )
-    print("| all six | | {:.0f} s | {:.0f} s | {:.0f} s | |\n".format(*totals))
-
-    problem = problems()["double on a cart"]
-    for what, more in (
-        ("with the search", {}),
-        ("from a guess", {"guess": plans["double on a cart"]}),
-    ):
-        few, many = (
-            min(timed(problem, knots=knots, **more)[0] for _ in range(2)) for knots in (400, 4000)
-        )
-        print(
-            f"400 and 4,000 knots, {what}: {few:.2f} s and {many:.2f} s, {many / few:.1f}× "
-            "(target 15×)"
-        )
+        cost = plans[name].cost / problem.best_known
+        print(f"| {name} | {cost:.3f} | {cold:.1f} s | {warm:.1f} s | {theirs} |", flush=True)
+    theirs = f"{totals[2]:.0f} s" if has_casadi else ""
+    print(f"| all | | {totals[0]:.0f} s | {totals[1]:.0f} s | {theirs} | |\n")
+    if options.small:
+        growth(chosen["cart-pole"], plans["cart-pole"], (50, 100), repeats=1)
+    else:
+        growth(chosen["double on a cart"], plans["double on a cart"], (400, 4000), repeats=2)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ folder that holds multiarm/, dfki/ and ibm/; docs/experiments.md says where to g
 from pathlib import Path
 
 import jaxpend as jp
-from experiments import dfki_arm, replay_multiarm
+from experiments import command, dfki_arm, replay_multiarm
 
 IBM_RATE = 400  # frames a second, as stated
 
@@ -54,24 +54,24 @@ def ibm(folder: Path) -> jp.Fit:
 
 
 def main() -> None:
-    folder, out = replay_multiarm.data_folder(), Path("out")
+    small = command.parser(__doc__).parse_args().small
+    folder = command.recordings() or command.unavailable(command.NO_RECORDINGS)
     jp.enable_x64()
-    out.mkdir(exist_ok=True)
     rows = []
-    for name in ("single", "double", "triple", "dfki"):
+    for name in ("single",) if small else ("single", "double", "triple", "dfki"):
         result, ours, published = dfki(folder) if name == "dfki" else multiarm(folder, name)
         print(result, end="\n\n")
-        result.save(out / f"fit_{name}.png")
+        result.save(command.picture(f"fit_{name}.png"))
         rows.append(f"| {name} | {published:.3f}° | {ours:.3f}° | {ours / published:.2f} |")
         if name != "dfki":
             others = [multiarm(folder, name, friction)[1] / published for friction in ("bc", "b")]
             rows[-1] += " {:.2f} | {:.2f} |".format(*others)
-    result = ibm(folder)
-    result.save(out / "fit_ibm.png")
-    print(result, end="\n\n")
+    if not small:
+        result = ibm(folder)
+        result.save(command.picture("fit_ibm.png"))
+        print(result, end="\n\n")
     print("| recording | published | fitted | ratio | without drag | viscous only |")
     print("|---|---|---|---|---|---|", *rows, sep="\n")
-    print(f"\nSaved the pictures in {out}/")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
 """Fit made-up recordings whose truth is known: from far guesses, and many times over."""
 
-import argparse
-
 import numpy as np
 from scipy.signal import lfilter
 
 import jaxpend as jp
+from experiments import command
 
 CHAOTIC = {"l1": 0.3, "l2": 0.25, "m2": 0.6, "b1": 0.002, "b2": 0.001}
 SWINGING = {"l": 0.5, "b": 0.02}
@@ -53,18 +52,19 @@ def coverage(repeats: int, memory: float = 0.0, chaotic: bool = False) -> dict[s
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command.parser(__doc__)
     parser.add_argument("--guesses", type=int, default=50)
     parser.add_argument("--repeats", type=int, default=200)
     options = parser.parse_args()
     jp.enable_x64()
-    print(f"{reaching_the_truth(options.guesses)} of {options.guesses} guesses reach the truth")
+    guesses, repeats = (1, 1) if options.small else (options.guesses, options.repeats)
+    print(f"{reaching_the_truth(guesses)} of {guesses} guesses reach the truth")
     for name, memory, chaotic in [
         ("pendulum, independent noise", 0.0, False),
         ("pendulum, noise correlated by 0.8", 0.8, False),
         ("chaotic double pendulum", 0.0, True),
     ]:
-        shares = coverage(options.repeats, memory, chaotic)
+        shares = coverage(repeats, memory, chaotic)
         print(
             f"{name}:", ", ".join(f"{key} {share:.1%}" for key, share in shares.items()), flush=True
         )

@@ -9,26 +9,28 @@ from pathlib import Path
 import numpy as np
 
 import jaxpend as jp
-from experiments import dfki_arm, replay_multiarm
+from experiments import command, dfki_arm
 
 DURATION, MAX_TORQUE, RATE = 3.0, 1.5, 500  # the motors give 6 N m
 
 
-def flown(folder: Path) -> tuple[jp.Plan, jp.Run, float]:
+def flown(folder: Path, starts: int = 48, runs: int = 1000) -> tuple[jp.Plan, jp.Run, float]:
     """Return the plan, its flight on the published model, and the share of perturbed ones."""
     fitted, published = dfki_arm.fitted(folder).system, dfki_arm.published_system()
     assert fitted
-    plan = jp.swing_up(fitted, DURATION, MAX_TORQUE, starts=48)
+    plan = jp.swing_up(fitted, DURATION, MAX_TORQUE, starts=starts)
     tracker = jp.track(plan, rate=RATE, max_input=1.5 * MAX_TORQUE)
     run = jp.simulate(published, plan.q[0], t=np.linspace(0, DURATION + 5, 801), u=tracker)
     # The published inertias are about the joints, and barely allow for errors in the masses alone.
     errors: dict[str, float] = dict.fromkeys(("m1", "J1", "J2", "c1", "c2"), 0.02)
-    return plan, run, jp.robustness(tracker, published, params=errors).share
+    return plan, run, jp.robustness(tracker, published, params=errors, runs=runs).share
 
 
 def main() -> None:
+    small = command.parser(__doc__).parse_args().small
+    folder = command.recordings() or command.unavailable(command.NO_RECORDINGS)
     jp.enable_x64()
-    plan, run, share = flown(replay_multiarm.data_folder())
+    plan, run, share = flown(folder, starts=16, runs=10) if small else flown(folder)
     planned = np.column_stack([np.interp(run.t, plan.t, q) for q in plan.q.T])
     off = np.degrees(np.abs(run.q - planned))
     print(plan, f"\nOn the published model it is at most {off.max():.1f}° from the plan,", sep="\n")
@@ -38,9 +40,7 @@ def main() -> None:
     ax = run.plot()
     ax.plot(run.t, planned, "k:", linewidth=1)
     ax.set_title("The published model, tracking a plan (dotted) made on the fit")
-    Path("out").mkdir(exist_ok=True)
-    ax.figure.savefig("out/fit_then_swing_up.png", dpi=110)
-    print("Saved out/fit_then_swing_up.png")
+    ax.figure.savefig(command.picture("fit_then_swing_up.png"), dpi=110)
 
 
 if __name__ == "__main__":

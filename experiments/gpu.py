@@ -1,6 +1,6 @@
 """Run the GPU tests and the GPU benchmark, and write one report.
 
-    python3 experiments/gpu.py [REPORT]
+    python3 experiments/gpu.py [--small] [REPORT]
 
 This runs from the checkout with no install step, and needs only JAX with CUDA, Diffrax, llvmlite
 and cuda-bindings. The report is rewritten after each finding, so a run cut short keeps them.
@@ -21,7 +21,7 @@ import jax  # noqa: E402
 import numpy as np  # noqa: E402
 
 import jaxpend as jp  # noqa: E402
-from experiments import gpu_checks, plain_diffrax, registers  # noqa: E402
+from experiments import command, gpu_checks, plain_diffrax, registers  # noqa: E402
 from jaxpend.kernel.cuda import Gpu  # noqa: E402
 from jaxpend.simulation import devices  # noqa: E402
 
@@ -114,13 +114,16 @@ def benchmark(side: int = SIDE) -> Iterator[tuple[str, str]]:
 
 
 def main() -> None:
+    parser = command.parser(__doc__)
+    parser.add_argument("report", nargs="?", type=Path, default=Path("out", "gpu-report.md"))
+    options = parser.parse_args()
     jp.enable_x64()
     try:
         gpus = devices.kernel_gpus()
         jax.device_put(0.0, devices.jax_devices("gpu")[0])  # JAX now holds its share of the memory
     except jp.Error as error:
-        sys.exit(f"make gpu needs a GPU. {error}")
-    path = Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT / "out" / "gpu-report.md"
+        command.unavailable(f"make gpu needs a GPU. {error}")
+    path = options.report
     path.parent.mkdir(parents=True, exist_ok=True)
     lines = [
         "# GPU report",
@@ -137,7 +140,7 @@ def main() -> None:
         path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
     def the_benchmark_runs() -> None:
-        for figure in benchmark():
+        for figure in benchmark(ERROR_SIDE if options.small else SIDE):
             note(*figure)
 
     for check in (*gpu_checks.KERNEL_CHECKS, the_benchmark_runs, *gpu_checks.DIFFRAX_CHECKS):

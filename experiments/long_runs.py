@@ -1,14 +1,11 @@
-"""The symplectic method's orders, its energy over a million steps, and the memory of long runs.
-
-python -m experiments.long_runs [--steps N] [--output FILE]
-"""
+"""The symplectic method's orders, its energy over a million steps, and the memory of long runs."""
 
 import argparse
 import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import diffrax
@@ -18,14 +15,18 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import jaxpend as jp
+from experiments import command
 
 START, DT, ORDER, OUTPUTS = np.array([2.0, 2.0]), 0.005, 8, 2000
+STEP_OF_ORDER = {2: 0.01, 4: 0.02, 6: 0.04, 8: 0.04}
+SOLVERS = ("kernel", "diffrax", "symplectic", "stiff")
 
 
-def orders() -> None:
+def orders(chosen: Iterable[int]) -> None:
     system = jp.systems.kapitza(Omega=20, b=0.2)
     exact = jp.simulate(system, 2, t=[0, 2], tol=1e-15).q[1]
-    for order, dt in ((2, 0.01), (4, 0.02), (6, 0.04), (8, 0.04)):
+    for order in chosen:
+        dt = STEP_OF_ORDER[order]
         runs = [
             jp.simulate(system, 2, t=[0, 2], method="symplectic", dt=h, order=order)
             for h in (dt, dt / 2)
@@ -41,7 +42,7 @@ def timed(solve: Callable[[Any], Any], t: np.ndarray) -> tuple[float, Any]:
     return time.perf_counter() - began, states
 
 
-def energies(system: jp.System, steps: int, output: str) -> None:
+def energies(system: jp.System, steps: int) -> None:
     t = np.linspace(0, steps * DT, OUTPUTS + 1)
 
     def gauss(t: Any) -> Any:
@@ -79,11 +80,11 @@ def energies(system: jp.System, steps: int, output: str) -> None:
     ax.set_title(f"A chaotic double pendulum over {steps:,} steps")
     ax.legend(frameon=False)
     ax.grid(alpha=0.3)
-    figure.savefig(output, dpi=100)
+    figure.savefig(command.picture("energy.png"), dpi=100)
 
 
-def memory(steps: int) -> None:
-    for name in ("kernel", "diffrax", "symplectic", "stiff"):
+def memory(steps: int, solvers: Iterable[str]) -> None:
+    for name in solvers:
         peaks = [
             subprocess.check_output([sys.executable, "-m", __spec__.name, "--peak", name, str(k)])
             for k in (steps // 100, steps)
@@ -99,18 +100,19 @@ def peak(system: jp.System, name: str, steps: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command.parser(__doc__)
     parser.add_argument("--steps", type=int, default=1_000_000)
-    parser.add_argument("--output", default="energy.png")
     parser.add_argument("--peak", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     jp.enable_x64()
     system = jp.systems.double_pendulum()
     if arguments.peak:
         return peak(system, arguments.peak[0], int(arguments.peak[1]))
-    memory(arguments.steps)  # first, since a child's peak counts this process's own
-    orders()
-    energies(system, arguments.steps, arguments.output)
+    small = arguments.small
+    steps = OUTPUTS if small else arguments.steps
+    memory(steps, SOLVERS[:1] if small else SOLVERS)  # first: a child's peak counts this process's
+    orders([2] if small else STEP_OF_ORDER)
+    energies(system, steps)
 
 
 if __name__ == "__main__":

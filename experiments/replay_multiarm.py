@@ -8,8 +8,6 @@ The window error is the RMS angle error of free predictions. Windows start at sa
 validation run and then every 250 samples, from the measured angles and Savitzky–Golay rates.
 """
 
-import os
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +16,7 @@ import scipy.io
 from scipy.signal import savgol_filter
 
 import jaxpend as jp
+from experiments import command
 
 SAMPLE_TIME = 1e-3
 FIRST_START, STRIDE = 50, 250
@@ -88,20 +87,16 @@ def window_error(run: jp.Run, measured: np.ndarray) -> float:
     return float(np.degrees(np.sqrt(np.mean((run.q - measured) ** 2))))
 
 
-def data_folder() -> Path:
-    folder = Path(os.environ.get("JAXPEND_DATA", ""))
-    if not (folder / "multiarm").is_dir():
-        sys.exit("Set JAXPEND_DATA to a folder that holds multiarm/. See docs/experiments.md.")
-    return folder
-
-
 def main() -> None:
     from matplotlib.figure import Figure
 
-    folder = data_folder()
+    small = command.parser(__doc__).parse_args().small
+    folder = command.recordings() or command.unavailable(command.NO_RECORDINGS)
     jp.enable_x64()
     figure = Figure(figsize=(10, 7), layout="constrained")
-    for name, (motion, residual) in zip(PUBLISHED, figure.subplots(3, 2), strict=True):
+    names = ["single"] if small else list(PUBLISHED)
+    rows = figure.subplots(len(names), 2, squeeze=False)
+    for name, (motion, residual) in zip(names, rows, strict=True):
         system, runs = published_system(name), recorded_angles(folder, name)
         predictions = {seconds: predict(system, runs, seconds) for seconds in WINDOWS[name]}
         errors = (f"{window_error(*pair):.3f}° over {s:g} s" for s, pair in predictions.items())
@@ -114,10 +109,7 @@ def main() -> None:
         motion.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False)
         residual.plot(run.t, np.degrees(run.q[0] - measured[0]))
         residual.set(xlabel="time (s)", ylabel="predicted − measured (°)")
-    picture = Path("out/replay_multiarm.png")
-    picture.parent.mkdir(exist_ok=True)
-    figure.savefig(picture, dpi=110)
-    print(f"Saved {picture}")
+    figure.savefig(command.picture("replay_multiarm.png"), dpi=110)
 
 
 if __name__ == "__main__":

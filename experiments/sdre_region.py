@@ -1,13 +1,12 @@
 """Map the starts from which SDRE and LQR balance two links on a cart, with the same weights."""
 
-import argparse
 import warnings
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 import jaxpend as jp
+from experiments import command
 
 REACH, HORIZON, RATE, MAX_FORCE = 1.2, 10.0, 100, 200.0
 
@@ -29,19 +28,18 @@ def caught(side: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command.parser(__doc__)
     parser.add_argument("--side", type=int, default=31)
+    options = parser.parse_args()
     jp.enable_x64()
-    angles, found = caught(parser.parse_args().side)
+    angles, found = caught(3 if options.small else options.side)
     figure = Figure(figsize=(9, 5.0), layout="constrained")
     for ax, (name, region) in zip(figure.subplots(1, 2, sharey=True), found.items(), strict=True):
         print(f"{name} balances {region.sum()} of {region.size} starts")
         ax.pcolormesh(angles, angles, region, cmap="Blues", vmin=0, vmax=1.3)
         ax.set(title=f"{name}: {region.mean():.0%} are balanced", xlabel="theta1 (rad)", aspect=1)
     figure.axes[0].set_ylabel("theta2 (rad)")
-    Path("out").mkdir(exist_ok=True)
-    figure.savefig("out/sdre_region.png", dpi=110)
-    print("Saved out/sdre_region.png")
+    figure.savefig(command.picture("sdre_region.png"), dpi=110)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ class Problem(NamedTuple):
     best_known: float
 
 
-def problems() -> dict[str, Problem]:
+def problems(small: bool = False) -> dict[str, Problem]:
+    """Return all six, or only the quickest."""
+
     def rods(n: int, size: float) -> jp.System:
         sizes: dict[str, Any] = {f"{key}{i + 1}": size for key in "ml" for i in range(n)}
         return jp.systems.chain(n, cart=True, **sizes)
@@ -31,7 +33,7 @@ def problems() -> dict[str, Problem]:
         return {"duration": duration, "max_input": force} | bounds
 
     cart_pole = jp.systems.cart_pole(m1=0.3, l1=0.5)
-    return {
+    six = {
         "pendulum": Problem(jp.systems.pendulum(b=0.1), task(10, 2.5), 13.787),
         "cart-pole": Problem(cart_pole, task(2, 20, 2) | {"goal": (1, math.pi)}, 57.945),
         "pendubot": Problem(jp.systems.pendubot(**ARM), task(3, 6), 0.7628),
@@ -39,3 +41,4 @@ def problems() -> dict[str, Problem]:
         "double on a cart": Problem(rods(2, 0.5), task(3, 40, 1.5), 109.76),
         "triple on a cart": Problem(rods(3, 0.3), task(3.5, 60, 1.5), 110.84),
     }
+    return {"cart-pole": six["cart-pole"]} if small else six
