@@ -10,16 +10,18 @@ import numpy as np
 from matplotlib.colors import LogNorm
 
 from jaxpend._errors import InputError
+from jaxpend.chaos.basins import check_attractors
 from jaxpend.chaos.map import chaos_map
 from jaxpend.chaos.plane import Axis
 from jaxpend.chaos.result import ChaosMap
 from jaxpend.explorer.view import MOST_STEPS, View
 from jaxpend.explorer.wire import Message, packed
 from jaxpend.kernel.cpu import available_cores
+from jaxpend.mechanics.system import System
 from jaxpend.plot import colours
 
 MOST_SECONDS = 120.0  # for one view
-_TILE_SECONDS = 0.2  # about the longest that a view which was left holds up the next
+_TILE_SECONDS = 0.1  # about the longest that a view which was left holds up the next
 _WORTH_IT = 4  # a tile may take this many times what an empty one would
 _TILE_SIDES = (8, 16, 32, 64, 128)
 _PROBE, _OVERVIEW, _MIDDLE = 16, 64, 256  # pixels a side
@@ -62,6 +64,8 @@ class Tiles:
 
     def __iter__(self) -> Iterator[Message]:
         view, deadline = self._view, time.monotonic() + MOST_SECONDS
+        if view.measure == "basin":  # found once for all tiles
+            self._options["attractors"] = _stable_rests(self._system)
         yield {"type": "compiled", "engine": self._one_step().engine}
         if self._overhead > _TILE_SECONDS / _WORTH_IT:  # which may have been the compiler's time
             self._one_step()
@@ -93,8 +97,6 @@ class Tiles:
         began = _busy_seconds()
         chaos = self._map(self._view.x, self._view.y, _PROBE, max_steps=1)
         self._overhead = _busy_seconds() - began
-        if chaos.attractors is not None:  # found once for all tiles
-            self._options["attractors"] = chaos.attractors[:, :-1]
         return chaos
 
     def _map(self, x: Axis, y: Axis, side: int, **options: Any) -> ChaosMap:
@@ -161,6 +163,16 @@ class Tiles:
         return {"type": "end", "complete": complete, "note": " ".join(notes)}
 
 
+def _stable_rests(system: System) -> np.ndarray:
+    try:
+        return check_attractors(None, system).points
+    except InputError:
+        raise InputError(
+            f"{system.name} has no distinct stable rests to serve as attractors. Choose another "
+            "measure, or give them to jaxpend map with --attractor."
+        ) from None
+
+
 def _busy_seconds() -> float:
     """A clock of this process's own work, so that a busy machine does not shrink the tiles."""
     return time.process_time() / available_cores()
@@ -171,4 +183,4 @@ def _tile(box: Box, values: np.ndarray, excluded: Any, scale: colours.Colours) -
     with np.errstate(over="ignore"):
         indices = scale.indices(values, excluded, None)
     marks = packed(np.where(indices < colours.LEVELS, 0, indices), "u1")
-    return {"type": "tile", **box._asdict(), "values": packed(values), "marks": marks}
+    return {"type": "tile", **box._asdict(), "values": packed(values, "<f8"), "marks": marks}

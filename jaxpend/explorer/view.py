@@ -61,7 +61,7 @@ class View(NamedTuple):
         if self.roundings < _ROUNDINGS_NEEDED:
             return (
                 f"float64 has run out: the pixels are only {self.roundings:.0f} roundings apart, "
-                "so the grain that you see is rounding error. Zoom out."
+                "so any grain that you see is rounding error. Zoom out."
             )
         if self.tol == TIGHTEST_TOLERANCE["float64"]:
             return "The tolerance is the tightest that float64 can meet, and tightens no further."

@@ -64,7 +64,7 @@ def tiles_in(stream):
     return [message for message in stream if message["type"] == "tile"]
 
 
-def assembled(stream, size, key="values", dtype="<f4"):
+def assembled(stream, size, key="values", dtype="<f8"):
     whole = np.full((size, size), -1.0)
     for tile in tiles_in(stream):
         if tile["across"] == size:
@@ -86,7 +86,7 @@ def test_the_copied_command_makes_the_values_of_the_tiles(port, run_command):
     assert (chaos.params["l1"], chaos.params["r1"], chaos.params["g"]) == (1.5, 0.5, 9)
     assert chaos.tol == stream[0]["tol"] == 1e-9
     assert 0.1 < np.isfinite(chaos.values).mean() < 0.9
-    np.testing.assert_allclose(assembled(stream, 256), chaos.values, rtol=1e-6)
+    np.testing.assert_allclose(assembled(stream, 256), chaos.values, rtol=1e-9)
 
 
 def test_a_parameter_axis_and_a_start_reach_the_command_and_the_motion(port, run_command):
@@ -95,7 +95,7 @@ def test_a_parameter_axis_and_a_start_reach_the_command_and_the_motion(port, run
     stream = messages(port, "tiles", view=view)
     run_command(stream[0]["command"], "--size", "64", "-o", "map.nc")
     chaos = jp.load("map.nc")
-    np.testing.assert_allclose(assembled(stream, 64), chaos.values, atol=1e-6)
+    np.testing.assert_allclose(assembled(stream, 64), chaos.values, atol=1e-12)
 
     (motion,) = messages(port, "motion", view=view, at=[chaos.x[10], chaos.y[20]])
     ends = [unpacked(run["q"][0])[-1] for run in motion["runs"]]

@@ -61,7 +61,7 @@ export function brief(number, digits = 6) {
 
 /** Return a number with the digits that tell it from one `step` away. */
 export function precise(number, step) {
-  const digits = Math.ceil(Math.log10(Math.abs(number) / step)) + 1;
+  const digits = Math.ceil(Math.log10(Math.abs(number) / step)) + 1 || 1;
   return brief(number, Math.min(Math.max(digits, 1), 17));
 }
 

@@ -30,7 +30,7 @@ export function drawFigure({ pen, width, height }, { menu, view, picture, picked
     const [x0, y0, x1, y1] = picture.placeIn(view);
     pen.imageSmoothingEnabled = (x1 - x0) * side * pen.getTransform().a < 2 * picture.view.size;
     pen.imageSmoothingQuality = "high";
-    pen.drawImage(picture.canvas, ...at(x0, y1), (x1 - x0) * side, (y1 - y0) * side);
+    pen.drawImage(picture.painted(), ...at(x0, y1), (x1 - x0) * side, (y1 - y0) * side);
   }
   if (picked) {
     const centre = at(shareOf(view.x, picked[0]), shareOf(view.y, picked[1]));
@@ -46,7 +46,7 @@ export function drawFigure({ pen, width, height }, { menu, view, picture, picked
 
   [view.x, view.y].forEach((axis, upward) => {
     const { label, kind } = menu.quantities.get(axis[0]);
-    const most = Math.max(3, side / 80);
+    const most = Math.max(4, side / 80);
     const { offset, marks } = ticks(axis[1], axis[2], most, { angle: kind === "angle" });
     for (const [value, text] of marks) {
       const [x, y] = upward ? at(0, shareOf(axis, value)) : at(shareOf(axis, value), 0);

@@ -1,7 +1,7 @@
 // The page: one view, and everything that shows or changes it.
 
 import { buildControls, byId } from "./controls.js";
-import { brief, cleared } from "./drawing.js";
+import { cleared } from "./drawing.js";
 import { drawFigure, saveFigure } from "./figure.js";
 import { CENTRE, watchGestures } from "./gestures.js";
 import { Loader, notify } from "./loader.js";
@@ -31,10 +31,9 @@ function redraw() {
     frame = null;
     drawFigure(cleared(byId("map")), scene);
     const { view, picture } = scene;
-    const value = hovered && picture?.view === view ? picture.read(hovered) : null;
-    const reading = typeof value === "number" ? `${menu.measures.get(view.measure)} = ${brief(value)}` : value;
-    const parts = hovered ? [describe(view, pixelAt(view, hovered)), reading] : [];
-    byId("readout").textContent = parts.filter(Boolean).join(" · ");
+    const reading = hovered && picture?.view === view && picture.read(hovered);
+    const parts = [reading, hovered && describe(view, pixelAt(view, hovered))];
+    byId("readout").textContent = parts.filter(Boolean).join(" at ");
   });
 }
 

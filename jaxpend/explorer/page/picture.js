@@ -1,21 +1,25 @@
 // The pixels of one view, which grow sharper as its tiles come.
 
-import { bytes, floats } from "./requests.js";
+import { precise } from "./drawing.js";
+import { bytes, doubles } from "./requests.js";
 import { shareOf, span } from "./view.js";
 
 const UNKNOWN = Infinity; // the grain of a pixel that holds nothing yet
 const STALE = 1e9; // and of one from other parameters, which any tile replaces
 
 export class Picture {
+  #canvas;
+  #unpainted = []; // squares, as [left, bottom, side]
+
   /** Begin with what an earlier picture shows of this view. */
   constructor(view, earlier) {
     const count = view.size ** 2;
     this.view = view;
-    this.values = new Float32Array(count); // rows count upward
+    this.values = new Float64Array(count); // rows count upward
     this.marks = new Uint8Array(count); // a colour that is off the scale, or 0
     this.grain = new Float32Array(count).fill(UNKNOWN); // the side of each one's sample, in pixels
     this.known = [0, 0, 0, 0]; // the part that is final, as shares of the sides
-    this.canvas = Object.assign(document.createElement("canvas"), {
+    this.#canvas = Object.assign(document.createElement("canvas"), {
       width: view.size,
       height: view.size,
     });
@@ -75,7 +79,7 @@ export class Picture {
 
   add(tile) {
     const { size } = this.view;
-    const [values, marks, grain] = [floats(tile.values), bytes(tile.marks), size / tile.across];
+    const [values, marks, grain] = [doubles(tile.values), bytes(tile.marks), size / tile.across];
     const [left, bottom, side] = [tile.column * grain, tile.row * grain, tile.side * grain];
     for (let j = 0; j < side; j++) {
       for (let i = 0; i < side; i++) {
@@ -87,7 +91,8 @@ export class Picture {
         this.grain[to] = grain;
       }
     }
-    this.repaint(left, bottom, side);
+    if (side === size) this.repaint();
+    else this.#unpainted.push([left, bottom, side]);
   }
 
   /** Return where a value lies on the colour bar, from 0 to 1. */
@@ -97,7 +102,17 @@ export class Picture {
     return log ? Math.log(value / low) / Math.log(high / low) : (value - low) / (high - low);
   }
 
-  repaint(left = 0, bottom = 0, side = this.view.size) {
+  repaint() {
+    this.#unpainted = [[0, 0, this.view.size]];
+  }
+
+  /** Return the canvas, brought up to date. `seen` then tells what the key must explain. */
+  painted() {
+    for (const square of this.#unpainted.splice(0)) this.#paint(...square);
+    return this.#canvas;
+  }
+
+  #paint(left, bottom, side) {
     const { size } = this.view;
     const { palette, levels } = this.scale;
     if (side === size) this.seen = { marks: new Set(), below: false, above: false };
@@ -119,7 +134,7 @@ export class Picture {
         colours[(side - 1 - j) * side + i] = palette[index];
       }
     }
-    this.canvas.getContext("2d").putImageData(image, left, size - bottom - side);
+    this.#canvas.getContext("2d").putImageData(image, left, size - bottom - side);
   }
 
   /** Say what the pixel at a point holds, if it is final. The point is in shares of the sides. */
@@ -130,6 +145,8 @@ export class Picture {
     const kept = left < shares[0] && shares[0] < right && bottom < shares[1] && shares[1] < top;
     if (!this.complete && !kept) return null;
     if (this.marks[k]) return new Map(this.scale.keys).get(this.marks[k]);
-    return Number(this.values[k].toPrecision(5));
+    const { kind, low, high } = this.scale;
+    const step = ["alignment", "time"].includes(kind) ? this.values[k] / 1e3 : (high - low) / 1e3;
+    return precise(this.values[k], step);
   }
 }

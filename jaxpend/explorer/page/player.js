@@ -36,7 +36,7 @@ export class Player {
     byId("picked").textContent = "Computing the motion…\n ";
     try {
       for await (const motion of listen("motion", { view, at }, this.#request.signal)) {
-        const neighbour = `The grey neighbour starts ${brief(motion.pixel, 2)} away in ${view.x[0]}.`;
+        const neighbour = `Grey starts ${brief(motion.pixel, 2)} away in ${view.x[0]}.`;
         byId("picked").textContent = `${describe(view, at)}\n${neighbour}`;
         this.#load(motion);
       }

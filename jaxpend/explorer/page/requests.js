@@ -47,3 +47,4 @@ export function bytes(text) {
 }
 
 export const floats = (text) => new Float32Array(bytes(text).buffer);
+export const doubles = (text) => new Float64Array(bytes(text).buffer);
