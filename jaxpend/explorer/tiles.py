@@ -22,6 +22,7 @@ from jaxpend.plot import colours
 
 MOST_SECONDS = 120.0  # for one view
 _TILE_SECONDS = 0.1  # about the longest that a view which was left holds up the next
+_OVERVIEW_SECONDS = 0.06  # the first picture may also wait for such a tile, so it gets less
 _WORTH_IT = 4  # a tile may take this many times what an empty one would
 _TILE_SIDES = (8, 16, 32, 64, 128)
 _PROBE, _OVERVIEW, _MIDDLE = 16, 64, 256  # pixels a side
@@ -70,7 +71,7 @@ class Tiles:
         if self._overhead > _TILE_SECONDS / _WORTH_IT:  # which may have been the compiler's time
             self._one_step()
         overview = self._map(view.x, view.y, _PROBE)
-        if (side := self._affordable(_OVERVIEW)) > _PROBE:
+        if (side := self._affordable(_OVERVIEW, _OVERVIEW_SECONDS)) > _PROBE:
             overview = self._map(view.x, view.y, side)
         values, scale = overview.values, colours.colours_of(overview, view.measure)
         yield self._scale(scale)
@@ -108,15 +109,15 @@ class Tiles:
             self._capped |= chaos.stats["max_steps"] > 0
         return chaos
 
-    def _affordable(self, most: int) -> int:
-        """Return the side of a tile that takes its share of time, at the pace so far."""
-        seconds = max(_TILE_SECONDS, _WORTH_IT * self._overhead)
+    def _affordable(self, most: int, seconds: float) -> int:
+        """Return the side of a tile that takes at most `seconds`, at the pace so far."""
+        seconds = max(seconds, _WORTH_IT * self._overhead)
         side = min(most, math.sqrt(seconds * self._pixels / self._seconds))
         return max((x for x in _TILE_SIDES if x <= side), default=_TILE_SIDES[0])
 
     def _boxes(self, across: int) -> list[Box]:
         """Return the tiles of one pass, from the middle outward."""
-        side = self._affordable(across)
+        side = self._affordable(across, _TILE_SECONDS)
         corners = itertools.product(range(0, across, side), repeat=2)
         boxes = [Box(column, row, side, across) for column, row in corners]
         boxes.sort(key=lambda box: math.dist(box[:2], [(across - side) / 2] * 2))
@@ -133,7 +134,7 @@ class Tiles:
 
     def _trust(self) -> Message:
         view = self._view
-        side = max(_PROBE, self._affordable(_OVERVIEW) // 2)  # each pixel is solved twice
+        side = max(_PROBE, self._affordable(_OVERVIEW, _TILE_SECONDS) // 2)  # each is solved twice
         stats = self._map(view.x, view.y, side, verify=True).stats
         changed, sample = stats["changed"][view.measure], stats["verified"]
         return {"type": "trust", "changed": changed, "sample": sample}

@@ -77,7 +77,7 @@ export class Loader {
         state("refining");
       },
       trust: ({ changed, sample }) => {
-        const text = `${changed} of ${sample} sampled pixels change if solved more tightly`;
+        const text = `${changed} of ${sample} sampled pixels change when solved again`;
         byId("trust").textContent = text;
       },
       end: ({ complete, note }) => {
