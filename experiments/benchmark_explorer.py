@@ -5,7 +5,6 @@ doubles, toward a point of the fractal's edge. A gesture comes either when the v
 or while it is still being refined, so that its work must be dropped.
 """
 
-import argparse
 import shutil
 import statistics
 import subprocess
@@ -13,6 +12,8 @@ import sys
 from typing import Any
 
 from playwright.sync_api import sync_playwright
+
+from experiments import command
 
 NEAR_THE_EDGE = "#x=theta1:0.4:3.4&y=theta2:-0.1:2.9"
 QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
@@ -74,17 +75,15 @@ def report(page: Any, address: str, gesture: str, count: int, busy: bool) -> Non
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--small", action="store_true", help="a few views of 128 pixels a side")
-    small = parser.parse_args().small
+    small = command.parser(__doc__).parse_args().small
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        sys.exit("This benchmark needs chromium on PATH. Install it.")
+        command.unavailable("This benchmark needs chromium on PATH. Install it.")
     cases = [("zoom", 2, True), ("slider", 1, False)]
     if not small:
         cases = [("zoom", 24, True), ("pan", 8, True), ("slider", 8, True), ("zoom", 3, False)]
-    command = [sys.executable, "-m", "jaxpend", "explore", "double-pendulum", "--no-browser"]
-    command += ["--port", "0", "--size", "128" if small else "768"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    explore = [sys.executable, "-m", "jaxpend", "explore", "double-pendulum", "--no-browser"]
+    explore += ["--port", "0", "--size", "128" if small else "768"]
+    with subprocess.Popen(explore, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
             address = server.stdout.readline().split()[-1]

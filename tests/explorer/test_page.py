@@ -1,5 +1,6 @@
 """The page in a real Chromium, served by the real command."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,9 @@ from matplotlib.image import imread
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+pytestmark = pytest.mark.skipif(
+    not CHROMIUM and not os.environ.get("CI"), reason="chromium is not on PATH"
+)
 
 NAME, ANGLE, GRAVITY = "<img src=x> & co", "<b>a:1</b>", "<i>g's</i>"
 MODEL = f"""
@@ -50,6 +53,7 @@ def address(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tab(address):
+    assert CHROMIUM, "CI must run the page's tests, but chromium is not on PATH."
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
         yield browser.new_page(
