@@ -2,19 +2,35 @@ PYTHON ?= python3
 CUDA ?= cuda13
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark benchmark-chaos benchmark-fit benchmark-swing-up benchmark-equations gpu
+# Compiling is most of the tests' time, and XLA's older emitter, unoptimized, needs a third of it.
+# Only jaxlib 0.10 has that emitter: later ones abort on the flag.
+QUICK_XLA = $(if $(filter 0.10.%,$(JAXLIB)),--xla_cpu_use_fusion_emitters=false \
+	--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true \
+	--xla_cpu_parallel_codegen_split_count=1)
+JAXLIB = $(shell $(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)')
+
+.PHONY: demo install-dev test lint docs check-wheel gpu
+.PHONY: benchmark benchmark-chaos benchmark-fit benchmark-swing-up benchmark-equations
 
 demo: .venv/.installed
 	$(BIN)/jaxpend demo
 
+install-dev: .venv/.installed-dev
+
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	XLA_FLAGS="$(QUICK_XLA)" $(BIN)/pytest -n 2 --dist worksteal $(TESTS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-docs
+	PATH="$(abspath $(BIN)):$$PATH" zensical build --strict --clean
+
+check-wheel:
+	PYTHON=$(PYTHON) .ci/check-wheel
 
 benchmark: .venv/.installed
 	$(BIN)/python -m experiments.benchmark
@@ -39,9 +55,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable .
 	@touch $@
 
 .venv/.installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$*]'
-	@touch $@ .venv/.installed
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable '.[$*]'
+	@touch $@ .venv/.installed $(if $(filter dev,$*),$(addprefix .venv/.installed-,dask docs peers))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 import jaxpend as jp
+from experiments import command
 from jaxpend.kernel import gpu, ptx
 from jaxpend.simulation import kernel_engine
 
@@ -46,20 +47,21 @@ def kernel_ptx(system: jp.System, job: str, dtype: np.dtype) -> str:
 def assemble(text: str, architecture: str) -> Usage:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(text)
-        command = [str(find_ptxas()), "--verbose", f"-arch={architecture}", "kernel.ptx"]
-        log = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
+        ptxas = [str(find_ptxas()), "--verbose", f"-arch={architecture}", "kernel.ptx"]
+        log = subprocess.run(ptxas, cwd=folder, check=True, capture_output=True, text=True).stderr
     local = re.findall(r"(\d+) bytes (?:stack frame|spill stores)", log)
     return Usage(int(re.findall(r"Used (\d+) registers", log)[-1]), max(map(int, local)))
 
 
 def main() -> None:
+    small = command.parser(__doc__).parse_args().small
     if find_ptxas() is None:
-        sys.exit("ptxas was not found. Run pip install nvidia-cuda-nvcc.")
+        command.unavailable("ptxas was not found. Run pip install nvidia-cuda-nvcc.")
     jp.enable_x64()
     print(f"| kernel | {' | '.join(ARCHITECTURES)} | spilled bytes |")
     print("|---" * (2 + len(ARCHITECTURES)) + "|")
-    for job in ("map", "simulate"):
-        for dtype in ("float64", "float32"):
+    for job in ("simulate",) if small else ("map", "simulate"):
+        for dtype in ("float32",) if small else ("float64", "float32"):
             text = kernel_ptx(jp.systems.double_pendulum(), job, np.dtype(dtype))
             usages = [assemble(text, architecture) for architecture in ARCHITECTURES]
             registers = " | ".join(str(usage.registers) for usage in usages)

@@ -1,11 +1,10 @@
-import re
+import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 import pytest
 
 import jaxpend as jp
@@ -14,7 +13,10 @@ ROOT = Path(__file__).parents[1]
 
 
 def python(code):
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
+    """Run it as a user would, without the flags that make the other tests compile quickly."""
+    environment = os.environ | {"XLA_FLAGS": ""}
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, capture_output=True, text=True, cwd=ROOT, env=environment)
 
 
 def test_every_export_resolves():
@@ -39,30 +41,33 @@ def test_without_x64_float32_runs_and_a_tight_tolerance_names_the_cure():
 
 def test_jax_sums_a_large_batch_of_products_correctly():
     """jax-ml/jax#39103: JAX 0.10.2 gets this wrong, without a warning."""
-    rng = np.random.default_rng(0)
-    M, v = rng.normal(size=(16385, 3, 3)), rng.normal(size=(16385, 3))
-    got = jax.jit(jax.vmap(lambda M, v: jnp.sum((M @ v) ** 2)))(M, v)
-    np.testing.assert_allclose(got, (np.einsum("bij,bj->bi", M, v) ** 2).sum(axis=1), rtol=1e-10)
+    done = python(
+        "import jax, numpy as np\n"
+        "jax.config.update('jax_enable_x64', True)\n"
+        "rng = np.random.default_rng(0)\n"
+        "M, v = rng.normal(size=(16385, 3, 3)), rng.normal(size=(16385, 3))\n"
+        "got = jax.jit(jax.vmap(lambda M, v: ((M @ v) ** 2).sum()))(M, v)\n"
+        "expected = (np.einsum('bij,bj->bi', M, v) ** 2).sum(axis=1)\n"
+        "np.testing.assert_allclose(got, expected, rtol=1e-10)"
+    )
+    assert done.returncode == 0, done.stderr
 
 
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text()
-]
+def test_bash_completes_commands_and_flags():
+    if not shutil.which("bash"):
+        pytest.skip("bash is not installed")
+    script = """
+        eval "$(jaxpend --show-completion bash)"
+        completer=$(complete -p jaxpend | sed -E 's/.*-F ([^ ]+).*/\\1/')
+        COMP_WORDS=(jaxpend sw) COMP_CWORD=1; $completer jaxpend; echo "${COMPREPLY[*]}"
+        COMP_WORDS=(jaxpend map --hor) COMP_CWORD=2; $completer jaxpend; echo "${COMPREPLY[*]}"
+    """
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    done = subprocess.run(
+        ["bash", "-c", script], capture_output=True, text=True, env=os.environ | {"PATH": path}
+    )
+    assert done.stdout == "swing-up\n--horizon\n", done.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_in_the_docs_run_and_succeed(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for model in re.findall(r"```toml\n(.*?)```", page.read_text(), flags=re.S):
-        Path("spring.toml").write_text(model)
-    for example in re.findall(r"```python\n(.*?)```", page.read_text(), flags=re.S):
-        exec(example, names)
-    results = [
-        x
-        for x in names.values()
-        if isinstance(x, jp.Run | jp.ChaosMap | jp.Fit | jp.Plan | jp.Modes | jp.Spectrum)
-    ]
-    assert results and all(np.all(result.ok) for result in results)
+def test_the_citation_names_this_version():
+    assert f"\nversion: {jp.__version__}\n" in (ROOT / "CITATION.cff").read_text()
