@@ -41,7 +41,7 @@ def check_tolerance(tol: float, dtype: np.dtype) -> None:
     """Raise unless a step in `dtype` can meet the positive tolerance `tol`."""
     if tol > LOOSEST_TOLERANCE:
         raise InputError(f"tol={tol:g} controls no error. Use {LOOSEST_TOLERANCE:g} or less.")
-    tightest = TIGHTEST_TOLERANCE[dtype.name]
+    tightest = TIGHTEST_TOLERANCE[dtype.type.__name__]
     if tol >= tightest:
         return
     cure = f"Use tol={tightest:g} or more"

@@ -15,6 +15,7 @@ from llvmlite import ir
 
 from jaxpend.kernel import frame, taylor
 from jaxpend.kernel.cache import cached
+from jaxpend.kernel.graph import collector_paused
 from jaxpend.kernel.lanes import INDEX, Lanes
 from jaxpend.kernel.problem import Batch, Outputs, Problem
 from jaxpend.kernel.runge_kutta import RungeKuttaStep
@@ -87,6 +88,7 @@ def optimized(module: ir.Module, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     return parsed
 
 
+@collector_paused()
 def build(
     problem: Problem, dtype: np.dtype, processor: Processor, method: type[Step], width: int
 ) -> tuple[llvm.ModuleRef, llvm.TargetMachine, frame.Frame]:

@@ -3,8 +3,11 @@
 Every value is a float. Truth values are 0 and 1, and integers are whole floats.
 """
 
+import contextlib
+import gc
 import math
-from collections.abc import Callable, Iterable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -95,6 +98,7 @@ class Node:
 
 
 Operand = Node | float
+_VARIES = operator.attrgetter("varies")
 
 
 class Graph:
@@ -124,20 +128,20 @@ class Graph:
         return np.asarray(np.frompyfunc(self.constant, 1, 1)(values), dtype=object)
 
     def apply(self, op: str, *operands: Operand) -> Node:
-        args = tuple(x if isinstance(x, Node) else self.constant(x) for x in operands)
+        args = tuple([x if type(x) is Node else self.constant(x) for x in operands])
         key = (op, *args)
         node = self._known.get(key)
         if node is None:
-            node = self._fold(op, args) or Node(self, op, args, 0.0, any(x.varies for x in args))
+            node = self._fold(op, args) or Node(self, op, args, 0.0, any(map(_VARIES, args)))
             self._known[key] = node
         return node
 
     def _fold(self, op: str, args: tuple[Node, ...]) -> Node | None:
         """Return a simpler or canonical node for this operation, if there is one."""
-        if all(x.op == "const" for x in args):
+        a, b = args[0], args[-1]
+        if a.op == "const" and all(x.op == "const" for x in args):
             with np.errstate(all="ignore"):
                 return self.constant(MEANING[op](*(x.value for x in args)))
-        a, b = args[0], args[-1]
         if op in ("add", "sub"):
             return self._fold_sum(op, a, b)
         if op in ("mul", "div"):
@@ -195,6 +199,31 @@ def reachable(roots: Iterable[Node], known: Mapping[Node, Any] | None = None) ->
             found.add(node)
             pending += node.args
     return sorted(found, key=lambda node: node.index)
+
+
+def depth_first(roots: Sequence[Node], known: Mapping[Node, Any]) -> Iterator[Node]:
+    """Yield what `reachable` returns, each node as late as can be, so that few values wait."""
+    found: set[Node] = set()
+    pending = [(root, False) for root in reversed(roots)]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            yield node
+        elif node not in found and node not in known:
+            found.add(node)
+            pending += [(node, True), *((x, False) for x in reversed(node.args))]
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Spare Python's cycle collector from going over a growing graph again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def substitute(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list[Node]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from jaxpend.kernel import elementary
-from jaxpend.kernel.graph import Node, reachable
+from jaxpend.kernel.graph import Node, depth_first, reachable
 from jaxpend.kernel.lanes import Lanes, Value, Variable
 from jaxpend.kernel.simplify import sums_of_angles
 
@@ -76,7 +76,7 @@ class Lowering:
             sin_b = sin_b if angle.op == "add" else -sin_b
             return cos_a.fma(sin_b, sin_a * cos_b), sin_a.fma(-sin_b, cos_a * cos_b)
 
-        for node in reachable([*roots, *angles], known):
+        for node in depth_first([*roots, *angles], known):
             if node.op == "const":
                 values[node] = lanes.constant(node.value)
             elif node.op in ("sin", "cos"):

@@ -7,9 +7,11 @@ that does not vary gathers into one coefficient, which is computed once for each
 A product of two sums is never multiplied out, since (x − 1000)² would lose its digits that way.
 """
 
+import functools
 import itertools
 import math
-from collections import Counter
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from jaxpend.kernel.graph import Graph, Node, reachable
@@ -123,12 +125,12 @@ class _Rewriter:
         return self.built[node]
 
     def _node_of(self, polynomial: Polynomial) -> Node:
-        coefficients: dict[Monomial, Node] = {}
+        nodes, coefficients = self.graph.nodes, defaultdict(dict)
         for monomial, number in sorted(self._merge_angles(polynomial).items()):
-            varying = tuple(k for k in monomial if self.graph.nodes[k].varies)
-            term = self._multiply(number, [k for k in monomial if k not in varying])
-            coefficients[varying] = coefficients.get(varying, 0.0) + term
-        return self._factor(coefficients)
+            varying = tuple([k for k in monomial if nodes[k].varies])
+            fixed = tuple([k for k in monomial if k not in varying])
+            coefficients[varying][fixed] = self.graph.constant(number)
+        return self._factor({m: self._factor(terms) for m, terms in coefficients.items()})
 
     def _merge_angles(self, polynomial: Polynomial) -> Polynomial:
         """Apply cos a cos b ± sin a sin b = cos(a ∓ b) and its like, wherever both terms stand."""
@@ -166,7 +168,7 @@ class _Rewriter:
     def _factor(self, terms: dict[Monomial, Node]) -> Node:
         """Sum the terms, taking out the commonest atom first, as in Horner's rule."""
         total = self.graph.constant(0)
-        while True:
+        while len(terms) > 1:
             counts = Counter(k for monomial in terms for k in set(monomial))
             common = max(sorted(counts), key=counts.__getitem__, default=None)
             if common is None or counts[common] < 2:
@@ -178,12 +180,12 @@ class _Rewriter:
             total += self._multiply(coefficient, monomial)
         return total
 
-    def _multiply(self, coefficient: Node | float, atoms: Iterable[int]) -> Node:
+    def _multiply(self, product: Node, atoms: Monomial) -> Node:
         """Multiply in an order that lets other terms share the powers and the first products."""
-        product = self.graph.constant(1) * coefficient
-        for index, power in sorted(Counter(atoms).items(), reverse=True):
-            atom = self.graph.nodes[index]
-            product *= math.prod([atom * atom] * (power // 2) + [atom] * (power % 2))
+        for index in sorted(set(atoms), reverse=True):
+            atom, power = self.graph.nodes[index], atoms.count(index)
+            squares = [atom * atom for _ in range(power // 2)]
+            product *= functools.reduce(operator.mul, squares + [atom] * (power % 2))
         return product
 
 

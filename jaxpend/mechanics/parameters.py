@@ -70,6 +70,8 @@ def batch_sizes(declarations: tuple[Declaration, ...], params: Params) -> dict[s
     """Return the length of the batch axis of each parameter that has one."""
     sizes = {}
     for name, shapes, _ in declarations:
+        if shapes == ((),) and isinstance(params[name], float):
+            continue
         leaves = array_leaves(params[name])
         if len(leaves) != len(shapes):
             raise InputError(

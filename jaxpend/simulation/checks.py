@@ -45,10 +45,12 @@ def check_single(system: Any, job: str) -> None:
 
 
 def batched_leaves(system: System) -> list[Any]:
+    params = system.params
     return [
         leaf
         for name, shapes, _ in system._declarations
-        for leaf, shape in zip(parameters.array_leaves(system.params[name]), shapes, strict=True)
+        if not isinstance(params[name], float)
+        for leaf, shape in zip(parameters.array_leaves(params[name]), shapes, strict=True)
         if np.shape(leaf) != shape
     ]
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from jaxpend._arguments import increasing_times, is_traced, real_array
 from jaxpend._errors import InputError
 from jaxpend.simulation.controller import Controller, Feedback, scheduled
+from jaxpend.simulation.records import record, static
 
 
 class Samples(eqx.Module):
@@ -68,11 +69,12 @@ class Pieces(eqx.Module):
         return _namespace(self, elapsed).asarray(self.table)[..., self.index(elapsed), :]
 
 
-class Drive(eqx.Module):
+@record
+class Drive:
     """The rule that gives the input from the state and from the current row of `Pieces`."""
 
-    kind: Literal["none", "held", "linear", "function", "feedback"] = eqx.field(static=True)
-    size: int = eqx.field(static=True)
+    kind: Literal["none", "held", "linear", "function", "feedback"] = static()
+    size: int = static()
     function: Callable[..., Any] | None = None
     feedback: Feedback | None = None
 

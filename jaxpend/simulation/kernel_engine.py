@@ -12,7 +12,7 @@ from jaxpend._errors import UnsupportedError
 from jaxpend.kernel.cpu import CpuKernel
 from jaxpend.kernel.derivative import tangents
 from jaxpend.kernel.gpu import GpuKernel
-from jaxpend.kernel.graph import Graph, Node, substitute
+from jaxpend.kernel.graph import Graph, Node, collector_paused, substitute
 from jaxpend.kernel.problem import COUNTS, Batch, Crossing, Problem
 from jaxpend.kernel.simplify import simplify
 from jaxpend.kernel.trace import trace
@@ -44,6 +44,7 @@ class Traced:
     `build` makes the trajectory from `arguments`, which are arrays of input nodes.
     """
 
+    @collector_paused()
     def __init__(self, graph: Graph, build: Callable[..., Trajectory], arguments: Any) -> None:
         self.graph, self._build, self._arguments = graph, build, arguments
         self.example, start, span = self._outline()
@@ -159,7 +160,10 @@ def compiled(problem: Problem, dtype: np.dtype, device: str) -> CpuKernel | GpuK
 
 def flat(arrays: Sequence[Any], leading: tuple[int, ...] = ()) -> np.ndarray:
     """Join arrays along one last axis, keeping the `leading` axes."""
-    parts = [np.reshape(x, (*leading, math.prod(np.shape(x)[len(leading) :]))) for x in arrays]
+    kept = len(leading)
+    if not kept and all(isinstance(x, float) for x in arrays):
+        return np.array(arrays)
+    parts = [x.reshape(*leading, math.prod(x.shape[kept:])) for x in map(np.asarray, arrays)]
     return np.concatenate(parts, axis=-1) if parts else np.zeros((*leading, 0))
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.reactions import times
+from jaxpend.simulation.records import record, static
 
 NOT_YET = 1e20  # stands for infinity, since the state must be finite
 At = tuple[Vector, Vector, Scalar, Any]  # q, v, t and the parameters
@@ -31,7 +31,8 @@ class Notes(NamedTuple):
     sides: Any  # the sign of each mark, of each peaking function's rate, and of t − transient
 
 
-class Observer(eqx.Module):
+@record
+class Observer:
     """Marks, peaks, flips and the end of the transient are located as guards that move nothing.
 
     The transient's end starts all notes anew, but for the first times.
@@ -41,10 +42,10 @@ class Observer(eqx.Module):
     peaking: tuple[Callable[..., Any], ...] = ()
     marks: tuple[Event, ...] = ()
     transient: Any = None
-    angles: tuple[tuple[int, float], ...] = eqx.field(static=True, default=())  # index, hanging
-    vectors: int = eqx.field(static=True, default=0)
-    orthogonal: bool = eqx.field(static=True, default=False)
-    megno: bool = eqx.field(static=True, default=False)
+    angles: tuple[tuple[int, float], ...] = static(())  # index, hanging
+    vectors: int = static(0)
+    orthogonal: bool = static(False)
+    megno: bool = static(False)
 
     @property
     def resolved(self) -> int:

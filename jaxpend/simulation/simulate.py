@@ -20,6 +20,7 @@ from jaxpend.simulation import checks, engines, inputs, solving
 from jaxpend.simulation.controller import Controller
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.methods import check_method
+from jaxpend.simulation.records import unchecked
 from jaxpend.simulation.result import provenance
 from jaxpend.simulation.run import Run
 from jaxpend.simulation.stiffness import stiffness_advice
@@ -108,7 +109,7 @@ def simulate(
         DEFAULT_MAX_EVENTS if max_events is None else positive_integer("max_events", max_events)
     )
     q0, v0 = solving.projected(system, q0, v0, t[0]) if project else (q0, v0)
-    how: dict[str, Any] = {"precision": dtype.name, "method": scheme._replace(dt=0.0)}
+    how: dict[str, Any] = {"precision": dtype.type.__name__, "method": scheme._replace(dt=0.0)}
     trajectory = Trajectory(system, q0, v0, t[0], times[-1], drive, events, **how)
     where = solving.Where(engine, device, threads)
     solution, choice = solving.solve(
@@ -118,7 +119,7 @@ def simulate(
     run = _as_run(
         trajectory, t, applied, solution, provenance(system, choice, settings.tol, scheme)
     )
-    if is_traced(run):
+    if is_traced(solution):
         return run
     for doubt in (isinstance(u, Controller) and u._review(t, run.q, run.v), stiffness_advice(run)):
         if doubt:
@@ -138,8 +139,11 @@ def _applied_inputs(trajectory: Trajectory, pieces: Pieces, times: Any, saved: A
         with split(trajectory, functions_of(trajectory.system)) as (structure, numbers):
             return engines.to_numpy(_input_function(structure)(numbers, *given, saved))
     xp = jnp if is_traced(saved) else np
+    shape = (*saved.shape[:-1], drive.size)
+    if not drive.size:
+        return xp.zeros(shape, saved.dtype)
     values = 0.0 if drive.kind == "none" else drive.sampled(times[:, None], pieces.at(times))
-    return xp.broadcast_to(xp.asarray(values, saved.dtype), (*saved.shape[:-1], drive.size))
+    return xp.broadcast_to(xp.asarray(values, saved.dtype), shape)
 
 
 @functools.lru_cache(MOST_CACHED)
@@ -173,7 +177,8 @@ def _as_run(
     if k:
         held = solution.saved[..., -k - n :]
         reactions = {"multipliers": held[..., :k], "constraint_force": held[..., k:]}
-    return Run(
+    return unchecked(
+        Run,
         t=t,
         q=solution.saved[..., :n],
         v=solution.saved[..., n : 2 * n],

@@ -24,9 +24,9 @@ _LOOKS = 9
 
 def stiffness_advice(run: "Run") -> str:
     """Return advice if the trajectory that took the most steps is stiff."""
-    k = int(np.argmax(run.steps))
-    if (steps := np.ravel(run.steps)[k]) < _MANY_STEPS or run._origin.method not in EXPLICIT:
+    if (steps := run.steps.max()) < _MANY_STEPS or run._origin.method not in EXPLICIT:
         return ""
+    k = int(np.argmax(run.steps))
     assert run.system
     system = checks.member(run.system, k)
     q, v, u = (x[k] if np.ndim(run.steps) else x for x in (run.q, run.v, run.u))

@@ -51,10 +51,11 @@ def split(
     one, so that code compiled for the old value is not used again.
     """
     leaves, treedef = jax.tree.flatten(tree)
-    numbers = numbers_of(leaves)
-    flags = tuple(any(number is leaf for leaf in batched) for number in numbers)
-    shapes = tuple(np.shape(number)[flag:] for number, flag in zip(numbers, flags, strict=True))
-    rest = tuple(None if is_number(leaf) else leaf for leaf in leaves)
+    rest = tuple([None if is_number(leaf) else leaf for leaf in leaves])
+    numbers = [leaf for leaf, other in zip(leaves, rest, strict=True) if other is None]
+    with_axis = set(map(id, batched))
+    flags = tuple([id(number) in with_axis for number in numbers])
+    shapes = tuple([getattr(x, "shape", ())[id(x) in with_axis :] for x in numbers])
     callables = [leaf for leaf in (*functions, *rest) if callable(leaf)]
     key = tuple(map(identify, callables))
 

@@ -1,8 +1,8 @@
 """One trajectory as a first-order problem: all that the two engines share."""
 
+from dataclasses import field
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,7 @@ from jaxpend.mechanics.system import System
 from jaxpend.simulation.inputs import Drive
 from jaxpend.simulation.methods import Method
 from jaxpend.simulation.observer import At, Notes, Observer, gram_schmidt, joined
+from jaxpend.simulation.records import record, static
 
 State = Float[Array, " size"]
 NEVER = -1e20  # the time of a rebound that has not happened
@@ -45,7 +46,8 @@ class Motion(NamedTuple):
     reactions: Vector  # the constraints' multipliers, and then their generalized force
 
 
-class Trajectory(eqx.Module):
+@record
+class Trajectory:
     """A system with its start, its input and its events. Time is counted from `t0`.
 
     The engines watch one function for each event, the system's own last, two for each contact, and
@@ -59,11 +61,11 @@ class Trajectory(eqx.Module):
     span: Scalar
     drive: Drive
     given_events: tuple[Event, ...] = ()
-    observer: Observer = eqx.field(default_factory=Observer)
-    resolves_events: bool = eqx.field(static=True, default=True)
-    records_states: bool = eqx.field(static=True, default=False)  # at the events, with their times
-    precision: str = eqx.field(static=True, default="float64")
-    method: Method = eqx.field(static=True, default=Method())
+    observer: Observer = field(default_factory=Observer)
+    resolves_events: bool = static(True)
+    records_states: bool = static(False)  # at the events, with their times
+    precision: str = static("float64")
+    method: Method = static(Method())
 
     @property
     def n(self) -> int:
