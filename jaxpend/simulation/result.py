@@ -39,6 +39,10 @@ class Origin(NamedTuple):
     tol: float
     method: str = "auto"
 
+    @property
+    def rates(self) -> tuple[str, ...]:
+        return tuple(name + RATE_SUFFIX for name in self.coords)
+
     def engine_line(self, dtype: Any) -> str:
         note = f" ({self.engine_note})" if self.engine_note else ""
         how = [f"tol {self.tol:g}"] * ("dt" not in self.method)

@@ -88,15 +88,48 @@ def test_the_match_and_what_was_assumed_are_printed(read, capsys):
     assert "theta ← 'Winkel (°)'" in printed and "SI is taken for t (s)." in printed
 
 
-def test_phyphox_gives_the_axis_that_moves_even_from_its_zip(tmp_path):
+def test_phyphox_gives_the_rate_about_the_swing_even_from_its_zip(tmp_path):
     names = ["Time (s)", *(f"Gyroscope {axis} (rad/s)" for axis in "xyz"), "Absolute (rad/s)"]
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
-        body = rows(T, 0.01 * Q, V, 0.1 * V, abs(V), form="{:.9E}")
+        body = rows(T, *np.outer([0.36, 0.8, -0.48], V), abs(V), form="{:.9E}")
         archive.writestr("Raw Data.csv", ",".join(f'"{x}"' for x in names) + "\n" + body)
         archive.writestr("meta/time.csv", '"event","experiment time"\n"START",0.0\n"PAUSE",1.2\n')
     data = jp.read(tmp_path / "a.zip", PENDULUM)
     assert data.q is None
     np.testing.assert_allclose(data.v[:, 0], V, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "clock"),
+    [
+        ("Gyroscope.csv", "time,seconds_elapsed,z,y,x", [1.7e18 + T * 1e9]),
+        ("sensor.csv", "time,wx,wy,wz", []),
+        ("imu.csv", "t (s),gyro_x (rad/s),gyro_y (rad/s),gyro_z (rad/s)", []),
+    ],
+)
+def test_a_phone_that_hangs_askew_gives_the_whole_rate(name, header, clock, tmp_path):
+    (tmp_path / name).write_text(f"{header}\n" + rows(*clock, T, *np.outer([0.6, 0, 0.8], V)))
+    data = jp.read(tmp_path / name, PENDULUM)
+    np.testing.assert_allclose(np.c_[data.t, data.v], np.c_[T, V], atol=1e-6)
+
+
+def test_a_phones_other_recordings_say_what_to_record_instead(read, tmp_path):
+    with pytest.raises(jp.Error, match="more than one axis"):
+        read("time,wx,wy,wz\n" + rows(T, V, 4 * Q, 0 * V))
+    with pytest.raises(jp.Error, match=r"holds accelerations.*gyroscope"):
+        read("t (s),ax (m/s^2),ay (m/s^2),az (m/s^2)\n" + rows(T, X, Y, Q))
+    (tmp_path / "swing.MOV").write_bytes(b"\0\0\0\x14ftypqt  ")
+    with pytest.raises(jp.Error, match=r"is a video.*Tracker"):
+        jp.read(tmp_path / "swing.MOV", PENDULUM)
+
+
+def test_between_keeps_a_stretch_in_seconds(read):
+    text = "t (ms),theta\n" + rows(T * 1e3, Q)
+    np.testing.assert_allclose(read(text, between=(0.19, 0.61)).q[:, 0], Q[10:31], atol=1e-6)
+    np.testing.assert_allclose(read(text, between=(0.99, None)).t, T[50:])
+    for between, cause in {(5, 9): "runs from 0 to 1.18 s", 5: "first and the last"}.items():
+        with pytest.raises(jp.Error, match=cause):
+            read(text, between=between)
 
 
 @pytest.mark.parametrize("more", [(), ("θr", DEG - 90)])

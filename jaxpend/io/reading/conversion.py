@@ -7,19 +7,22 @@ import numpy as np
 
 from jaxpend._errors import InputError, unknown_name
 from jaxpend.fitting.data import Data
-from jaxpend.io.reading import layouts, matching, units
+from jaxpend.io.reading import gyroscope, matching, plausibility, units
 from jaxpend.io.reading.matching import Match
-from jaxpend.io.reading.table import Column, Table
-from jaxpend.mechanics.angles import wrap
+from jaxpend.io.reading.table import EPOCH, Column, Table
 from jaxpend.mechanics.system import System
 
 _SI = {"time": "s", "angle": "rad", "angular rate": "rad/s"}
-_LARGEST_STEP = 1.0  # rad between samples, for most of them
-_WIDEST_SWING = 2.5 * np.pi
 
 
 def to_runs(
-    table: Table, system: System, match: Match, given: Any, rate: float | None, split: bool
+    table: Table,
+    system: System,
+    match: Match,
+    given: Any,
+    rate: float | None,
+    split: bool,
+    between: tuple[float, float] | None,
 ) -> list[Data]:
     kinds, stated = matching.roles(system), _stated_units(table, system, match, given)
     values, parts, assumed = {}, [], []
@@ -51,7 +54,7 @@ def to_runs(
             assumed.append(role)
     notes = [*table.notes, f"Columns: {'; '.join(parts)}."]
     t = values.pop("t")[:, 0] if "t" in values else _counted_times(table, rate or table.rate, notes)
-    if "t" in assumed and rate and _counts(t):
+    if "t" in assumed and rate and plausibility.counts(t):
         t, assumed = t / rate, [role for role in assumed if role != "t"]
         notes.append(f"The first column counts samples, at {rate:g} a second.")
     if assumed:
@@ -71,12 +74,31 @@ def to_runs(
         source = table.source + f", run {k}" * (len(pieces) > 1)
         if len(rows) < 2:
             raise InputError(f"{source} has too few samples: {len(rows)}. Record a few swings.")
+        # Clock time would leave a step too few digits.
+        times, remarks = t[rows] - t[rows[0]] * (t[rows[0]] > EPOCH), list(notes)
+        if between:
+            kept = _between(source, times, *between)
+            rows, times = rows[kept], times[kept]
+            remarks.append(f"Only {times[0]:.4g} to {times[-1]:.4g} s is read.")
         own = {role: x[rows] for role, x in values.items()}
-        _check_plausible(
+        for role, x in own.items():
+            if x.shape[1] > 1 and not matching.is_group(system, role):
+                own[role], note = gyroscope.about_the_swing(source, role, x)
+                remarks.append(note)
+        plausibility.check(
             source, system, t[rows], {role: x[:, 0] for role, x in own.items()}, assumed
         )
-        runs.append(_as_data(system, t[rows], own, source, notes))
+        runs.append(_as_data(system, times, own, source, remarks))
     return runs
+
+
+def _between(source: str, t: np.ndarray, first: float, last: float) -> np.ndarray:
+    if np.count_nonzero(kept := (first <= t) & (t <= last)) < 2:
+        raise InputError(
+            f"{source} runs from {t[0]:g} to {t[-1]:g} s, so between= leaves too few samples. "
+            "Give times within that, in seconds."
+        )
+    return kept
 
 
 def _stated_units(table: Table, system: System, match: Match, given: Any) -> dict[int, str]:
@@ -121,19 +143,18 @@ def _factor(table: Table, role: str, kind: str, column: Column, text: str, syste
     return unit.factor
 
 
-def _counts(t: np.ndarray) -> bool:
-    t = t[np.isfinite(t)]
-    return len(t) > 2 and bool((t == t.round()).all())
-
-
 def _counted_times(table: Table, rate: float | None, notes: list[str]) -> np.ndarray:
     if rate is None:
         raise InputError(
             f"{table.source} has no column of times among {table.listed()}. Give the samples a "
-            "second with rate=, or name the column with columns={'t': ...}."
+            "second with rate=, or name the column with columns={'t': 0}."
         )
     notes.append(f"The samples are taken as {rate:g} a second.")
-    frames = [x for x in table.columns if matching.meaning(x).kind == "count" and _counts(x.values)]
+    frames = [
+        x
+        for x in table.columns
+        if matching.meaning(x).kind == "count" and plausibility.counts(x.values)
+    ]
     frames = [x for x in frames if np.nanmax(x.values) > np.nanmin(x.values)]
     return (frames[0].values if frames else np.arange(len(table.lines))) / rate
 
@@ -159,56 +180,9 @@ def _pieces(
             )
         raise InputError(
             f"{where}: time goes back from {t[before]:.10g} to {t[after]:.10g} s. If the file "
-            "holds "
-            "several runs, pass split=True, or --split."
+            "holds several runs, pass split=True."
         )
     return np.split(rows, np.flatnonzero(ends) + 1)
-
-
-def _check_plausible(
-    source: str, system: System, t: np.ndarray, values: dict[str, np.ndarray], assumed: list[str]
-) -> None:
-    """Ask for a unit where the values speak against SI."""
-
-    def ask(role: str, why: str, examples: tuple[str, str]) -> InputError:
-        return InputError(
-            f"{source}: {role} has no unit, and {why}. State it, as in units={{{role!r}: "
-            f"{examples[0]!r}}} or {{{role!r}: "
-            f"{examples[1]!r}}}, or with --units {role}={examples[0]}."
-        )
-
-    if "t" in assumed and len(t) > 10 and (_counts(t) or np.median(np.diff(t)) > 2):
-        raise ask("t", "steps by whole seconds; if it counts frames, give rate=", ("ms", "s"))
-    angles = {
-        k: x[np.isfinite(x)] for k, x in values.items() if k in assumed and k in system.angles
-    }
-    for role, angle in angles.items():
-        if len(angle) > 2 and np.quantile(np.abs(wrap(np.diff(angle))), 0.8) > _LARGEST_STEP:
-            raise ask(role, "jumps by whole radians between samples", ("deg", "rad"))
-    if angles and all(_swing(angle) > _WIDEST_SWING for angle in angles.values()):
-        raise ask(next(iter(angles)), "swings to and fro by more than a turn", ("deg", "rad"))
-    for coord, rate in zip(system.coords, system.rates, strict=True):
-        if coord in values and rate in values and {coord, rate, "t"} & set(assumed):
-            ratio, correlation = layouts.rate_ratio(t, values[coord], values[rate])
-            if correlation > 0.9 and not 0.4 < ratio < 2.5:
-                role = next(
-                    x
-                    for x in ((rate, coord, "t") if ratio > 1 else (coord, "t", rate))
-                    if x in assumed
-                )
-                examples = {rate: ("deg/s", "rpm"), coord: ("deg", "mm"), "t": ("ms", "s")}[role]
-                raise ask(role, f"{rate} is {ratio:.3g} times the rate of {coord}", examples)
-
-
-def _swing(angle: np.ndarray) -> float:
-    """Return the usual way from one turning point to the next, if there are several."""
-    angle = np.unwrap(angle)
-    moving = np.diff(angle)
-    ways = np.split(moving, np.flatnonzero(np.diff(np.sign(moving))) + 1)
-    sizes = np.abs([way.sum() for way in ways])
-    sizes = sizes[sizes > 0.05 * sizes.max(initial=0)]
-    regular = len(sizes) >= 4 and np.ptp(angle) < 1.2 * sizes.max()  # unlike a link that tumbles
-    return float(np.median(sizes)) if regular else 0.0
 
 
 def _as_data(
@@ -222,8 +196,6 @@ def _as_data(
     groups = {role: x for role, x in values.items() if matching.is_group(system, role)}
     if "markers" in groups:
         groups["markers"] = groups["markers"].reshape(len(t), -1, 2)
-    # Clock time would leave a step too few digits.
-    t = t - t[0] if t[0] > 1e6 else t
     return Data(
         t,
         table(system.coords),

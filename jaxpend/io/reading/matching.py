@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from jaxpend._errors import InputError, check_choice, unknown_name
-from jaxpend.io.reading import layouts, units, vocabulary
-from jaxpend.io.reading.table import Column, Table
+from jaxpend.io.reading import gyroscope, layouts, units, vocabulary
+from jaxpend.io.reading.table import EPOCH, Column, Table
 from jaxpend.mechanics.system import System
 
-Match = dict[str, list[Column]]  # by role; only the GROUPS have several columns
+Match = dict[str, list[Column]]  # by role; only the GROUPS and a gyroscope have several columns
 GROUPS = ("markers", "pivot", "y")
-_DOMINANT = 3  # how much more one axis of a gyroscope must move than the others
+_DOMINANT = 3  # how much more one of x, y and z must move than the others
 
 
 def roles(system: System) -> dict[str, str]:
@@ -59,6 +59,8 @@ def match(table: Table, system: System, given: Any) -> Match:
                 table, names, candidates, needed=names[0] in system.inputs or not any_of(measured)
             )
 
+    if len(system.angles) == 1 and not any_of(measured):
+        found.setdefault(system.angles[0] + "_dot", gyroscope.unnamed_axes(table, free()))
     pairs = layouts.marker_pairs(free()) if system.angles == system.coords and not named else []
     if pairs and (
         not any_of(system.coords) or layouts.is_trackers_angle(found.get(system.coords[0]))
@@ -70,6 +72,12 @@ def match(table: Table, system: System, given: Any) -> Match:
             table, system, [x for x in free() if not meaning(x).kind], found["t"]
         )
     if not any_of(measured):
+        if any(vocabulary.is_acceleration(x.name, x.unit) for x in table.columns):
+            raise InputError(
+                f"{table.source} holds accelerations, from which {' or '.join(system.coords)} "
+                f"cannot be read: {table.listed()}. Record the gyroscope instead. Or, in Python, "
+                "read them in the role y and give jp.fit an observe function."
+            )
         raise InputError(
             f"{table.source} has no column for {' or '.join(system.coords)}. Its columns are "
             f"{table.listed()}. Say which it is, as in columns={{{system.coords[0]!r}: 1}}, by its "
@@ -95,7 +103,10 @@ def _suits(system: System, role: str, column: Column) -> bool:
 def _time(columns: list[Column]) -> list[Column]:
     times = [x for x in columns if meaning(x).kind == "time" and np.isfinite(x.values).any()]
     if times:
-        return [min(times, key=lambda x: not np.nanmax(x.values) > np.nanmin(x.values))]
+        times = [x for x in times if np.nanmax(x.values) > np.nanmin(x.values)] or times
+        # Beside a clock in no stated unit, loggers write the time since the start.
+        clock = not times[0].unit and np.nanmin(times[0].values) > EPOCH
+        return ([x for x in times if clock and "elapsed" in meaning(x).words] or times)[:1]
     first = next((x for x in columns if meaning(x).kind not in ("count", "run")), None)
     if (
         first is None
@@ -138,11 +149,9 @@ def _assign(table: Table, names: tuple[str, ...], columns: list[Column], needed:
     columns = [
         x for x in columns if not vocabulary.MEASURED.isdisjoint(meaning(x).words)
     ] or columns
-    if (
-        len(names) == 1
-        and len(columns) > 1
-        and all(meaning(x).words[-1:] in [("x",), ("y",), ("z",)] for x in columns)
-    ):
+    if len(names) == 1 and _is_gyroscope(columns):
+        return {names[0]: columns}
+    if len(names) == 1 and gyroscope.are_axes(columns):
         sizes = sorted(columns, key=lambda x: -np.nanstd(x.values))
         columns = (
             sizes[:1]
@@ -165,12 +174,18 @@ def _assign(table: Table, names: tuple[str, ...], columns: list[Column], needed:
     if len(columns) == len(names):
         return {name: [x] for name, x in zip(names, columns, strict=True)}
     if columns and needed:
+        keys = [x.header or x.number for x in columns]
+        example = keys if _is_gyroscope(columns) else keys[0]
         raise InputError(
             f"{table.source}: it is not clear which of {', '.join(x.label for x in columns[:12])} "
             f"is {' and which '.join(names[:3])}. Say so, as in "
-            f"columns={{{names[0]!r}: {columns[0].header or columns[0].number!r}}}."
+            f"columns={{{names[0]!r}: {example!r}}}."
         )
     return {}
+
+
+def _is_gyroscope(columns: list[Column]) -> bool:
+    return gyroscope.are_axes(columns) and meaning(columns[0]).kind == "angular rate"
 
 
 def _as_given(table: Table, system: System, given: Any) -> Match:
@@ -188,7 +203,8 @@ def _as_given(table: Table, system: System, given: Any) -> Match:
         role = "t" if role == "time" and role not in known else role
         check_choice("role in columns:", role, known)
         keys = [] if value is None else list(np.ravel(np.array(value, dtype=object)))
-        if len(keys) > 1 and not is_group(system, role):
+        most = len(gyroscope.AXES) if known[role] == "angular rate" else 1
+        if len(keys) > most and not is_group(system, role):
             raise InputError(f"columns names {len(keys)} columns for {role}. Name one.")
         if (
             role in ("markers", "pivot")

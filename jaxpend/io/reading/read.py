@@ -1,13 +1,13 @@
 """Read a recording, whatever wrote it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxpend._arguments import positive_number
+from jaxpend._arguments import bound_pair, positive_number
 from jaxpend._errors import InputError, check_choice
 from jaxpend.fitting.data import Data
 from jaxpend.io import files
@@ -18,6 +18,7 @@ from jaxpend.simulation.checks import check_system
 from jaxpend.simulation.run import Run
 
 _BINARY = (".mat", ".npz", ".npy", ".xlsx", ".xlsm", ".ods", ".zip")
+_VIDEOS = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".gif")
 
 
 def read(
@@ -29,6 +30,7 @@ def read(
     rate: float | None = None,
     select: str | None = None,
     split: bool = False,
+    between: tuple[float | None, float | None] | None = None,
     quiet: bool = False,
 ) -> Any:
     """Return a file's run as a `jp.Data`, or a list of several, and print what was matched.
@@ -41,15 +43,20 @@ def read(
         system: The system whose coordinates, rates and inputs are looked for.
         columns: For each role, its column's header or number from 0, or None to leave it out. The
             roles are "t" and the system's names, and, with a list of columns each, "markers" and
-            "pivot" (x and y of each point) and "y" (for `observe`).
+            "pivot" (x and y of each point) and "y" (for `observe`). An angle's rate may have the
+            three columns of a gyroscope.
         units: The unit by role or column, in place of the header's, or one unit for all its kind.
         rate: The samples a second, for a file with no times.
         select: The sheet, the variable or the member of an archive to read.
         split: Start a new run wherever the time goes back.
+        between: The first and the last time to keep of each run, in s; None leaves an end open.
         quiet: Print nothing.
     """
     check_system(system)
     rate = None if rate is None else positive_number("rate", rate)
+    if between is not None and (not isinstance(between, Sized) or len(between) != 2):
+        raise InputError("between takes the first and the last time, as in between=(2.5, 30).")
+    span = None if between is None else bound_pair("between", between, -np.inf, np.inf)
     name, tables = _tables(source)
     if not tables:
         raise InputError(f"{name} holds no rows of numbers. Export the measurements as CSV.")
@@ -74,7 +81,7 @@ def read(
         run
         for part in sorted(_alike(name, parts), key=order.index)
         for table, match in parts[part]
-        for run in conversion.to_runs(table, system, match, units, rate, split)
+        for run in conversion.to_runs(table, system, match, units, rate, split, span)
     ]
     if not quiet:
         print(describe(name, runs))
@@ -121,6 +128,11 @@ def _tables(source: Any) -> tuple[str, list[Table]]:
                 f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the name "
                 "and the folder."
             )
+        if path.suffix.lower() in _VIDEOS:
+            raise InputError(
+                f"{path} is a video. Follow the bob in a program such as Tracker, export its "
+                "t, x and y as text, and read that file."
+            )
         check_size(name, path.stat().st_size, MOST_BYTES, "bytes")
         return name, _by_content(name, path, path.read_bytes())
     except (InputError, MemoryError):
@@ -157,7 +169,7 @@ def _from_run(name: str, run: Any) -> list[Table]:
     if not isinstance(run, Run):
         raise InputError(f"{name} holds a {type(run).__name__}, not a run. Open it with jp.load.")
     origin, whole = run._origin, np.concatenate([run.q, run.v, run.u], axis=-1)
-    names = ("t", *origin.coords, *(coord + "_dot" for coord in origin.coords), *origin.inputs)
+    names = ("t", *origin.coords, *origin.rates, *origin.inputs)
     tables = []
     for k, values in enumerate(whole.reshape(-1, *whole.shape[-2:])):
         pairs = enumerate(zip(names, np.c_[run.t, values].T, strict=True))

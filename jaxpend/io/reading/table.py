@@ -10,6 +10,7 @@ from jaxpend._errors import InputError
 MOST_COLUMNS = 1000
 MOST_BYTES = 2**28  # of a file; an hour of a dozen channels at 1 kHz is about this
 MOST_UNPACKED = 2**30
+EPOCH = 1e6  # a time that starts later than this is a clock's
 
 
 @dataclass(frozen=True, eq=False)

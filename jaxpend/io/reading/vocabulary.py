@@ -30,19 +30,9 @@ _WORDS = {
 }
 _KINDS = {word: kind for kind, words in _WORDS.items() for word in words.split()}
 # Words of columns that are derived, or are of no use.
-_IGNORED = {
-    "acc",
-    "accel",
-    "acceleration",
-    "ddot",
-    "absolute",
-    "abs",
-    "error",
-    "err",
-    "std",
-    "sigma",
-    "uncertainty",
-}
+_ACCELERATIONS = {"acc", "accel", "acceleration", "accelerometer", "beschleunigung"}
+_IGNORED = _ACCELERATIONS | {"ddot", "absolute", "abs", "error", "err", "std", "sigma"}
+_IGNORED |= {"uncertainty"}
 MEASURED = {"meas", "measured", "raw", "actual"}
 
 
@@ -55,7 +45,7 @@ class Meaning(NamedTuple):
 def words(name: str) -> tuple[str, ...]:
     """Split a name into words and numbers, in lower case and without accents."""
     name = unicodedata.normalize("NFKD", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)).casefold()
-    name = name.replace("\u0307", " dot ")
+    name = re.sub(r"^(w|ω|gyro?)([xyz])$", r"\1 \2", name.replace("\u0307", " dot "))
     name = "".join(
         f" {_GREEK[x]} " if x in _GREEK else x for x in name if not unicodedata.combining(x)
     )
@@ -83,6 +73,11 @@ def meaning(name: str, unit: str) -> Meaning:
     elif unit and not kind:
         kind = "other"
     return Meaning(kind, index, parts)
+
+
+def is_acceleration(name: str, unit: str) -> bool:
+    per_square = re.fullmatch(r"m/s\^?2", unicodedata.normalize("NFKC", unit))
+    return bool(per_square) or not _ACCELERATIONS.isdisjoint(words(name))
 
 
 def _word(word: str) -> str:
