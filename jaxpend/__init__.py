@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from jaxpend.control.robustness import robustness
     from jaxpend.control.sdre import sdre
     from jaxpend.control.tracking import track
-    from jaxpend.fitting.compare import Comparison, compare
+    from jaxpend.fitting.compare import compare
     from jaxpend.fitting.data import Data
     from jaxpend.fitting.fit import fit
     from jaxpend.fitting.result import Fit
@@ -46,7 +46,6 @@ __all__ = [
     "Bifurcation",
     "Body",
     "ChaosMap",
-    "Comparison",
     "Controller",
     "Data",
     "Equations",
@@ -95,7 +94,6 @@ _HOMES = {
     "Bifurcation": "chaos.bifurcation",
     "Body": "mechanics.bodies",
     "ChaosMap": "chaos.result",
-    "Comparison": "fitting.compare",
     "Controller": "simulation.controller",
     "Data": "fitting.data",
     "Equations": "symbolic.equations",

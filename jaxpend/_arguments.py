@@ -34,7 +34,7 @@ def real_array(name: str, value: Any) -> Any:
             raise TypeError
     except (TypeError, ValueError):
         raise InputError(
-            f"{name} must be real numbers in rows of equal length, not {reprlib.repr(value)}."
+            f"{name} must be real numbers in rows of equal length, not {_shown(value)}."
         ) from None
     array = np.array(array, dtype=np.float64)
     if not np.isfinite(array).all():
@@ -42,6 +42,13 @@ def real_array(name: str, value: Any) -> Any:
         bad = "NaN" if np.isnan(array[tuple(index)]) else "infinite"
         raise InputError(f"{name}{index or ''} is {bad}. Give finite values.")
     return array
+
+
+def _shown(value: Any) -> str:
+    """Quote a value. A result's summary, cut short, would say less than its kind."""
+    if type(value).__module__.startswith("jaxpend."):
+        return f"a {type(value).__name__}"
+    return reprlib.repr(value)
 
 
 def real_number(name: str, value: Any) -> float:

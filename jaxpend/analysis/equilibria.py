@@ -11,12 +11,14 @@ from jaxpend.analysis.linear import constant_input
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_single
+from jaxpend.simulation.summary import Summarised, Table
 
 _RANDOM_STARTS, _MOST_CORNERS = 512, 12  # every corner of up to this many angles is tried
 _ITERATIONS, _SAME, _ASIDE = 80, 1e-4, 1e-2
 _STRIDE, _LONGER, _SHORTER = 0.05, 1.15, 0.4  # of a walk downhill
 _SOLVED = 1e-11  # of the acceleration's usual size
 _FLAT = 1e-5  # of the largest stiffness
+_MOST_LISTED = 32
 
 
 class Equilibrium(NamedTuple):
@@ -37,26 +39,35 @@ class Equilibrium(NamedTuple):
     isolated: bool
 
     def __repr__(self) -> str:
-        notes = ["stable" if self.stable else "unstable"] + ["one of a continuum"] * (
-            not self.isolated
-        )
-        return f"{listed(self.q)}: {', '.join(notes + [f'at any {name}' for name in self.neutral])}"
+        remarks = ["stable" if self.stable else "unstable"]
+        remarks += ["one of a continuum"] * (not self.isolated)
+        remarks += [f"at any {name}" for name in self.neutral]
+        return f"{listed(self.q)}: {', '.join(remarks)}"
 
 
-class Equilibria(list[Equilibrium]):
-    """A list that prints one equilibrium a line, or why there is none."""
+class Equilibria(Summarised, list[Equilibrium]):
+    """A list that prints one equilibrium a row, or why there is none."""
 
-    why_none = ""
+    _coords: tuple[str, ...] = ()
+    _why_none = ""
 
-    def __repr__(self) -> str:
-        return "\n".join(map(repr, self)) or self.why_none
+    def _table(self) -> Table:
+        rows = {str(k): repr(x) for k, x in enumerate(self[:_MOST_LISTED])}
+        if len(self) > _MOST_LISTED:
+            rows["…"] = f"and {len(self) - _MOST_LISTED:,} more"
+        return Table(f"Equilibria ({', '.join(self._coords)})" if self else self._why_none, rows)
 
 
 def equilibria(system: System, u: Any = None, *, t: float | None = None) -> list[Equilibrium]:
-    """Return the equilibria under the constant input u, the stable ones first.
+    """Return the positions at which the system can rest, the stable ones first.
 
     They are found by Newton's method from many starts: each angle up or down, random ones, and
-    where those lead downhill. A system that reads the time needs `t`, and is frozen then.
+    where those lead downhill. If there is none, the list is empty and prints why.
+
+    Args:
+        system: The system.
+        u: A constant input; zero by default.
+        t: The time at which to freeze a system that reads it.
     """
     check_single(system, "equilibria")
     if t is None and system._time_dependent:
@@ -78,12 +89,13 @@ def equilibria(system: System, u: Any = None, *, t: float | None = None) -> list
         roots = roots[
             np.abs(search.apart(roots, roots[0])).max(axis=1) > _SAME * (1 + np.abs(roots[0]).max())
         ]
+    found._coords = system.coords
     found.sort(key=lambda x: not x.stable)
     if not found:
         nearest = search.tidied(q[[np.argmin(misfit)]])[0]
         under = f" under u = {listed(u)}" * bool(u.any())
         cause = search.plant.imbalance(nearest, u, t) or "the forces do not quite balance there"
-        found.why_none = f"No equilibrium{under}. The nearest is {listed(nearest)}, but {cause}."
+        found._why_none = f"No equilibrium{under}. The nearest is {listed(nearest)}, but {cause}."
     return found
 
 

@@ -19,6 +19,7 @@ from jaxpend.simulation.engines import to_numpy
 from jaxpend.simulation.functions import unflatten
 from jaxpend.simulation.simplified import simplified_terms
 from jaxpend.simulation.structure import MOST_CACHED, Structure, split
+from jaxpend.simulation.summary import Table, matrix_text
 
 # Twelve points integrate a wave over two turns to rounding.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
@@ -26,20 +27,49 @@ _NEAR = 1e-4  # within this the quadrature is exact, and a correction would divi
 
 
 class Linearization(NamedTuple):
-    """dx/dt = A x + B u and y = C x + D u, where y is the state. `control.ss(*this)` takes it."""
+    """dx/dt = A x + B u and y = C x + D u, where y is the state. `control.ss(*this)` takes it.
+
+    Attributes:
+        A: The slope of dx/dt by the state x = (q, v), (2n, 2n).
+        B: Its slope by the inputs, (2n, inputs).
+        C: The identity, (2n, 2n).
+        D: Zeros, (2n, inputs).
+    """
 
     A: Any
     B: Any
     C: Any
     D: Any
 
+    def __repr__(self) -> str:
+        return _matrices("dx/dt = A x + B u", A=self.A, B=self.B).text()
+
+    def _repr_html_(self) -> str:
+        return _matrices("dx/dt = A x + B u", A=self.A, B=self.B).html()
+
 
 class StateDependent(NamedTuple):
-    """dx/dt = A (x − x0) + B u + c, exactly."""
+    """dx/dt = A (x − x0) + B u + c, exactly.
+
+    Attributes:
+        A: The matrix of the state x = (q, v), (2n, 2n).
+        B: That of the inputs, (2n, inputs).
+        c: The rest, (2n,); zero if x0 is an equilibrium.
+    """
 
     A: Any
     B: Any
     c: Any
+
+    def __repr__(self) -> str:
+        return _matrices("dx/dt = A (x − x0) + B u + c", **self._asdict()).text()
+
+    def _repr_html_(self) -> str:
+        return _matrices("dx/dt = A (x − x0) + B u + c", **self._asdict()).html()
+
+
+def _matrices(title: str, **arrays: Any) -> Table:
+    return Table(title, {name: matrix_text(x) for name, x in arrays.items()})
 
 
 def constant_input(system: System, u: Any) -> Any:
@@ -56,13 +86,20 @@ def constant_input(system: System, u: Any) -> Any:
 def check_equilibrium(plant: Plant, q: np.ndarray, u: np.ndarray, t: float) -> None:
     if cause := plant.imbalance(q, u, t):
         raise InputError(
-            f"q = {listed(q)} is no equilibrium: {cause}. jp.equilibria lists them; or give the "
-            "constant input that holds it."
+            f"q = {listed(q)} is no equilibrium: {cause}. Choose one of the system's equilibria, "
+            "or give the constant input that holds it."
         )
 
 
 def linearize(system: System, q: Any, u: Any = None, *, t: Any = 0.0) -> Linearization:
-    """Return the linear system for small motions about the equilibrium q, under the input u."""
+    """Return the linear system for small motions about an equilibrium.
+
+    Args:
+        system: The system.
+        q: The equilibrium, such as `system.upright`.
+        u: The constant input that holds it there; zero by default.
+        t: The time at which to freeze a system that reads it.
+    """
     check_unbatched(system, "linearize")
     q, u = check_start("q", q, system.coords, batch=False), constant_input(system, u)
     system, size, t = without_sticking(system), 2 * len(q), real_array("t", t)
@@ -108,10 +145,7 @@ def sdc(system: System, q: Any, v: Any, about: Any = None, *, t: Any = 0.0) -> S
             f"about must be a position of {len(q)} values or a state of {2 * len(q)}, not "
             f"{len(x0)}."
         )
-    with split(system, functions_of(system)) as (
-        structure,
-        numbers,
-    ):
+    with split(system, functions_of(system)) as (structure, numbers):
         found = _compiled(structure)(numbers, q, v, x0, real_array("t", t))
     if not is_traced(found) and not all(np.isfinite(x).all() for x in to_numpy(found)):
         if np.isfinite(found.B).all() and not np.isfinite(found.c).all() and len(found.B.T):

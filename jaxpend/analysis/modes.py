@@ -13,7 +13,8 @@ from jaxpend.analysis.plant import Plant, listed
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_single, position
 from jaxpend.simulation.engines import Choice
-from jaxpend.simulation.result import Result, provenance, table
+from jaxpend.simulation.result import Result, provenance
+from jaxpend.simulation.summary import Table
 
 _ROUNDING = 1e-10  # relative to the largest ω²
 
@@ -37,24 +38,28 @@ class Modes(Result):
     damping_ratios: np.ndarray
     damped_frequencies: np.ndarray
 
-    __repr__ = Result.__repr__
-
     @property
     def ok(self) -> bool:
+        """Whether every ω² is finite."""
         return bool(np.isfinite(self.omega_squared).all())
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Why `ok` is false."""
+        return () if self.ok else ("The stiffness or the mass is not finite there.",)
 
     @property
     def frequencies(self) -> np.ndarray:
         """ω / 2π, in Hz; NaN for a mode that falls over."""
         return np.sqrt(np.where(self.omega_squared < 0, np.nan, self.omega_squared)) / (2 * np.pi)
 
-    def describe(self, k: int) -> str:
+    def _describe(self, k: int) -> str:
         """Say in a few words how mode k moves."""
         square, free, real = self.omega_squared[k], self.frequencies[k], self.damped_frequencies[k]
         if square < 0:
             return f"falls over at {np.sqrt(-square):.6g}/s"
         if square == 0:
-            return "drifts freely"
+            return "has no stiffness"
         swings = f", swinging at {real:.6g} Hz" * bool(abs(real - free) > 1e-3 * free and real > 0)
         return (
             f"{free:.6g} Hz"
@@ -62,13 +67,13 @@ class Modes(Result):
             + swings
         )
 
-    def summary(self) -> str:
+    def _table(self) -> Table:
         rows = {}
         for k, (square, shape) in enumerate(
             zip(self.omega_squared, self.shapes.T.round(6) + 0.0, strict=True)
         ):
-            rows[f"mode {k + 1}"] = f"ω² = {square:.9g}: {self.describe(k)}\nshape {listed(shape)}"
-        return table(
+            rows[f"mode {k + 1}"] = f"ω² = {square:.9g}: {self._describe(k)}\nshape {listed(shape)}"
+        return Table(
             f"Modes of {self._origin.name} about ({', '.join(self.coords)}) = {listed(self.q)}",
             rows,
         )
@@ -81,7 +86,14 @@ class Modes(Result):
 
 
 def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0) -> Modes:
-    """Return the modes about the equilibrium q, hanging by default, under the constant input u."""
+    """Return the modes of small motions about an equilibrium.
+
+    Args:
+        system: The system.
+        q: The equilibrium; hanging by default.
+        u: The constant input that holds it there; zero by default.
+        t: The time at which to freeze a system that reads it.
+    """
     check_single(system, "normal_modes")
     q = position("q", q, system, system.hanging)
     plant, u, t = Plant(system), constant_input(system, u), real_number("t", t)

@@ -1,7 +1,6 @@
 """Bifurcation diagrams: what is left of the motion after its transient, as a parameter changes."""
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +15,8 @@ from jaxpend.kernel.status import Status
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, solving
-from jaxpend.simulation.result import Result, failures_line, provenance, table
+from jaxpend.simulation.result import Result, provenance
+from jaxpend.simulation.summary import Table, failures_among
 
 LONGEST_PERIOD = 64
 _DROPPED, _KEPT = 500, 200  # periods of the drive, or else seconds
@@ -39,8 +39,13 @@ class Bifurcation(Result):
         q: The coordinates there, (N, n). Angles are not wrapped.
         v: The rates.
         orbit: The index into `values` of each, (N,).
+        q0: The start of each value, (V, n).
+        v0: Its rates.
+        horizon: How long each start was followed, in s.
+        transient: How much of that was left out.
         section: What was crossed, in words.
-        shown: The name that `plot` draws by default.
+        axes: The two names that `plot` draws by default.
+        energy_error: The worst change in energy that the work does not explain, in J.
     """
 
     parameter: str
@@ -51,17 +56,25 @@ class Bifurcation(Result):
     q: np.ndarray
     v: np.ndarray
     orbit: np.ndarray
+    q0: np.ndarray
+    v0: np.ndarray
+    horizon: float
+    transient: float
     section: str
-    shown: str
-
-    __repr__ = Result.__repr__
+    axes: tuple[str, str]
+    energy_error: float
 
     @property
     def ok(self) -> bool:
         """Whether every trajectory was followed to the horizon."""
         return not self.status.any()
 
-    def summary(self) -> str:
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Why `ok` is false."""
+        return failures_among(self.status)
+
+    def _table(self) -> Table:
         stretches = []
         for period, group in itertools.groupby(range(len(self.values)), self.period.__getitem__):
             values = self.values[list(group)]
@@ -73,18 +86,24 @@ class Bifurcation(Result):
             "period": "\n".join(stretches),
             "points": f"{len(self.t):,}, {self.section}",
             "engine": self._origin.engine_line(self.q.dtype),
-            "failures": failures_line(Counter(map(Status, self.status.tolist()))),
+            "failures": "\n".join(self.problems) or "none",
+            "energy": f"balanced to {self.energy_error:.1e} J at worst",
         }
         title = (
             f"Bifurcations of {self._origin.name}: {len(self.values):,} values of {self.parameter}"
         )
-        return table(title, rows)
+        return Table(title, rows)
 
     def plot(self, ax: Any = None, y: str | None = None) -> Any:
-        """Draw a coordinate or a rate against the parameter, on `ax` or on new axes."""
+        """Draw a coordinate or a rate against the parameter, and return the axes.
+
+        Args:
+            ax: Matplotlib axes; new ones by default.
+            y: The name to draw; the second of `axes` by default.
+        """
         from jaxpend.plot.orbits import plot_bifurcation
 
-        return plot_bifurcation(self, ax, y or self.shown)
+        return plot_bifurcation(self, ax, y or self.axes[1])
 
 
 def bifurcation(
@@ -101,12 +120,15 @@ def bifurcation(
     period: float | Callable[..., Any] | None = None,
     tol: float | None = None,
     method: str = "auto",
+    dt: float | None = None,
+    order: int | None = None,
     engine: str = "auto",
     device: str = "auto",
     project: bool = False,
     dtype: Any = None,
     max_dt: float | None = None,
     max_steps: int | None = None,
+    threads: int | None = None,
 ) -> Bifurcation:
     """Sweep a parameter, with every value from the same start, and find each one's period.
 
@@ -119,10 +141,23 @@ def bifurcation(
         count: The number of values from low to high.
         transient: The time to leave out: 500 periods by default, or 70% of a given horizon.
             Without a drive, a second stands in for the period.
-        section: As for `jp.poincare`, with `direction` and `period`. Without a drive the default
-            is each maximum of the first coordinate.
+        section: As for `jp.poincare`. Without a drive the default is each maximum of the first
+            coordinate.
+        direction: 1 for crossings upward, the default; −1 for downward, 0 for both.
+        period: In place of a section, take the state at each multiple of this time, or of
+            `period(p)`.
         tol: The tolerance of a step: 1e-9 by default, or 1e-5 in float32.
-        method: This and the rest are as for `jp.simulate`.
+        method: "auto" for the faster of DOP853 and a Taylor series, "dop853" for that one on any
+            engine and device, "stiff" or "symplectic"; as for `jp.simulate`.
+        dt: The step of the symplectic method, in s.
+        order: Its order: 2, 4, 6 or 8; 6 by default.
+        engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
+        device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
+        project: Move a start that violates the constraints onto them, and do not refuse it.
+        dtype: "float64" or "float32"; JAX's default float type if not given.
+        max_dt: The longest step, as for `jp.chaos_map`.
+        max_steps: The most steps that a trajectory may take; no limit by default.
+        threads: The CPU kernel's threads; one for each core by default.
     """
     checks.check_single(system, "bifurcation")
     name, values = _check_values(parameter, count, system)
@@ -135,7 +170,7 @@ def bifurcation(
     horizon, transient = check_times(
         transient + _KEPT * unit if horizon is None else horizon, transient
     )
-    stepping = (tol, method, None, None, max_dt, max_steps, dtype, engine, device)
+    stepping = (tol, method, dt, order, max_dt, max_steps, dtype, engine, device, threads)
     options = check_options("bifurcation", swept, horizon, *stepping)
     q0, v0 = start_of(system, q0, v0)
     q0, v0 = solving.projected(swept, q0, v0, 0.0) if project else (q0, v0)
@@ -154,8 +189,13 @@ def bifurcation(
         q=found.x[:, :n],
         v=found.x[:, n:],
         orbit=found.orbit,
+        q0=np.array(np.broadcast_to(q0, (len(values), n))),
+        v0=np.array(np.broadcast_to(v0, (len(values), n))),
+        horizon=horizon,
+        transient=transient,
         section=cut.words,
-        shown=system.coords[0] if on_a_rate else system.rates[0],
+        axes=(name, system.coords[0] if on_a_rate else system.rates[0]),
+        energy_error=found.energy_error,
         **provenance(system, found.choice, options.settings.tol, options.method),
     )
 

@@ -17,7 +17,7 @@ from jaxpend.mechanics.system import System
 from jaxpend.simulation import solving
 from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.inputs import NO_PIECES, Drive
-from jaxpend.simulation.result import failures_line
+from jaxpend.simulation.summary import failures_among
 from jaxpend.simulation.trajectory import Trajectory
 
 _PILOT = 0.02  # the share of the run from which its number of crossings is guessed
@@ -136,8 +136,8 @@ def crossings(
     if cut.level and cut.level.periodic:
         kept &= np.cos(records[..., 1 + cut.level.index] - cut.level.value) > 0
     if not kept.any():
-        failed = {Status(x): int(np.sum(status == x)) for x in np.unique(status) if x}
-        cause = f" Of the trajectories, {failures_line(failed)}." if failed else ""
+        failed = "; ".join(failures_among(status))
+        cause = f" Of the trajectories, {failed}." if failed else ""
         raise InputError(
             f"The section, {cut.words}, is never crossed from {begin:g} to {end:g} s.{cause} "
             "Choose one that the motion passes through, another start, or a longer horizon."

@@ -12,12 +12,15 @@ import numpy as np
 from jaxpend._arguments import positive_integer
 from jaxpend._errors import InputError
 from jaxpend.chaos.options import check_options, check_times, start_of
+from jaxpend.chaos.starts import at_the_energy
+from jaxpend.chaos.surface import check_surface
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, solving
 from jaxpend.simulation.inputs import NO_PIECES, Drive
 from jaxpend.simulation.observer import Observer
-from jaxpend.simulation.result import Result, failures_line, provenance, table
+from jaxpend.simulation.result import Result, provenance
+from jaxpend.simulation.summary import Table, failures_among
 from jaxpend.simulation.trajectory import Trajectory
 
 _BLOCKS, _LOOKS = 20, 100  # over whose means the error is estimated, and the outputs in each
@@ -38,6 +41,10 @@ class Spectrum(Result):
         reason: Why, in words.
         t: Times after the transient, (T,).
         history: The estimates up to each, (T, exponents).
+        q0: The start, (n,).
+        v0: Its rates.
+        horizon: How long the motion was followed, in s.
+        transient: How much of that was left out.
         status: How the trajectory ended, as the value of a `jp.Status`.
         energy_error: The change in energy that the work does not explain, in J.
     """
@@ -48,16 +55,24 @@ class Spectrum(Result):
     reason: str
     t: np.ndarray
     history: np.ndarray
+    q0: np.ndarray
+    v0: np.ndarray
+    horizon: float
+    transient: float
     status: int
     energy_error: float
 
-    __repr__ = Result.__repr__
-
     @property
     def ok(self) -> bool:
+        """Whether the motion was followed to the horizon."""
         return self.status == Status.DONE
 
-    def summary(self) -> str:
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Why `ok` is false."""
+        return () if self.ok else (self.reason,)
+
+    def _table(self) -> Table:
         pairs = enumerate(zip(self.exponents, self.stderr, strict=True), 1)
         rows = {"verdict": f"{self.verdict}: {self.reason}"}
         if self.ok:
@@ -67,7 +82,7 @@ class Spectrum(Result):
             rows["sum"] = f"{self.exponents.sum():+.6g} /s"
             rows["energy"] = f"balanced to {abs(self.energy_error):.1e} J"
         rows["engine"] = self._origin.engine_line(self.history.dtype)
-        return table(f"Lyapunov exponents of {self._origin.name}, to {self.t[-1]:g} s", rows)
+        return Table(f"Lyapunov exponents of {self._origin.name}, to {self.horizon:g} s", rows)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw how the estimates converge on `ax`, or on new axes, and return the axes."""
@@ -84,6 +99,8 @@ def lyapunov(
     *,
     transient: float | None = None,
     count: int | None = None,
+    energy: float | None = None,
+    solve_for: str | None = None,
     tol: float | None = None,
     method: str = "auto",
     engine: str = "auto",
@@ -101,8 +118,16 @@ def lyapunov(
         horizon: How long to follow the motion, in s.
         transient: How much of that to leave out; a twentieth by default.
         count: How many of the largest to find; all by default. Where friction sticks, one.
+        energy: Start at this energy, by setting one rate.
+        solve_for: That rate; by default the first. It takes the larger root.
         tol: The tolerance of a step: 1e-9 by default, or 1e-5 in float32.
-        method: "auto" or "stiff". This and the rest are as for `jp.simulate`.
+        method: "auto" for the faster of DOP853 and a Taylor series, "dop853" for that one on any
+            engine, or "stiff"; as for `jp.simulate`.
+        engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
+        project: Move a start that violates the constraints onto them, and do not refuse it.
+        dtype: "float64" or "float32"; JAX's default float type if not given.
+        max_dt: The longest step, as for `jp.chaos_map`.
+        max_steps: The most steps that a trajectory may take; no limit by default.
     """
     checks.check_single(system, "lyapunov")
     horizon, _ = check_times(horizon, 0)
@@ -118,6 +143,8 @@ def lyapunov(
         raise InputError(f"{system.name} has {most} exponent{'s' * (most != 1)} to find: {why}.")
     q0, v0 = start_of(system, q0, v0)
     q0, v0 = solving.projected(system, q0, v0, 0.0) if project else (q0, v0)
+    if surface := check_surface(energy, solve_for, system, list(system.rates)):
+        (v0,) = at_the_energy(system, surface, q0[None], v0[None])
 
     t = np.linspace(transient, horizon, _BLOCKS * _LOOKS + 1)
     times, drive = np.union1d(0.0, t), Drive("none", len(system.inputs))
@@ -133,7 +160,7 @@ def lyapunov(
     history, stderr = growth[1:] / (t[1:, None] - t[0]), blocks.std(axis=0, ddof=1) / _BLOCKS**0.5
     verdict, reason = _verdict(growth[:, 0], v, history[-1, 0], stderr[0])
     if s.status != Status.DONE:
-        reason = f"at t = {s.t_end:g} s the run {failures_line({Status(s.status): 1})[2:]}"
+        reason = f"at t = {s.t_end:g} s the run {failures_among(s.status)[0].removeprefix('1 ')}"
     return Spectrum(
         exponents=history[-1],
         stderr=stderr,
@@ -141,6 +168,10 @@ def lyapunov(
         reason=reason,
         t=t[1:],
         history=history.astype(options.dtype),
+        q0=np.asarray(q0),
+        v0=np.asarray(v0),
+        horizon=horizon,
+        transient=transient,
         status=int(s.status),
         energy_error=float(s.energy_end - s.energy_start - s.y_end[-1]),
         **provenance(system, choice, options.settings.tol, options.method),

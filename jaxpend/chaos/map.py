@@ -25,7 +25,7 @@ from jaxpend.kernel.graph import evaluate
 from jaxpend.mechanics.events import state_from
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_function
-from jaxpend.mechanics.system import System, functions_of
+from jaxpend.mechanics.system import RATE_SUFFIX, System, functions_of
 from jaxpend.simulation import checks, engines
 from jaxpend.simulation.kernel_engine import flat
 from jaxpend.simulation.result import provenance
@@ -92,7 +92,10 @@ def chaos_map(
         verify: Solve again more tightly: "sample" on some pixels, True on all, or False.
         client: A `distributed.Client`, or a Dask scheduler's address, to compute the tiles.
         tile: The side of a tile, in pixels; by default about a second of work.
-        method: As for `jp.simulate`, with `dt` and `order`.
+        method: "auto" for the faster of DOP853 and a Taylor series, "dop853" for that one on any
+            engine and device, "stiff" or "symplectic"; as for `jp.simulate`.
+        dt: The step of the symplectic method, in s.
+        order: Its order: 2, 4, 6 or 8; 6 by default.
         device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
         dtype: "float64" or "float32"; JAX's default float type if not given.
         max_dt: The longest step. No limit by default; where the system reads the time, half its
@@ -122,7 +125,7 @@ def chaos_map(
     rows, columns = _check_shape(shape)
     # A byte a pixel for each mask, and the two axes in float64.
     size = rows * columns * (len(measures.layers) * options.dtype.itemsize + 2) * (store is None)
-    cure = "Choose a smaller shape" + ", or give store='map.zarr'" * (store is None) + "."
+    cure = "Ask for fewer pixels" + ", or give store='map.zarr'" * (store is None) + "."
     check_fits_in_memory(
         f"A map of {columns:,} × {rows:,} pixels", size + 16 * (rows + columns), cure
     )
@@ -199,9 +202,10 @@ def _default_axis(argument: str, system: System, taken: Any) -> tuple[str, float
         if name != other:
             hanging = float(system.hanging[system.coords.index(name)])
             return name, hanging - math.pi, hanging + math.pi
+    rate = (system.angles or system.coords)[0] + RATE_SUFFIX
     raise InputError(
         f"The system has {'only one' if system.angles else 'no'} angle, so choose the {argument} "
-        f"axis: a coordinate, a rate such as {system.rates[0]}, or a parameter, with its range."
+        f"axis: a coordinate, a rate such as {rate}, or a parameter, with its range."
     )
 
 

@@ -1,26 +1,23 @@
 """Poincaré sections: the points at which trajectories pierce a surface, or a drive's phase."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxpend._arguments import positive_integer
 from jaxpend._errors import InputError
-from jaxpend.chaos.crossings import Cut, check_cut, crossings
+from jaxpend.chaos import starts
+from jaxpend.chaos.crossings import check_cut, crossings
 from jaxpend.chaos.options import check_options, check_times, start_of
-from jaxpend.chaos.surface import Surface, check_surface
-from jaxpend.kernel.status import Status
+from jaxpend.chaos.surface import check_surface
 from jaxpend.mechanics.parameters import common_batch
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, solving
-from jaxpend.simulation.result import Result, failures_line, provenance, table
+from jaxpend.simulation.result import Result, provenance
+from jaxpend.simulation.summary import Table, failures_among
 
 _USUAL_SECONDS, _USUAL_PERIODS = 2000.0, 5000
-_REACHES = 10 ** np.linspace(-6, 4, 1001)  # at which the allowed region's edge is looked for
-_CANDIDATES, _ON_THE_WAY = 2048, 8
 
 
 class Section(Result):
@@ -34,6 +31,8 @@ class Section(Result):
         q0: The starts, (orbits, n).
         v0: Their rates.
         status: How each orbit ended, as the value of a `jp.Status`.
+        horizon: How long each start was followed, in s.
+        transient: How much of that was left out.
         section: What was crossed, in words.
         axes: The two names that `plot` draws by default.
         energy_error: The worst change in energy that the work does not explain, in J.
@@ -46,30 +45,41 @@ class Section(Result):
     q0: np.ndarray
     v0: np.ndarray
     status: np.ndarray
+    horizon: float
+    transient: float
     section: str
     axes: tuple[str, str]
     energy_error: float
-
-    __repr__ = Result.__repr__
 
     @property
     def ok(self) -> bool:
         """Whether every orbit was followed to the horizon."""
         return not self.status.any()
 
-    def summary(self) -> str:
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Why `ok` is false."""
+        return failures_among(self.status)
+
+    def _table(self) -> Table:
         counts = np.bincount(self.orbit, minlength=len(self.status))
         points = f"{len(self.t):,} from {len(counts):,} orbit{'s' * (len(counts) > 1)}"
         rows = {
             "points": points + f", of which {np.sum(counts == 0):,} never cross" * (0 in counts),
             "engine": self._origin.engine_line(self.q.dtype),
-            "failures": failures_line(Counter(map(Status, self.status.tolist()))),
+            "failures": "\n".join(self.problems) or "none",
             "energy": f"balanced to {self.energy_error:.1e} J at worst",
         }
-        return table(f"Section of {self._origin.name}, {self.section}", rows)
+        return Table(f"Section of {self._origin.name}, {self.section}", rows)
 
     def plot(self, ax: Any = None, x: str | None = None, y: str | None = None) -> Any:
-        """Draw two coordinates or rates on `ax`, or on new axes, with a colour for each orbit."""
+        """Draw two coordinates or rates with a colour for each orbit, and return the axes.
+
+        Args:
+            ax: Matplotlib axes; new ones by default.
+            x: The name to draw across; the first of `axes` by default.
+            y: The name to draw upward; the second by default.
+        """
         from jaxpend.plot.orbits import plot_section
 
         return plot_section(self, ax, x or self.axes[0], y or self.axes[1])
@@ -98,6 +108,7 @@ def poincare(
     dtype: Any = None,
     max_dt: float | None = None,
     max_steps: int | None = None,
+    threads: int | None = None,
 ) -> Section:
     """Return where the motion, at zero input, crosses a section, to the solver's tolerance.
 
@@ -117,13 +128,23 @@ def poincare(
         orbits: How many starts to spread over the section, if `q0` is not given.
         transient: The time to leave out at first, in s.
         tol: The tolerance of a step: 1e-9 by default, or 1e-5 in float32.
-        method: This and the rest are as for `jp.simulate`.
+        method: "auto" for the faster of DOP853 and a Taylor series, "dop853" for that one on any
+            engine and device, "stiff" or "symplectic"; as for `jp.simulate`.
+        dt: The step of the symplectic method, in s.
+        order: Its order: 2, 4, 6 or 8; 6 by default.
+        engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
+        device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
+        project: Move a start that violates the constraints onto them, and do not refuse it.
+        dtype: "float64" or "float32"; JAX's default float type if not given.
+        max_dt: The longest step, as for `jp.chaos_map`.
+        max_steps: The most steps that a trajectory may take; no limit by default.
+        threads: The CPU kernel's threads; one for each core by default.
     """
     checks.check_single(system, "poincare")
     cut = check_cut(system, section, direction, period, ((system.coords[0], system.hanging[0]), 1))
     usual = _USUAL_PERIODS * cut.period if cut.period else _USUAL_SECONDS
     horizon, transient = check_times(transient + usual if horizon is None else horizon, transient)
-    stepping = (tol, method, dt, order, max_dt, max_steps, dtype, engine, device)
+    stepping = (tol, method, dt, order, max_dt, max_steps, dtype, engine, device, threads)
     options, n = check_options("poincare", system, horizon, *stepping), len(system.coords)
 
     across = cut.level.index if cut.level else n
@@ -133,13 +154,13 @@ def poincare(
         raise InputError("Give a start q0, or an energy= at which to spread starts.")
     if q0 is None:
         assert surface
-        q0, v0 = _spread(system, cut, surface, positive_integer("orbits", orbits))
+        q0, v0 = starts.spread(system, cut, surface, positive_integer("orbits", orbits))
     q0, v0 = start_of(system, q0, v0, batch=True)
     size = common_batch({k: len(x) for k, x in (("q0", q0), ("v0", v0)) if x.ndim == 2}) or 1
     q0, v0 = solving.projected(system, q0, v0, 0.0) if project else (q0, v0)
     q0, v0 = (np.array(np.broadcast_to(x, (size, n))) for x in (q0, v0))
     if surface is not None:
-        v0 = _at_the_energy(system, surface, q0, v0)
+        v0 = starts.at_the_energy(system, surface, q0, v0)
 
     found = crossings(system, q0, v0, size, cut, (transient, horizon), options)
     shown = next((k for k in range(n) if not cut.level or k != across % n), 0)
@@ -151,62 +172,10 @@ def poincare(
         q0=q0,
         v0=v0,
         status=found.status,
+        horizon=horizon,
+        transient=transient,
         section=cut.words + ("" if surface is None else f", at energy {surface.energy:g}"),
         axes=(system.coords[shown], system.rates[shown]),
         energy_error=found.energy_error,
         **provenance(system, found.choice, options.settings.tol, options.method),
     )
-
-
-def _at_the_energy(system: System, surface: Surface, q0: np.ndarray, v0: np.ndarray) -> np.ndarray:
-    def solved(q: Any, v: Any) -> Any:
-        return surface.rates(system, q, v), surface.parabola(system, q, v)[0]
-
-    rates, room = jax.device_get(jax.jit(jax.vmap(solved))(q0, v0))
-    if not (valid := np.isfinite(rates).all(axis=1)).all():
-        k = int(valid.argmin())
-        raise InputError(
-            f"Start {k} cannot have the energy {surface.energy:g}: it needs at least "
-            f"{surface.energy - room[k]:.6g}. Raise the energy, or move the start."
-        )
-    return rates
-
-
-def _spread(system: System, cut: Cut, surface: Surface, count: int) -> list[np.ndarray]:
-    """Return starts far apart on the section, within the region about hanging that it allows."""
-    n, rng = len(system.coords), np.random.default_rng(0)
-    centre, free = np.r_[system.hanging, np.zeros(n)], np.arange(2 * n) != n + surface.index
-    if cut.level:
-        centre[cut.level.index], free[cut.level.index] = cut.level.value, False
-    left = jax.jit(jax.vmap(lambda x: surface.parabola(system, x[:n], x[n:])[0]))
-
-    def room(steps: np.ndarray) -> np.ndarray:
-        rows = np.resize(
-            centre + steps.reshape(-1, 2 * n), (max(steps.size // (2 * n), 2**15), 2 * n)
-        )
-        return np.asarray(left(rows))[: steps.size // (2 * n)].reshape(steps.shape[:-1])
-
-    if not (at_centre := room(np.zeros((1, 2 * n)))[0]) > 0:
-        raise InputError(
-            f"No start has the energy {surface.energy:g}: at rest on the section the system has "
-            f"{surface.energy - at_centre:.6g}. Raise the energy, or give q0."
-        )
-    ways = np.array([-1, 1])[:, None, None] * np.diag(free)
-    beyond, angles = (
-        ~(room(ways[..., None, :] * _REACHES[:, None]) > 0),
-        np.isin(system.coords + system.rates, system.angles),
-    )
-    reach = np.where(beyond.any(axis=-1), _REACHES[beyond.argmax(axis=-1)], np.inf)
-    reach = np.where(angles, np.minimum(1.5 * reach, np.pi), 1.5 * reach)[:, free]
-    if np.isinf(reach).any():
-        raise InputError(f"At the energy {surface.energy:g} the motion is not bounded. Give q0.")
-    steps = np.zeros((max(_CANDIDATES, 20 * count), 2 * n))
-    steps[:, free] = rng.uniform(-reach[0], reach[1], (len(steps), free.sum()))
-    steps = steps[(room(steps * np.linspace(0, 1.02, _ON_THE_WAY)[:, None, None]) > 0).all(axis=0)]
-    steps = np.vstack([np.zeros(2 * n), steps])
-    scaled, chosen = steps[:, free] / reach.sum(axis=0), [0]
-    nearest = np.full(len(steps), np.inf)
-    while len(chosen) < count and nearest.max() > 0:
-        nearest = np.minimum(nearest, np.linalg.norm(scaled - scaled[chosen[-1]], axis=1))
-        chosen += [int(nearest.argmax())] * bool(nearest.max())
-    return np.hsplit(centre + steps[chosen], 2)

@@ -11,7 +11,8 @@ from jaxpend._errors import check_choice
 from jaxpend.chaos.basins import UNSETTLED
 from jaxpend.chaos.plane import Axis
 from jaxpend.chaos.tally import FAILURES
-from jaxpend.simulation.result import Result, failures_line, table
+from jaxpend.simulation.result import Result
+from jaxpend.simulation.summary import Table, failures
 
 OVERVIEW_SIDE = 2048  # a larger map is thinned for its summary and its plot, to bound the memory
 CHAOTIC_MEGNO, ALIGNED = 4.0, {"float64": 1e-8, "float32": 1e-5}
@@ -60,8 +61,6 @@ class ChaosMap(Result):
     transient: float = eqx.field(static=True)
     _kinds: tuple[tuple[str, str], ...] = eqx.field(static=True)  # of each measure, in order
 
-    __repr__ = Result.__repr__
-
     @property
     def measure(self) -> str:
         """The name of the first measure."""
@@ -91,13 +90,23 @@ class ChaosMap(Result):
     @property
     def ok(self) -> bool:
         """Whether every pixel that has a start was solved."""
-        return not any(self.stats[way.name.lower()] for way in FAILURES)
+        return not self.problems
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Why `ok` is false."""
+        return failures({way: int(self.stats[way.name.lower()]) for way in FAILURES})
+
+    @property
+    def energy_error(self) -> float:
+        """The worst change in energy that the work does not explain, in J."""
+        return self.stats["energy_error"]
 
     def _label(self, name: str) -> str:
         unit = _UNITS.get(dict(self._kinds)[name])
         return f"{name} ({unit})" if unit else self._origin.label(name)
 
-    def summary(self) -> str:
+    def _table(self) -> Table:
         stats, (rows, columns) = self.stats, self.values.shape
         axes = (f"{a.name} from {a.low:.4g} to {a.high:.4g}" for a in (self.x_axis, self.y_axis))
         lines = {"axes": ", ".join(axes)}
@@ -111,12 +120,12 @@ class ChaosMap(Result):
             "trust": self._trust(),
             "engine": self._origin.engine_line(self.values.dtype),
             "steps": f"{stats['steps']:,}, of which {stats['rejected_steps']:,} rejected",
-            "failures": failures_line({way: int(stats[way.name.lower()]) for way in FAILURES}),
+            "failures": "\n".join(self.problems) or "none",
             "energy": f"balanced to {stats['energy_error']:.1e} J at worst, "
             f"on energies up to {stats['largest_energy']:.4g} J",
         }
         title = f"Map of {self._origin.name}: {columns} × {rows} pixels over {self.horizon:g} s"
-        return table(title, lines)
+        return Table(title, lines)
 
     def _describe(self, name: str, kind: str) -> str:
         values = overview(self.measures[name])
@@ -155,7 +164,10 @@ class ChaosMap(Result):
     def plot(self, ax: Any = None, measure: str | None = None, grey: bool = True) -> Any:
         """Draw a measure, the first by default, on `ax` or on new axes, and return the axes.
 
-        With `grey`, pixels that `verify=True` found to change are greyed out.
+        Args:
+            ax: Matplotlib axes.
+            measure: The name of the measure.
+            grey: Grey out the pixels that `verify=True` found to change.
         """
         from jaxpend.plot.chaos_map import plot_map
 
@@ -170,8 +182,11 @@ class ChaosMap(Result):
     ) -> None:
         """Store as .nc or .zarr, or export as .csv, .png, .pdf or .svg.
 
-        A picture holds every measure, or the one named, as `plot` draws it. A `bare` .png holds
-        one measure, with one pixel for each start and nothing else.
+        Args:
+            path: Where to write. Its suffix picks the format.
+            measure: The one measure to draw; by default a picture has a panel for each.
+            grey: As for `plot`.
+            bare: Write a .png of one measure, with one pixel for each start and nothing else.
         """
         from jaxpend.io.files import save
 

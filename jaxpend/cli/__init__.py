@@ -11,10 +11,7 @@ import typer
 
 from jaxpend._errors import Error
 from jaxpend.cli.commands import app
-from jaxpend.cli.explore import explore
 from jaxpend.cli.report import BAD_INPUT, FAILED, INTERRUPTED
-
-app.command()(explore)
 
 
 def main(arguments: list[str] | None = None) -> None:

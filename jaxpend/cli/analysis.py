@@ -1,143 +1,100 @@
 """The commands that write the equations, and find the modes."""
 
-import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 import jaxpend as jp
-from jaxpend._errors import check_choice
-from jaxpend.cli import report, values
-from jaxpend.cli.options import (
-    Actuated,
-    Cart,
-    Json,
-    Kind,
-    Links,
-    Name,
-    Outputs,
-    Relative,
-    Sets,
-    Zero,
-    prepare,
-)
+from jaxpend._errors import InputError, check_choice
+from jaxpend.cli import options, report, values
+from jaxpend.cli.options import Input, Name, text, with_options
 
-_MOST_LISTED = 16
+Files = Annotated[
+    list[Path] | None,
+    text("FILE", "Save as .tex, .c, .m, .wl, .py or .txt; repeatable.", "-o", "--output"),
+]
 
 
+@with_options(options.SHAPE, options.OUTPUT | {"output": (Files, None)})
 def equations(
     name: Name,
     language: Annotated[
         str, Option("--format", help="text, latex, c, matlab, wolfram or numpy.")
     ] = "text",
-    replace: Annotated[
+    formulas: Annotated[
         list[str] | None,
-        Option(
-            "--set",
-            metavar="NAME=FORMULA",
-            help="Replace a parameter, as in r1=l1/2 or k1=0; repeatable.",
-        ),
+        text("NAME=FORMULA", "Replace a parameter, as in r1=l1/2 or k1=0; repeatable.", "--set"),
     ] = None,
     about: Annotated[
-        str | None, Option(help="The position about which K is taken, as in 0,pi. [default: zero]")
+        str | None,
+        text("POSITION", "Where K is taken, as in 0,pi or upright. [default: zero]"),
     ] = None,
-    links: Links = None,
-    kind: Kind = None,
-    zero: Zero = None,
-    relative: Relative = False,
-    cart: Cart = False,
-    actuated: Actuated = None,
-    files: Annotated[
-        list[Path] | None,
-        Option("-o", "--output", help="Save as .tex, .c, .m, .wl, .py or .txt; repeatable."),
-    ] = None,
-    as_json: Json = False,
+    **given: Any,
 ) -> None:
-    """Write the equations of motion in symbols: M, C, K and the input's matrix."""
-    system, _ = prepare(locals() | {"output": None})
+    """Write the equations of motion in symbols or as code."""
+    system, _ = options.prepare(given | {"name": name, "output": None})
+    from jaxpend.cli.naming import file_of
     from jaxpend.io import languages
     from jaxpend.systems._catalogue import with_terms
 
     check_choice("format", language.lower(), languages.LANGUAGES)
-    paths = [languages.check_destination(path) for path in files or ()]
-    formulas = values.pairs("--set", replace, "r1=l1/2")
+    paths = [languages.check_destination(path) for path in given["output"] or ()]
+    if source := file_of(name)[0]:
+        options.check_spared(paths, [source], "the system's own file")
+    replaced = values.pairs("--set", formulas, "r1=l1/2")
+    system = with_terms(system, replaced)
+    if about is None or "=" in about or about.strip().lower() in values.POSITIONS:
+        origin = values.position("--about", about, system)
+    else:
+        origin = [values.formula(part) for part in about.split(",")]
     found = jp.equations(
-        with_terms(system, formulas),
-        about and [values.formula(part) for part in about.split(",")],
-        replace={key: values.formula(text) for key, text in formulas.items()},
+        system, origin, replace={k: values.formula(x) for k, x in replaced.items()}
     )
     for path in paths:
         found.save(path)
-    if as_json:
-        fields = {
-            key: list(map(str, getattr(found, key)))
-            for key in ("q", "v", "u", "params", "about", "gravity", "remainder")
-        }
-        for key in ("M", "C", "K", "coriolis", "damping", "input_matrix"):
-            fields[key] = [list(map(str, row)) for row in getattr(found, key).tolist()]  # pyright: ignore[reportArgumentType]
-        typer.echo(
-            json.dumps({"ok": True, "L": str(found.L), **fields, "files": list(map(str, paths))})
-        )
-    else:
-        typer.echo(
-            "\n".join(f"Saved {path.resolve()}" for path in paths)
-            or found.export(language).rstrip()
-        )
+    if not given["as_json"]:
+        saved = "\n".join(f"Saved {path.resolve()}" for path in paths)
+        typer.echo(saved or found.export(language).rstrip())
+        return
+    fields: dict[str, Any] = {"params": found.values, "L": str(found.L)}
+    for key in ("q", "v", "u", "about", "gravity", "remainder"):
+        fields[key] = list(map(str, getattr(found, key)))
+    for key in ("M", "C", "K", "coriolis", "damping", "input_matrix"):
+        fields[key] = [list(map(str, row)) for row in getattr(found, key).tolist()]
+    report.print_json(system, (), fields, paths)
 
 
+@with_options(options.SYSTEM, options.OUTPUT)
 def modes(
     name: Name,
     at: Annotated[
-        str | None, Option(help="The equilibrium, as in 0,pi. [default: the first stable one]")
+        str | None,
+        text("POSITION", "The equilibrium, as in 0,pi or upright. [default: the first stable one]"),
     ] = None,
-    u: Annotated[str | None, Option("--input", help="A constant input. [default: zero]")] = None,
+    u: Input = None,
     time: Annotated[
         float | None, Option(help="When to freeze a system that reads the time.")
     ] = None,
-    sets: Sets = None,
-    links: Links = None,
-    kind: Kind = None,
-    zero: Zero = None,
-    relative: Relative = False,
-    cart: Cart = False,
-    actuated: Actuated = None,
-    output: Outputs = None,
-    as_json: Json = False,
+    **given: Any,
 ) -> None:
     """List the equilibria, and the normal modes about one."""
-    system, outputs = prepare(locals())
-    constant, q = values.numbers("--input", u), values.numbers("--at", at)
+    system, outputs = options.prepare(given | {"name": name})
+    if time is None and system._time_dependent:
+        raise InputError(f"{system.name} reads the time. Freeze it at one instant, as in --time 0.")
+    constant, q = values.numbers("--input", u), values.position("--at", at, system)
     found = jp.equilibria(system, constant, t=time)
-    if not found and q is None:
-        typer.echo(
-            json.dumps({"ok": False, "equilibria": [], "problems": [repr(found)]})
-            if as_json
-            else repr(found)
-        )
+    listed = {"equilibria": [report.picked(x, "q", "stable", "neutral", "isolated") for x in found]}
+    result = None
+    if found or q is not None:
+        result = jp.normal_modes(system, q or found[0].q, constant, t=time or 0.0)
+    if not given["as_json"]:
+        typer.echo(repr(found))
+    if result is None:
+        if given["as_json"]:
+            report.print_json(system, [repr(found)], listed)
         raise typer.Exit(report.FAILED)
-    result = jp.normal_modes(system, q or found[0].q, constant, t=time or 0.0)
-    names = (
-        "coords",
-        "q",
-        "omega_squared",
-        "frequencies",
-        "damping_ratios",
-        "damped_frequencies",
-        "shapes",
-    )
-    fields = {key: getattr(result, key) for key in names}
-    fields["equilibria"] = [{"q": x.q, "stable": x.stable} for x in found]
-    if not as_json:
-        more = [f"and {len(found) - _MOST_LISTED:,} more"] * (len(found) > _MOST_LISTED)
-        typer.echo(
-            "\n  ".join(
-                [
-                    f"Equilibria ({', '.join(system.coords)})",
-                    *map(repr, found[:_MOST_LISTED]),
-                    *more,
-                ]
-            )
-        )
-    report.finish(result, outputs, fields if as_json else None)
+    fields = report.picked(result, "q", "omega_squared", "frequencies", "damping_ratios")
+    fields |= report.picked(result, "damped_frequencies", "shapes")
+    report.finish(result, outputs, given, fields | listed)

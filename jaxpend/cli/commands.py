@@ -1,4 +1,4 @@
-"""The application, and the commands that simulate."""
+"""The application, and the commands that take no system."""
 
 import json
 from pathlib import Path
@@ -8,45 +8,21 @@ import typer
 from typer import Option
 
 import jaxpend as jp
-from jaxpend._errors import InputError
-from jaxpend.cli import report, values
+from jaxpend.cli import report
 from jaxpend.cli.analysis import equations, modes
 from jaxpend.cli.chaos import bifurcation, chaos_map, lyapunov, poincare
 from jaxpend.cli.control import swing_up
+from jaxpend.cli.explore import explore
 from jaxpend.cli.fitting import fit
-from jaxpend.cli.options import (
-    STRUCTURE,
-    Actuated,
-    Cart,
-    Device,
-    Dtype,
-    Engine,
-    Json,
-    Kind,
-    Lifted,
-    Links,
-    MaxSteps,
-    Method,
-    Name,
-    Order,
-    Outputs,
-    Project,
-    Rates,
-    Relative,
-    Sets,
-    Step,
-    Stick,
-    Zero,
-    lifted,
-    prepare,
-)
+from jaxpend.cli.options import STRUCTURE, Device, Json, Outputs
+from jaxpend.cli.simulation import simulate
 
 app = typer.Typer(
     help="Simulate, fit, swing up and map pendulums and small mechanisms, from one Lagrangian.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
 
@@ -79,7 +55,7 @@ def demo(
 
 @app.command()
 def systems(as_json: Json = False) -> None:
-    """List the built-in systems, with their coordinates, inputs and parameters."""
+    """List the built-in systems and their parameters."""
     jp.enable_x64()
     from jaxpend.cli.naming import find_system
     from jaxpend.systems._catalogue import BUILT_IN
@@ -104,79 +80,14 @@ def systems(as_json: Json = False) -> None:
 
 @app.command()
 def devices(as_json: Json = False) -> None:
-    """Say which processors were found, which will be used, and how to enable the rest."""
+    """Say which processors were found and will be used."""
     from jaxpend.cli import hardware
 
     found = hardware.survey()
     typer.echo(json.dumps(found) if as_json else hardware.describe(found))
 
 
-@app.command()
-def simulate(
-    name: Name,
-    q0: Lifted = None,
-    v0: Rates = None,
-    duration: Annotated[float, Option(help="In seconds.")] = 10.0,
-    samples: Annotated[int, Option(help="The number of output times.")] = 1001,
-    u: Annotated[str | None, Option("--input", help="A constant input. [default: zero]")] = None,
-    sets: Sets = None,
-    links: Links = None,
-    kind: Kind = None,
-    zero: Zero = None,
-    relative: Relative = False,
-    cart: Cart = False,
-    actuated: Actuated = None,
-    stick: Stick = False,
-    tol: Annotated[float, Option(help="The tolerance of a step.")] = 1e-10,
-    method: Method = "auto",
-    dt: Step = None,
-    order: Order = None,
-    project: Project = False,
-    check: Annotated[
-        bool, Option("--check", help="Solve again, and say what can be trusted.")
-    ] = False,
-    engine: Engine = "auto",
-    device: Device = "auto",
-    dtype: Dtype = "float64",
-    max_steps: MaxSteps = None,
-    output: Outputs = None,
-    as_json: Json = False,
-) -> None:
-    """Integrate the motion from one start."""
-    system, outputs = prepare(locals(), animates=True)
-    import numpy as np
-
-    from jaxpend._arguments import check_fits_in_memory, positive_number
-
-    if samples < 2:
-        raise InputError(f"--samples must be at least 2, for the start and the end, not {samples}.")
-    size = samples * 8 * (3 + 2 * len(system.coords))
-    check_fits_in_memory(f"A run of {samples:,} samples", size, "Ask for fewer --samples.")
-    run = jp.simulate(
-        system,
-        values.numbers("--q0", q0) or lifted(system),
-        values.numbers("--v0", v0),
-        t=np.linspace(0, positive_number("--duration", duration), samples),
-        u=values.numbers("--input", u),
-        tol=tol,
-        method=method,
-        dt=dt,
-        order=order,
-        project=project or q0 is None,
-        engine=engine,
-        device=device,
-        dtype=dtype,
-        max_steps=max_steps,
-    )
-    names = ("coords", "t_end", "q_end", "v_end", "steps", "rejected_steps", "energy_error")
-    fields = {"status": jp.Status(run.status).name.lower(), "q0": run.q[0], "v0": run.v[0]}
-    fields |= {key: getattr(run, key) for key in names}
-    trust = run.check() if check else None
-    if trust is not None:
-        fields |= {key: getattr(trust, key) for key in ("believed_until", "constraint_error")}
-    report.finish(run, outputs, fields if as_json else None, trust)
-
-
+app.command()(simulate)
 app.command("map")(chaos_map)
-for command in (lyapunov, poincare, bifurcation, fit, swing_up, equations, modes):
+for command in (explore, lyapunov, poincare, bifurcation, fit, swing_up, equations, modes):
     app.command()(command)

@@ -8,7 +8,7 @@ from jaxpend._errors import DeviceError
 from jaxpend.kernel import cpu, cuda
 from jaxpend.simulation import devices
 from jaxpend.simulation.engines import BATCH_FOR_A_GPU
-from jaxpend.simulation.result import table
+from jaxpend.simulation.summary import Table
 
 
 def survey() -> dict[str, Any]:
@@ -60,4 +60,4 @@ def describe(found: dict[str, Any]) -> str:
         kernel = f"the CPU; Diffrax takes over from {BATCH_FOR_A_GPU:,} trajectories"
     use = {"kernel": kernel, "diffrax": f"every {found['jax']['platform'].upper()} device of JAX"}
     advice = ["To use a GPU", *(f"  {line}" for line in found["advice"])] if found["advice"] else []
-    return "\n".join([table("Found", rows), table("Used by default", use), *advice])
+    return "\n".join([Table("Found", rows).text(), Table("Used by default", use).text(), *advice])

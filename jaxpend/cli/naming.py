@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxpend._errors import InputError, check_choice, unknown_name
 from jaxpend.cli import values
+from jaxpend.cli.options import BadSystemFile
 from jaxpend.io.models.files import load_model
 from jaxpend.mechanics.system import System
 from jaxpend.systems import _catalogue
@@ -32,10 +33,8 @@ def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> Sy
     structure = {
         flag: value for flag, value in structure.items() if value is not None and value is not False
     }
-    path, colon, attribute = name.rpartition(":")
-    if name.lower().endswith((".py", ".toml")):
-        path, colon, attribute = name, ":", ""
-    if not colon:
+    path, attribute = file_of(name)
+    if path is None:
         name = name.replace("_", "-")
         check_choice("system", name, [*_catalogue.BUILT_IN, "MODEL.toml", "FILE.py:NAME"])
     if stray := sorted(structure.keys() - _STRUCTURE.get(name, ())):
@@ -47,12 +46,20 @@ def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> Sy
         structure["n"] = structure.pop("links", 3 if name == "chain" else 1)
     if structure.pop("stick", False):
         structure["dry_friction"] = "stick"
-    system = _from_file(Path(path), attribute) if colon else _catalogue.build(name, structure)
+    system = _from_file(path, attribute) if path else _catalogue.build(name, structure)
     assignments = dict(map(values.assignment, settings))
     system = _catalogue.with_terms(system, assignments)
     changes = dict(_change(system, *assignment) for assignment in assignments.items())
     # A built-in is built anew, since some of its defaults follow from other parameters.
-    return system.with_params(**changes) if colon else _catalogue.build(name, structure | changes)
+    return system.with_params(**changes) if path else _catalogue.build(name, structure | changes)
+
+
+def file_of(name: str) -> tuple[Path | None, str]:
+    """Return the file that holds the system, if it is no built-in, and its name in there."""
+    if name.lower().endswith((".py", ".toml")):
+        return Path(name), ""
+    path, colon, attribute = name.rpartition(":")
+    return Path(path) if colon else None, attribute
 
 
 def _change(system: System, name: str, numbers: list[float]) -> tuple[str, Any]:
@@ -71,7 +78,10 @@ def _change(system: System, name: str, numbers: list[float]) -> tuple[str, Any]:
 def _from_file(path: Path, attribute: str) -> System:
     """Read a model, or run the user's Python file, as Python would, and pick the system out."""
     if path.suffix.lower() == ".toml":
-        return load_model(path)
+        try:
+            return load_model(path)
+        except InputError as error:
+            raise BadSystemFile(str(error)) from error
     if not path.is_file():
         raise InputError(f"{path} does not exist. Name a system as FILE.py:NAME.")
     sys.path.insert(0, str(path.resolve().parent))
@@ -86,7 +96,7 @@ def _from_file(path: Path, attribute: str) -> System:
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         line = f", line {lines[-1]}" if lines else ""
         cause = str(error).partition("\n")[0]
-        raise InputError(f"{path}{line}: {type(error).__name__}: {cause}") from error
+        raise BadSystemFile(f"{path}{line}: {type(error).__name__}: {cause}") from error
 
     systems = [key for key, value in names.items() if isinstance(value, System)]
     if not attribute and len(systems) == 1:

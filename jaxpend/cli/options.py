@@ -1,21 +1,31 @@
-"""The options that the commands share."""
+"""The options that the commands share, in groups, and what is checked before any job."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import jaxpend as jp
+from jaxpend._errors import InputError
+from jaxpend.cli import values
+from jaxpend.cli.spelling import as_flags
 
 if TYPE_CHECKING:
     from jaxpend.mechanics.system import System
 
+
+def text(metavar: str, help: str, *flags: str) -> Any:
+    """Return an option that the command parses itself."""
+    return Option(*flags, metavar=metavar, help=help)
+
+
 Name = Annotated[
     str, Argument(metavar="SYSTEM", help="A built-in's name, MODEL.toml or FILE.py:NAME.")
 ]
-Sets = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Set a parameter; repeatable.")
-]
+Sets = Annotated[list[str] | None, text("NAME=VALUE", "Set a parameter; repeatable.", "--set")]
 Links = Annotated[int | None, Option(help="Chain: the number of links. [default: 3]")]
 Kind = Annotated[str | None, Option(help="Chain: rod, point or body. [default: rod]")]
 Zero = Annotated[str | None, Option(help="Chain: angle zero is down or up. [default: down]")]
@@ -23,34 +33,119 @@ Relative = Annotated[bool, Option("--relative", help="Chain: angles from the lin
 Cart = Annotated[bool, Option("--cart", help="Chain: hang it from a cart.")]
 Actuated = Annotated[str | None, Option(help="Chain: the joints with a torque, as in 1,2.")]
 Stick = Annotated[bool, Option("--stick", help="Chain: dry friction c1, c2, … that sticks.")]
-Method = Annotated[str, Option(help="auto, stiff or symplectic.")]
-Step = Annotated[float | None, Option(help="The step of the symplectic method.")]
+Tol = Annotated[
+    float | None, Option(help="The tolerance of a step. [default: 1e-9; 1e-5 in float32]")
+]
+TightTol = Annotated[float, Option(help="The tolerance of a step.")]
+_EXPLICIT = "auto (the faster of DOP853 and a Taylor series), dop853"
+Method = Annotated[str, Option(help=f"{_EXPLICIT}, stiff or symplectic.")]
+AdaptiveMethod = Annotated[str, Option(help=f"{_EXPLICIT} or stiff.")]
+Step = Annotated[float | None, Option(help="The step of the symplectic method, in seconds.")]
 Order = Annotated[int | None, Option(help="Its order: 2, 4, 6 or 8. [default: 6]")]
 Lifted = Annotated[
     str | None,
-    Option(help="The start, as in 2,2 or 90deg,pi/2. [default: each angle at 1 rad from hanging]"),
+    text(
+        "POSITION",
+        "The start, as in 2,90deg or theta1=pi/2. [default: each angle at 1 rad from hanging]",
+    ),
 ]
 Project = Annotated[bool, Option("--project", help="Move the start onto the constraints.")]
-Rates = Annotated[str | None, Option(help="The starting rates. [default: at rest]")]
+Rates = Annotated[str | None, text("RATES", "Its rates, as in 0,2 or theta2=2. [default: at rest]")]
+Input = Annotated[str | None, text("VALUES", "A constant input. [default: zero]", "--input")]
 Engine = Annotated[str, Option(help="auto, kernel or diffrax.")]
 Device = Annotated[str, Option(help="auto, cpu or gpu.")]
+Threads = Annotated[int | None, Option(help="The CPU's threads. [default: one for each core]")]
 Dtype = Annotated[str, Option(help="float64 or float32.")]
+MaxDt = Annotated[float | None, Option(help="The longest step, in seconds.")]
 MaxSteps = Annotated[
     int | None, Option(help="The most steps for a trajectory. [default: no limit]")
 ]
 Outputs = Annotated[
     list[Path] | None,
-    Option("-o", "--output", help="Save as .nc, .zarr, .csv, .png, .svg, .gif, …; repeatable."),
+    text("FILE", "Save as .nc, .zarr, .csv, .png, .svg, .gif, …; repeatable.", "-o", "--output"),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
 
-STRUCTURE = ("links", "kind", "zero", "relative", "cart", "actuated", "stick")
+Group = dict[str, tuple[Any, Any]]  # each option's type and default
+SHAPE: Group = {
+    "links": (Links, None),
+    "kind": (Kind, None),
+    "zero": (Zero, None),
+    "relative": (Relative, False),
+    "cart": (Cart, False),
+    "actuated": (Actuated, None),
+}
+SYSTEM: Group = {"sets": (Sets, None), **SHAPE, "stick": (Stick, False)}
+STEPS: Group = {
+    "tol": (Tol, None),
+    "method": (Method, "auto"),
+    "engine": (Engine, "auto"),
+    "dtype": (Dtype, "float64"),
+    "max_dt": (MaxDt, None),
+    "max_steps": (MaxSteps, None),
+}
+SYMPLECTIC: Group = {"dt": (Step, None), "order": (Order, None)}
+HARDWARE: Group = {"device": (Device, "auto"), "threads": (Threads, None)}
+OUTPUT: Group = {"output": (Outputs, None), "as_json": (Json, False)}
+
+STRUCTURE = (*SHAPE, "stick")
+
+
+def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these options after its own. They arrive in its `**given`.
+
+    The library's errors then name the command's flags, and not Python's arguments.
+    """
+    shared = {name: option for group in groups for name, option in group.items()}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        *own, _ = inspect.signature(command).parameters.values()
+        parameters = own + [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value, annotation=kind)
+            for name, (kind, value) in shared.items()
+        ]
+        flags = [parameter.name for parameter in parameters[1:]]
+
+        @functools.wraps(command)
+        def run(*arguments: Any, **given: Any) -> None:
+            defaults = {name: value for name, (_, value) in shared.items()}
+            try:
+                command(*arguments, **defaults | given | {"flags": flags})
+            except jp.Error as error:
+                if not isinstance(error, BadSystemFile):
+                    error.args = (as_flags(str(error), flags),)
+                raise
+
+        run.__signature__ = inspect.Signature(parameters)  # pyright: ignore[reportAttributeAccessIssue]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+class BadSystemFile(InputError):
+    """A fault in a model or in a Python file, whose message is in that file's own terms."""
+
+
+def solver_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Return those that go to the library as they are."""
+    return {name: x for name, x in given.items() if name in STEPS | SYMPLECTIC | HARDWARE}
 
 
 def lifted(system: "System") -> Any:
     """Return the default start: each angle, or else each coordinate, at 1 from hanging."""
     moved = system.angles or system.coords
     return [x + (name in moved) for name, x in zip(system.coords, system.hanging, strict=True)]
+
+
+def start(system: "System", q0: str | None, v0: str | None, project: bool) -> dict[str, Any]:
+    """Return the library's q0, v0 and project. A start that nobody typed is made to fit."""
+    position = lifted(system) if q0 is None else values.position("--q0", q0, system)
+    return {
+        "q0": position,
+        "v0": values.rates("--v0", v0, system),
+        "project": project or q0 is None,
+    }
 
 
 def prepare(options: dict[str, Any], animates: bool = False) -> tuple["System", list[Path]]:
@@ -69,3 +164,10 @@ def prepare(options: dict[str, Any], animates: bool = False) -> tuple["System", 
     if any(path.suffix.lower() == ".toml" for path in outputs):
         check_writable(system)
     return system, outputs
+
+
+def check_spared(outputs: list[Path], inputs: list[Path], what: str) -> None:
+    """Raise if an output would replace one of the files that the command reads."""
+    for path in outputs:
+        if path.exists() and any(x.exists() and path.samefile(x) for x in inputs):
+            raise InputError(f"-o {path} would overwrite {what}. Choose another name.")

@@ -2,34 +2,54 @@
 
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import typer
 
+from jaxpend.cli.spelling import as_flags
+
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 def finish(
-    result: Any, outputs: list[Path], fields: dict[str, Any] | None, more: Any = None, **saving: Any
+    result: Any,
+    outputs: list[Path],
+    given: dict[str, Any],
+    fields: dict[str, Any],
+    more: Any = None,
+    **saving: Any,
 ) -> None:
-    """Save to each output, and print the summary or, given `fields`, one JSON object."""
-    if fields is None:
-        typer.echo(result.summary() + ("" if more is None else f"\n{more}"))
+    """Save to each output, and print the summary or, with --json, one object with the `fields`."""
+    if not given["as_json"]:
+        title, *rows = (result.summary() + ("" if more is None else f"\n{more}")).split("\n")
+        typer.echo("\n".join([title, *(as_flags(row, given["flags"]) for row in rows)]))
     for path in outputs:
         result.save(path, **saving)
-        if fields is None:
+        if not given["as_json"]:
             typer.echo(f"Saved {path.resolve()}")
-    if fields is not None:
-        shared = {
-            "ok": result.ok,
-            "engine": result.engine,
-            "device": result.device,
-            "tol": result.tol,
-        }
-        typer.echo(json.dumps(plain(shared | fields | {"files": list(map(str, outputs))})))
+    if given["as_json"]:
+        how = picked(result, "engine", "device", "tol")
+        print_json(result.system, result.problems, how | fields, outputs)
     if not result.ok:
         raise typer.Exit(FAILED)
+
+
+def picked(result: Any, *names: str) -> dict[str, Any]:
+    """Return fields for --json. A key is the name of the result's attribute in Python."""
+    return {name: getattr(result, name) for name in names}
+
+
+def print_json(
+    system: Any, problems: Sequence[str], fields: dict[str, Any], outputs: Sequence[Path] = ()
+) -> None:
+    """Print the `fields` among those that every job has."""
+    # A pytree, such as a network, is no JSON.
+    params = {name: x if hasattr(x, "shape") else None for name, x in system.params.items()}
+    shared = {"ok": not problems, "problems": list(problems), "system": system.name}
+    shared |= {"coords": system.coords, "inputs": system.inputs, "params": params}
+    typer.echo(json.dumps(plain(shared | fields | {"files": list(map(str, outputs))})))
 
 
 def plain(value: Any) -> Any:

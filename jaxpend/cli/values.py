@@ -2,14 +2,18 @@
 
 import math
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jaxpend._errors import InputError
+from jaxpend._errors import InputError, check_choice
+
+if TYPE_CHECKING:
+    from jaxpend.mechanics.system import System
 
 _NUMBER = re.compile(
     r"(?P<sign>[-+]?)(?P<number>(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)?"
     r"(\*?(?P<unit>pi|π|deg|°))?(/(?P<divisor>\d+\.?\d*))?"
 )
+POSITIONS = ("hanging", "upright")
 _UNITS = {None: 1.0, "pi": math.pi, "π": math.pi, "deg": math.pi / 180, "°": math.pi / 180}
 
 
@@ -21,7 +25,10 @@ def number(option: str, text: str) -> float:
         divisor = float(match["divisor"] or 1)
         if divisor and math.isfinite(value):
             return value / divisor
-    raise InputError(f"{option}: {text!r} is not a finite number. Write 1.5, 3pi/4 or 90deg.")
+    raise InputError(
+        f"{option}: {text!r} is not a finite number. Write 1.5, 3pi/4 or 90deg; all else is in SI "
+        "units, and takes no unit's name."
+    )
 
 
 def numbers(option: str, text: str | None) -> list[float] | None:
@@ -66,21 +73,55 @@ def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
     return found
 
 
-def ranges(option: str, texts: list[str] | None, example: str) -> dict[str, tuple[Any, ...]]:
+def ranges(option: str, texts: list[str] | None, example: str) -> dict[str, Any]:
     """Read name=a:b, where either number may be left out."""
-    found = {}
-    for name, text in pairs(option, texts, example).items():
-        if text.count(":") != 1:
-            raise InputError(f"{option} takes two numbers, as in {option} {example}, not {text!r}.")
-        found[name] = tuple(number(option, x) if x.strip() else None for x in text.split(":"))
+    return {k: span(option, text, example) for k, text in pairs(option, texts, example).items()}
+
+
+def named(option: str, text: str, names: tuple[str, ...]) -> dict[str, float]:
+    """Read name=number for some of `names`."""
+    found = pairs(option, [text], f"{names[0]}=1")
+    for name in found:
+        check_choice(f"name in {option}:", name, names)
+    return {name: number(option, x) for name, x in found.items()}
+
+
+def _one_each(option: str, text: str | None, coords: tuple[str, ...]) -> list[float] | None:
+    if (found := numbers(option, text)) is not None and len(found) != (n := len(coords)):
+        raise InputError(
+            f"{option} has {len(found)} value{'s' * (len(found) > 1)}, but the system has {n} "
+            f"coordinate{'s' * (n > 1)} ({', '.join(coords)}). Give one for each, or name some, "
+            f"as in {option} {coords[-1]}=1."
+        )
     return found
 
 
-def position(option: str, text: str | None) -> Any:
-    """Read a number for each coordinate, or name=number for some."""
+def position(option: str, text: str | None, system: "System") -> list[float] | None:
+    """Read hanging, upright, a number for each coordinate, or name=number for those not hanging."""
+    if text is not None and (word := text.strip().lower()) in POSITIONS:
+        return getattr(system, word).tolist()
     if text is None or "=" not in text:
-        return numbers(option, text)
-    return {name: number(option, x) for name, x in pairs(option, [text], "x=1").items()}
+        return _one_each(option, text, system.coords)
+    rest = dict(zip(system.coords, system.hanging.tolist(), strict=True))
+    return list((rest | named(option, text, system.coords)).values())
+
+
+def rates(option: str, text: str | None, system: "System") -> list[float] | None:
+    """Read a number for each rate, or name=number for those not at rest, with or without _dot."""
+    if text is None or "=" not in text:
+        return _one_each(option, text, system.coords)
+    found = named(option, text, system.rates + system.coords)
+    names = zip(system.rates, system.coords, strict=True)
+    return [found.get(rate, found.get(coord, 0.0)) for rate, coord in names]
+
+
+def span(option: str, text: str | None, example: str) -> tuple[Any, ...] | None:
+    """Read a:b, where either number may be left out."""
+    if text is None:
+        return None
+    if text.count(":") != 1:
+        raise InputError(f"{option} takes two numbers, as in {option} {example}, not {text!r}.")
+    return tuple(number(option, x) if x.strip() else None for x in text.split(":"))
 
 
 def formula(text: str) -> str | float:

@@ -65,8 +65,7 @@ def as_task(
             if value < low or value > high:
                 raise InputError(
                     f"The {what} is outside the bounds: {name} = {value:g}, but must be from "
-                    f"{low:g} "
-                    f"to {high:g}. Move it, or widen them."
+                    f"{low:g} to {high:g}. Move it, or widen them."
                 )
     scales = natural_scales(plant, start, goal, durations[1])
     if scales.fast * durations[1] > MOST_RADIANS:

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxpend.simulation.result import Result, table
+from jaxpend.simulation.result import Motion
+from jaxpend.simulation.summary import Table
 
 
-class Plan(Result):
+class Plan(Motion):
     """An input and the motion that it makes. If it is not `ok`, this is the nearest miss.
 
     Attributes:
@@ -45,8 +46,6 @@ class Plan(Result):
     tracked_error: float
     starts: int
 
-    __repr__ = Result.__repr__
-
     @property
     def ok(self) -> bool:
         """Whether the true motion follows the plan to its goal, within every limit throughout."""
@@ -54,9 +53,10 @@ class Plan(Result):
 
     @property
     def duration(self) -> float:
+        """How long the plan takes, in s."""
         return float(self.t[-1])
 
-    def summary(self) -> str:
+    def _table(self) -> Table:
         title = f"Plan for {self._origin.name}: {self.duration:.6g} s on {len(self.t):,} knots"
         rows = {"verdict": "\n".join(["NOT OK", *self.problems]) if self.problems else "ok"}
         rows["cost"] = f"{self.cost:.6g}"
@@ -78,7 +78,7 @@ class Plan(Result):
             rows["replay"] += f", and {self.tracked_error:.1e} off when tracked"
         elif self.ok:
             rows["replay"] += "; no LQR can hold its end"
-        return table(title, rows | {"engine": self._origin.engine_line("float64")})
+        return Table(title, rows | {"engine": self._origin.engine_line("float64")})
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the coordinates on `ax`, or on new axes, with the rates and the inputs below."""

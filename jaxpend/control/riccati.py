@@ -1,19 +1,36 @@
 """Gains of the linear-quadratic regulator, in continuous time or for a held input."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from jaxpend._arguments import real_array
-from jaxpend._errors import InputError
+from jaxpend._errors import InputError, check_choice
+from jaxpend.mechanics.system import System
 
 _RANK = 1e-8  # of a matrix's size, below which a singular value is rounding
 
 
-def check_weight(name: str, value: Any, default: np.ndarray, definite: bool) -> np.ndarray:
-    """Return a weight, given as a number, a diagonal or a symmetric matrix."""
+def check_weights(
+    system: System, Q: Any, R: Any, usual_Q: np.ndarray, usual_R: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    return (
+        _check_weight("Q", Q, usual_Q, system.coords + system.rates, definite=False),
+        _check_weight("R", R, usual_R, system.inputs, definite=True),
+    )
+
+
+def _check_weight(
+    name: str, value: Any, default: np.ndarray, names: tuple[str, ...], definite: bool
+) -> np.ndarray:
+    """Return a weight, given as a number, a diagonal, some of that by name, or a matrix."""
+    if isinstance(value, Mapping):
+        for key in value:
+            check_choice(f"name in {name}:", key, names)
+        value = [value.get(key, usual) for key, usual in zip(names, np.diag(default), strict=True)]
     size, weight = len(default), default if value is None else real_array(name, value)
     if weight.shape not in ((), (size,), (size, size)):
         raise InputError(
@@ -66,8 +83,7 @@ def check_stabilisable(A: np.ndarray, B: np.ndarray, coords: tuple[str, ...], wh
         how = f"grows at {rate.real:.3g}/s" if rate.real > 1e-6 else "does not decay"
         raise InputError(
             f"The pair (A, B) {where} cannot be stabilised: a motion of {names} {how}, and no "
-            "input "
-            "acts on it. Add an input, or change the parameters that make it so."
+            "input acts on it. Add an input, or change the parameters that make it so."
         )
 
 
@@ -103,6 +119,15 @@ def steady(
         "The Riccati equation has no stabilising solution. Give every coordinate some weight in Q, "
         "raise the sample rate, or check that the inputs can stabilise the pair (A, B)."
     )
+
+
+def poles(A: np.ndarray, B: np.ndarray, K: np.ndarray, step: float | None) -> np.ndarray:
+    """Return the closed loop's poles, the slowest first; for a sampled one, log z / step."""
+    A, B = (A, B) if step is None else held(A, B, step)
+    found = np.linalg.eigvals(A - B @ K).astype(complex)
+    if step is not None:
+        found = np.log(np.where(found == 0, np.finfo(float).tiny, found)) / step
+    return found[np.argsort(-np.real(found), kind="stable")]
 
 
 def varying(

@@ -18,6 +18,7 @@ from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_single
 from jaxpend.simulation.simulate import simulate
+from jaxpend.simulation.summary import Summarised, Table
 
 _MASS = re.compile(r"m\d*|mass.*|m_.*", re.I)
 _LOOKS_PER_SECOND, _MOST_LOOKS = 50, 500
@@ -25,8 +26,8 @@ _MOST_STEPS = 20_000  # a second, besides the samples; a run that spins away is 
 _Z = 1.96
 
 
-@dataclass(frozen=True)
-class Robustness:
+@dataclass(frozen=True, eq=False, repr=False)
+class Robustness(Summarised):
     """Which perturbed runs stayed up.
 
     Attributes:
@@ -43,19 +44,18 @@ class Robustness:
 
     @property
     def share(self) -> float:
+        """The share of the runs that stayed up, from 0 to 1."""
         return float(self.stayed.mean())
 
-    def summary(self) -> str:
+    def _table(self) -> Table:
         n, p = len(self.stayed), self.share
         half = _Z * math.sqrt(p * (1 - p) / n + _Z**2 / (4 * n**2))  # Wilson's interval
         low, high = ((p + _Z**2 / (2 * n) + x) / (1 + _Z**2 / n) for x in (-half, half))
         varied = ", ".join(
             [*self.params, "the start"] if np.ptp(self.q0, axis=0).any() else self.params
         )
-        share = f"{p:.1%} of {n:,} runs stay up (95% interval {low:.1%} to {high:.1%})"
-        return share + f", with errors in {varied}" * bool(varied)
-
-    __repr__ = summary
+        share = f"{p:.1%} of {n:,} runs (95% interval {low:.1%} to {high:.1%})"
+        return Table("Robustness", {"stay up": share, "varied": varied or "nothing"})
 
 
 def robustness(
@@ -88,10 +88,7 @@ def robustness(
     system = controller.system if system is None else system
     check_single(system, "robustness")
     runs, hold = positive_integer("runs", runs), positive_number("hold", hold)
-    rng, n = (
-        generator(seed),
-        len(controller.q),
-    )
+    rng, n = generator(seed), len(controller.q)
     if not isinstance(params, Mapping):
         spread, params = params, {name: params for name in system.params if _MASS.fullmatch(name)}
         if spread and not params:

@@ -1,7 +1,7 @@
 """The state-dependent Riccati controller: LQR for A(x) and B(x), solved anew at each state."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -13,7 +13,7 @@ from jaxpend._arguments import real_array
 from jaxpend.analysis.linear import check_equilibrium, check_linear_in_input, state_dependent
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.control import riccati
-from jaxpend.control.regulator import Regulator, check_has_inputs, distance, lqr, warn_of_delay
+from jaxpend.control.regulator import Design, Regulator, check_has_inputs, design, distance
 from jaxpend.control.sign_function import solve_riccati
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_start, position
@@ -57,29 +57,18 @@ def _pairs(law: _Law, t: Any, q: Any, v: Any) -> tuple[Any, Any]:
 
 
 class StateDependentRegulator(Regulator):
-    """The law u = −R⁻¹B(x)ᵀP(x) (x − x0), which `jp.sdre` makes. `K` and `P` are those at x0."""
+    """The law u = −R⁻¹B(x)ᵀP(x) (x − x0), which `jp.sdre` makes.
 
-    def __init__(self, plant: Plant, linear: Regulator, Q: Any, R: Any, *settings: Any) -> None:
-        self.system, self.K, self.P, self.q, self.u = (
-            plant.system,
-            linear.K,
-            linear.P,
-            linear.q,
-            linear.u,
-        )
-        law = _Law(
-            plant.smooth_structure,
-            plant.p,
-            np.r_[self.q, 0 * self.q],
-            Q,
-            R,
-            self.K,
-            tuple(plant.periodic().tolist()),
-        )
-        self._set(law, *settings)
+    Its `K`, `P` and `poles` are those at x0.
+    """
 
-    def __repr__(self) -> str:
-        return f"<SDRE of {self.system.name} about {listed(self.q)}>"
+    _KIND: ClassVar[str] = "SDRE"
+
+    __init__ = Regulator.__init__  # type checkers would take the fields for its arguments
+
+    def _law_of(self, plant: Plant, design: Design) -> Any:
+        x0, turns = np.r_[self.q, 0 * self.q], tuple(plant.periodic().tolist())
+        return _Law(plant.smooth_structure, plant.p, x0, design.Q, design.R, self.K, turns)
 
     def _matrices(self, t: np.ndarray, x: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         rows, found = np.pad(np.c_[t, x], [(0, -len(x) % _CHUNK), (0, 0)], "edge"), []
@@ -133,8 +122,7 @@ class StateDependentRegulator(Regulator):
                 return (
                     f"The pair (A, B) loses stabilisability near t = {time:.4g} s{which}, at q = "
                     f"{listed(state[: len(self.q)])}. The gain grows without bound there, and "
-                    "where "
-                    "the Riccati equation has no solution the equilibrium's gain is used."
+                    "where the Riccati equation has no solution the equilibrium's gain is used."
                 )
         return ""
 
@@ -171,16 +159,20 @@ def sdre(
 ) -> StateDependentRegulator:
     """Return the state-dependent Riccati controller for an equilibrium that needs no input.
 
-    The arguments are those of `jp.lqr`. The gains are those of continuous time, also if sampled.
+    Args:
+        system: A system whose force is linear in its inputs.
+        q: The position to hold; upright by default.
+        Q: The weight of q and v, as for `jp.lqr`.
+        R: That of the inputs, likewise.
+        max_input: The largest size of each input.
+        rate: Samples a second. The gains are still those of continuous time.
+        delay: The time from a sample until its command acts, in s.
     """
     check_has_inputs(system, "sdre")
     plant = Plant(system)
     check_linear_in_input(plant.structure)
     q = position("q", q, system, system.upright)
     check_equilibrium(plant, q, np.zeros(plant.m), 0.0)
-    Q = riccati.check_weight("Q", Q, np.ones(2 * plant.n), definite=False)
-    R = riccati.check_weight("R", R, np.ones(plant.m), definite=True)
-    linear, (rate, delay) = lqr(system, q, Q, R, max_input=max_input), check_timing(rate, delay)
-    _, A, B = plant.at_rest(q)
-    warn_of_delay(A, B, linear.K, rate, delay)
-    return StateDependentRegulator(plant, linear, Q, R, max_input, rate, delay)
+    rate, delay = check_timing(rate, delay)
+    linear = design(plant, q, Q, R, max_input, rate, delay, sampled_gain=False)
+    return StateDependentRegulator(plant, linear, max_input, rate, delay)

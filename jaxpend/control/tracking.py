@@ -14,6 +14,7 @@ from jaxpend.control.plan import Plan
 from jaxpend.control.regulator import distance, per_input, warn_of_delay
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.controller import Controller, check_timing
+from jaxpend.simulation.summary import Table
 
 _STEPS_PER_INTERVAL = 4  # of the Riccati equation, where the controller is not sampled
 _MOST_STEPS = 100_000
@@ -86,8 +87,9 @@ class Tracker(Controller):
         )
         self._set(law, max_input, rate, delay, schedule=(t, table))
 
-    def __repr__(self) -> str:
-        return f"<Tracker of {self.system.name}: {self.t[-1]:g} s to {listed(self.q)}>"
+    def _table(self) -> Table:
+        rows = {"follows": f"a plan of {self.t[-1]:g} s", "holds": f"{listed(self.q)} after it"}
+        return Table(f"Tracker of {self.system.name}", rows | self._settings())
 
 
 def _interpolated(at: np.ndarray, t: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -138,8 +140,8 @@ def track(
 
     Args:
         plan: A plan that is `ok`.
-        Q: The weight of errors in q and v: a number, a diagonal or a matrix. By default each is
-            weighed by its natural size.
+        Q: The weight of errors in q and v: a number, a diagonal, a matrix, or a dict of the
+            diagonal's entries by name. What is not given is weighed by its natural size.
         R: That of the inputs, likewise.
         max_input: The largest size of each input; the plan's own limit by default. Feedback needs
             room beyond a plan that reaches its limit.
@@ -157,10 +159,7 @@ def track(
     rate, delay = check_timing(rate, delay)
     size = 2 * len(plan.coords)
     usual = usual_weights(plan.sizes[:size], plan.sizes[size:])
-    weights = (
-        riccati.check_weight("Q", Q, usual[0], False),
-        riccati.check_weight("R", R, usual[1], True),
-    )
+    weights = riccati.check_weights(plan.system, Q, R, *usual)
     limit = plan.max_input if max_input is None else per_input("max_input", max_input, plan.system)
     return Tracker(
         Plant(plan.system), plan.t, np.c_[plan.q, plan.v], plan.u, weights, limit, rate, delay

@@ -10,11 +10,9 @@ import numpy as np
 from jaxpend._errors import InputError
 from jaxpend.explorer.view import MOST_STEPS, View
 from jaxpend.explorer.wire import Message, packed
-from jaxpend.kernel.status import Status
 from jaxpend.mechanics import constraints
 from jaxpend.mechanics.system import System
 from jaxpend.plot.animation import _places
-from jaxpend.simulation.result import failures_line
 from jaxpend.simulation.run import Run
 from jaxpend.simulation.simulate import simulate
 
@@ -74,7 +72,7 @@ def _described(run: Run) -> Message:
     energies = np.where(known, _energies(run.system, run.t, run.q, run.v), np.nan)
     note = f"Energy is balanced to {abs(run.energy_error):.1e} J."
     if not run.ok:
-        cause = failures_line({Status(run.status): 1}).removeprefix("1 ")
+        cause = run.problems[0].removeprefix("1 ")
         note = f"At {run.t_end:.4g} s the motion {cause}."
     drawing = None
     if run.system.points is not None and known.sum() > 1:

@@ -12,13 +12,14 @@ from jaxpend.fitting import fit
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.result import Fit, with_unit
 from jaxpend.mechanics.system import System
+from jaxpend.simulation.summary import Summarised, Table
 
 _STILL_GOOD = 0.05  # of the motion; the horizon grows while the best model does better
 _TIE = 1.03
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Summarised):
     """Candidate models, the best first.
 
     Attributes:
@@ -34,25 +35,25 @@ class Comparison:
 
     @property
     def ranking(self) -> tuple[str, ...]:
+        """The names of the models, the best first."""
         return tuple(self.fits)
 
     @property
     def best(self) -> str:
+        """The name of the model that predicts best."""
         return self.ranking[0]
 
-    def summary(self) -> str:
-        least, width = self.errors[self.best], max(map(len, self.fits))
-        units = set(self.fits[self.best].units.values())
-        lines = [f"Models by their error over {self.horizon:.3g} s on data not fitted"]
+    def _table(self) -> Table:
+        least, units, rows = self.errors[self.best], set(self.fits[self.best].units.values()), {}
         for name, error in self.errors.items():
             size = with_unit(error, min(units) if len(units) == 1 else "")
             free = ", ".join(self.fits[name].stderr) + "; NOT OK" * (not self.fits[name].ok)
-            lines.append(f"  {name:<{width}}  {size:>9}  {error / least:5.2f}×  {free}")
+            rows[name] = f"{size:>9}  {error / least:5.2f}×  {free}"
         if len(tied := [name for name, x in self.errors.items() if x <= _TIE * least]) > 1:
-            lines.append(f"  The data do not tell {' and '.join(tied)} apart. Prefer the simpler.")
-        return "\n".join(lines)
-
-    __repr__ = summary
+            rows[self.ranking[-1]] += (
+                f"\nThe data do not tell {' and '.join(tied)} apart. Prefer the simpler."
+            )
+        return Table(f"Models by their error over {self.horizon:.3g} s on data not fitted", rows)
 
 
 def compare(

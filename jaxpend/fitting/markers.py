@@ -1,6 +1,6 @@
 """Markers on the links, seen by a camera whose pivot, scale and tilt are unknown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,8 +24,8 @@ _MOST_POINTS = 2000  # for the circle
 class Markers(Sensor):
     """Marker i is at a fixed radius from marker i − 1, or from the pivot, along link i.
 
-    The tilt is the direction of a hanging link in the picture, from +y toward +x. Each radius is
-    fitted, so the markers give the angles and say nothing of the lengths.
+    The picture's y may point up or down. The tilt is the direction of a hanging link in it, from
+    straight down toward +x. Each radius is fitted, so the markers say nothing of the lengths.
     """
 
     structure: Structure
@@ -34,6 +34,7 @@ class Markers(Sensor):
     hanging: tuple[float, ...]
     relative: bool
     tracks_pivot: bool
+    down: float = 1.0  # the sign of y below the pivot
 
     @classmethod
     def of(cls, system: System, structure: Structure, runs: list[Data]) -> "Markers":
@@ -52,7 +53,9 @@ class Markers(Sensor):
         own = ("pivot_x", "pivot_y", "tilt", *(f"radius{i}" for i in numbers))
         relative = isinstance(system.lagrangian, Chain) and system.lagrangian.relative
         hanging = tuple(system.hanging.tolist())
-        return cls(structure, channels, own, hanging, relative, runs[0].pivot is not None)
+        sensor = cls(structure, channels, own, hanging, relative, runs[0].pivot is not None)
+        tilt = sensor.first_guess([sensor.measured(run) for run in runs])[_TILT]
+        return replace(sensor, down=-1.0 if np.cos(tilt) < -0.5 else 1.0)
 
     def measured(self, data: Data) -> np.ndarray:
         """Where the pivot was tracked, count from it, which takes out the camera's shake."""
@@ -65,7 +68,7 @@ class Markers(Sensor):
         radii = own[_TILT + 1 :]
         turned = (x[: len(self.hanging)] - np.array(self.hanging))[: len(radii)]
         angles = own[_TILT] + (jnp.cumsum(turned) if self.relative else turned)
-        links = radii[:, None] * jnp.stack([jnp.sin(angles), jnp.cos(angles)], axis=1)
+        links = radii[:, None] * jnp.stack([jnp.sin(angles), self.down * jnp.cos(angles)], axis=1)
         return (own[:_TILT] + jnp.cumsum(links, axis=0)).ravel()
 
     def first_guess(self, ys: list[np.ndarray]) -> np.ndarray:
@@ -74,13 +77,13 @@ class Markers(Sensor):
         if len(y) < 3:
             raise InputError("Too few frames show every marker at once. Track more frames.")
         pivot = np.zeros(2) if self.tracks_pivot else _centre(y[:: 1 + len(y) // _MOST_POINTS, :2])
-        links = _links(y, pivot)
+        links = self._links(y, pivot)
         tilt = np.arctan2(*links[:, 0].mean(axis=0))
         return np.array([*pivot, tilt, *np.median(np.linalg.norm(links, axis=2), axis=0)])
 
     def states(self, w: np.ndarray, y: np.ndarray) -> np.ndarray:
         own = w[count(self.structure) :]
-        links = _links(y, own[:_TILT])
+        links = self._links(y, own[:_TILT])
         angles = np.arctan2(links[..., 0], links[..., 1]) - own[_TILT]
         angles = wrap(np.diff(angles, axis=1, prepend=0) if self.relative else angles)
         states = np.full((len(y), 2 * len(self.hanging)), np.nan)
@@ -91,9 +94,9 @@ class Markers(Sensor):
         n = len(self.hanging)
         return {count(self.structure) + _TILT: -(np.eye(n)[0] if self.relative else np.ones(n))}
 
-
-def _links(y: np.ndarray, pivot: np.ndarray) -> np.ndarray:
-    return np.diff(y.reshape(len(y), -1, 2) - pivot, axis=1, prepend=0)
+    def _links(self, y: np.ndarray, pivot: np.ndarray) -> np.ndarray:
+        """Return each link as its steps across and down."""
+        return np.diff(y.reshape(len(y), -1, 2) - pivot, axis=1, prepend=0) * [1, self.down]
 
 
 def _centre(points: np.ndarray) -> np.ndarray:

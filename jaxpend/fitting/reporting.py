@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpend.fitting import identifiability, uncertainty, verdict
+from jaxpend.fitting import disturbances, identifiability, uncertainty, verdict
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.prediction import Trial
@@ -32,7 +32,7 @@ def notes(runs: list[Data], joined: Joined, survey: Survey, held: bool) -> list[
         found.append(
             f"The inputs fit best as {'held' if held else 'linear'} between their samples."
         )
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(found + disturbances.notes(joined, runs)))
 
 
 def as_fit(joined: Joined, survey: Survey, trial: Trial, free: list[str], notes: list[str]) -> Fit:

@@ -1,13 +1,16 @@
 """The result of `fit`."""
 
 import math
+import textwrap
 from typing import Any
 
 import numpy as np
 
-from jaxpend.simulation.result import Result, table
+from jaxpend.simulation.result import Result
+from jaxpend.simulation.summary import Table
 
 _MOST_CORRELATIONS, _STRONG = 4, 0.9
+_WIDTH = 70
 
 
 class Fit(Result):
@@ -66,8 +69,6 @@ class Fit(Result):
     q: np.ndarray
     v: np.ndarray
 
-    __repr__ = Result.__repr__
-
     @property
     def ok(self) -> bool:
         """Whether the fit converged and the model explains the data."""
@@ -80,13 +81,15 @@ class Fit(Result):
         with np.errstate(invalid="ignore"):
             return self.covariance / np.outer(deviations, deviations)
 
-    def summary(self) -> str:
+    def _table(self) -> Table:
         runs = len(np.unique(self.run))
         title = (
             f"Fit of {self._origin.name} to {len(self.t):,} samples in {runs} run{'s' * (runs > 1)}"
         )
         rows = {"verdict": "\n".join(["NOT OK", *self.problems]) if self.problems else "ok"}
         rows["values"] = self._values()
+        if held := self._held():
+            rows["held"] = held
         if self.unidentifiable:
             lines = [f"the data cannot determine {', '.join(self.unidentifiable)}"]
             lines[0] += ". They do fix" * bool(self.combinations)
@@ -113,7 +116,7 @@ class Fit(Result):
                 "fitted"
             )
         rows["engine"] = self._origin.engine_line("float64")
-        return table(title, rows | ({"notes": "\n".join(self.notes)} if self.notes else {}))
+        return Table(title, rows | ({"notes": "\n".join(self.notes)} if self.notes else {}))
 
     def _values(self) -> str:
         lines = {}
@@ -130,6 +133,12 @@ class Fit(Result):
             lines[name] = with_error(value, error) + f" rad ({math.degrees(value):.3g}°)" * angle
         width = max(map(len, lines))
         return "\n".join(f"{name:<{width}} = {text}" for name, text in lines.items())
+
+    def _held(self) -> str:
+        """List the values that were not fitted, since the others are right only if these are."""
+        held = {k: x for k, x in self.params.items() if k not in self.stderr and np.isscalar(x)}
+        listed = ", ".join(f"{name}={x:.6g}" for name, x in held.items() if x)
+        return textwrap.fill(listed, _WIDTH).replace("=", " = ")
 
     def _correlations(self) -> str:
         correlation = np.nan_to_num(np.triu(self.correlation, 1))

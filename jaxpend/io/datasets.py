@@ -12,7 +12,7 @@ import xarray as xr
 from jaxpend._errors import InputError
 from jaxpend._version import __version__
 from jaxpend.chaos.result import ChaosMap
-from jaxpend.io import map_datasets, plain_kinds
+from jaxpend.io import map_datasets, plain_kinds, run_datasets
 from jaxpend.io.models import files as models
 from jaxpend.mechanics.parameters import array_leaves, is_number
 from jaxpend.mechanics.system import System
@@ -22,21 +22,8 @@ from jaxpend.systems import _catalogue
 
 FORMAT_VERSION = 1
 VERSION_KEY, HEADER_KEY = "jaxpend_format", "jaxpend"
+_LONGEST_HEADER = 2**22  # characters; a chain of 200 links needs 40,000
 
-# The axes of each array of a run, after the batch axis.
-_RUN_ARRAYS = {
-    "q": ("t", "coord"),
-    "v": ("t", "coord"),
-    "u": ("t", "input"),
-    "multipliers": ("t", "constraint"),
-    "constraint_force": ("t", "coord"),
-    "q_end": ("coord",),
-    "v_end": ("coord",),
-    "event_counts": ("event",),
-    "event_times": ("event", "occurrence"),
-} | dict.fromkeys(
-    ("status", "t_end", "steps", "rejected_steps", "energy_start", "energy_end", "work"), ()
-)
 _UNITS: dict[str, str] = dict.fromkeys(("t", "t_end", "event_times", "flip_time"), "s")
 _UNITS |= dict.fromkeys(("energy_start", "energy_end", "work"), "J")
 
@@ -56,7 +43,7 @@ def to_dataset(result: Result, more: dict[str, Any] | None = None) -> xr.Dataset
     """Return the dataset, with `more` in its header."""
     origin = result._origin
     if isinstance(result, Run):
-        dataset, header = _run_dataset(result)
+        dataset, header = run_datasets.to_dataset(result)
     elif isinstance(result, ChaosMap):
         dataset, header = map_datasets.to_dataset(result)
     else:
@@ -86,26 +73,6 @@ def to_dataset(result: Result, more: dict[str, Any] | None = None) -> xr.Dataset
     return dataset
 
 
-def _run_dataset(run: Run) -> tuple[xr.Dataset, dict[str, Any]]:
-    if np.ndim(run.t) != 1:
-        raise InputError(
-            "This run was batched by jax.vmap and cannot be stored. Give simulate the batch itself."
-        )
-    batch = ("trajectory",) * np.ndim(run.status)
-    given = {name: getattr(run, name) for name in _RUN_ARRAYS if name != "event_times"}
-    arrays = {name: np.asarray(x) for name, x in given.items() if x is not None}
-    longest = max((times.shape[-1] for times in run.event_times), default=0)
-    arrays["event_times"] = np.full((*arrays["event_counts"].shape, longest), np.nan)
-    for k, times in enumerate(run.event_times):
-        arrays["event_times"][..., k, : times.shape[-1]] = times
-    # netCDF has no empty axis, so empty arrays are left out.
-    variables = {name: (batch + _RUN_ARRAYS[name], x) for name, x in arrays.items() if x.size}
-    dataset = xr.Dataset(variables, coords={"t": np.asarray(run.t)})
-    if run._origin.inputs:
-        dataset.coords["input"] = np.array(run._origin.inputs, dtype=object)
-    return dataset, {"kind": "run"}
-
-
 def _checksum(dataset: xr.Dataset) -> int:
     """Return the CRC-32 of all numbers. Zarr reads a lost chunk as NaN without a word."""
     checksum = 0
@@ -115,6 +82,18 @@ def _checksum(dataset: xr.Dataset) -> int:
             little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
             checksum = zlib.crc32(little_endian.reshape(-1).data, checksum)
     return checksum
+
+
+def check_header(dataset: xr.Dataset) -> None:
+    """Raise unless the dataset is a result in a format that this version reads."""
+    if VERSION_KEY not in dataset.attrs:
+        raise InputError("It is not a result that jaxpend stored. Open it with xarray.")
+    if (version := dataset.attrs[VERSION_KEY]) > FORMAT_VERSION:
+        raise InputError(
+            f"It has format {version}; this jaxpend reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+    if len(dataset.attrs[HEADER_KEY]) > _LONGEST_HEADER:
+        raise InputError(f"Its header is past the limit of {_LONGEST_HEADER:,} characters.")
 
 
 def from_dataset(dataset: xr.Dataset, system: System | None) -> Result:
@@ -138,26 +117,10 @@ def from_dataset(dataset: xr.Dataset, system: System | None) -> Result:
         params = system.params
     shared: dict[str, Any] = {"system": system, "params": params, "_origin": origin}
     if header["kind"] == "run":
-        return Run(**shared, **_run_fields(dataset))
+        return run_datasets.from_dataset(dataset, shared)
     if header["kind"] != "chaos_map":
         return plain_kinds.from_dataset(dataset, header, shared)
     return map_datasets.from_dataset(dataset, header, shared)
-
-
-def _run_fields(dataset: xr.Dataset) -> dict[str, Any]:
-    batch = dataset["status"].shape
-    fields: dict[str, Any] = {"t": dataset["t"].values}
-    for name, dims in _RUN_ARRAYS.items():
-        if name in dataset:
-            fields[name] = dataset[name].values[()]
-        elif name in ("multipliers", "constraint_force"):
-            fields[name] = None
-        else:
-            shape = (*batch, *(dataset.sizes.get(dim, 0) for dim in dims))
-            fields[name] = np.zeros(shape, int if name == "event_counts" else dataset["q"].dtype)
-    by_event = np.moveaxis(fields["event_times"], -2, 0)
-    fields["event_times"] = tuple(times if batch else times[~np.isnan(times)] for times in by_event)
-    return fields
 
 
 def _with_stored_params(system: System, origin: Origin, leaves: dict[str, list[Any]]) -> System:

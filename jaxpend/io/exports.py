@@ -15,7 +15,6 @@ from jaxpend.chaos.result import ChaosMap
 from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
 from jaxpend.io.pictures import bands
-from jaxpend.mechanics.system import RATE_SUFFIX
 from jaxpend.simulation.result import Result
 from jaxpend.simulation.run import Run
 
@@ -33,8 +32,8 @@ def write_csv(result: Result, path: Path) -> None:
 
 
 def _state_header(result: Result) -> list[str]:
-    rates = [name + RATE_SUFFIX for name in result.coords]
-    return ["t (s)", *map(result._origin.label, (*result.coords, *rates)), *result._origin.inputs]
+    origin = result._origin
+    return ["t (s)", *map(origin.label, origin.coords + origin.rates), *origin.inputs]
 
 
 def _run_table(run: Run) -> Rows:
@@ -92,7 +91,7 @@ def _fit_table(fit: Fit) -> Rows:
 
 def _plan_table(plan: Plan) -> Rows:
     """Give a rig all that it needs for u = u* − K (x − x*)."""
-    states = [*plan.coords, *(name + RATE_SUFFIX for name in plan.coords)]
+    states = plan.coords + plan._origin.rates
     gains = [f"gain {name} per {state}" for name in plan._origin.inputs for state in states]
     numbers = np.c_[plan.t, plan.q, plan.v, plan.u, plan.K.reshape(len(plan.t), -1)]
     return _state_header(plan) + gains, numbers.tolist()

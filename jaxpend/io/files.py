@@ -11,13 +11,12 @@ from jaxpend.io.atomic import check_folder, writing
 from jaxpend.io.models import files as models
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_system
-from jaxpend.simulation.result import Result
+from jaxpend.simulation.result import Motion, Result
 
 STORED = (".nc", ".zarr")
 PICTURES = (".png", ".pdf", ".svg")
-FILMS = (".gif", ".mp4")
+FILMS = films.SUFFIXES
 SUFFIXES = (*STORED, ".csv", *PICTURES, *FILMS, ".toml")
-_LONGEST_HEADER = 2**22  # characters; a chain of 200 links needs 40,000
 
 
 def check_destination(path: str | os.PathLike[str]) -> Path:
@@ -70,11 +69,19 @@ def save(result: Result, path: str | os.PathLike[str], **for_pictures: Any) -> N
             pictures.write(result, new, **for_pictures)
 
 
+def animate(motion: Motion) -> films.Animation:
+    return films.Animation(motion)
+
+
 def load(path: str | os.PathLike[str], system: System | None = None) -> Any:
     """Read a result that was saved as .nc or .zarr. No code in the file is run.
 
-    A built-in system or a model file's is restored. One written in Python is not stored: hand
-    it back as `system`, and it takes the stored parameters. The numbers load without it.
+    A built-in system or a model file's is restored. One written in Python is not stored, and the
+    numbers load without it.
+
+    Args:
+        path: The file, or the folder of a .zarr.
+        system: The system that was written in Python. It takes the stored parameters.
     """
     path = Path(path).expanduser()
     if system is not None:
@@ -103,7 +110,7 @@ def _read(path: Path, system: System | None) -> Result:
     import xarray
 
     from jaxpend.io import tile_store
-    from jaxpend.io.datasets import FORMAT_VERSION, HEADER_KEY, VERSION_KEY, from_dataset
+    from jaxpend.io.datasets import check_header, from_dataset
 
     options: dict[str, Any] = {"engine": "h5netcdf", "phony_dims": "sort"}
     if path.is_dir():
@@ -111,14 +118,7 @@ def _read(path: Path, system: System | None) -> Result:
     with xarray.open_dataset(
         path, decode_cf=False, create_default_indexes=False, **options
     ) as dataset:
-        if VERSION_KEY not in dataset.attrs:
-            raise InputError("It is not a result that jaxpend stored. Open it with xarray.")
-        if (version := dataset.attrs[VERSION_KEY]) > FORMAT_VERSION:
-            raise InputError(
-                f"It has format {version}; this jaxpend reads up to {FORMAT_VERSION}. Upgrade it."
-            )
-        if len(dataset.attrs[HEADER_KEY]) > _LONGEST_HEADER:
-            raise InputError(f"Its header is past the limit of {_LONGEST_HEADER:,} characters.")
+        check_header(dataset)
         if path.is_dir() and tile_store.tiling(path):
             return tile_store.load(path, system)
         check_fits_in_memory("Loading it", dataset.nbytes, "Read parts of it with xarray.")

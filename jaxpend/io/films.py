@@ -1,15 +1,20 @@
-"""Write a motion as a GIF or an MP4."""
+"""Write a motion as a GIF or an MP4, or play it in a notebook."""
 
+import base64
+import html
+import io
 import itertools
+import os
 import subprocess
 from pathlib import Path
 from typing import Any
 
+from jaxpend._arguments import is_traced
 from jaxpend._errors import InputError
-from jaxpend.control.plan import Plan
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.result import Result
-from jaxpend.simulation.run import Run
+from jaxpend.simulation.result import Motion, Result
+
+SUFFIXES = (".gif", ".mp4")
 
 
 def video_encoder() -> Any:
@@ -25,30 +30,66 @@ def video_encoder() -> Any:
 def check_can_be_filmed(system: System | None, moves: bool) -> None:
     if not moves:
         raise InputError("Only a run or a plan can be animated. Save this result as .png.")
-    if system is None or system.points is None:
+    if system is None:
         raise InputError(
-            "This system cannot be drawn. Build it with points=, a function points(q, t, p) that "
-            "gives the places of its joints, and hand it to jp.load with a stored result."
+            "This result was loaded without its system. Use jp.load(path, system=...)."
         )
+    if system.points is None:
+        raise InputError(
+            "The system cannot be drawn, since it does not say where its joints are. Give it "
+            "points: a function points(q, t, p) in Python, or a list of [x, y] in a model file."
+        )
+
+
+class Animation:
+    """A motion as a film. It plays in a notebook, as the last value of a cell."""
+
+    def __init__(self, motion: Motion) -> None:
+        if is_traced(motion):
+            raise InputError(
+                "A motion cannot be animated under jit, vmap or grad. Return it first."
+            )
+        check_can_be_filmed(motion.system, moves=True)
+        self._motion = motion
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .gif, or with the `video` extra an .mp4."""
+        if Path(path).suffix.lower() not in SUFFIXES:
+            raise InputError(f"{path}: the suffix picks the format. Use {' or '.join(SUFFIXES)}.")
+        self._motion.save(path)
+
+    def __repr__(self) -> str:
+        return f"<Animation of {self._motion._origin.name}: it plays in a notebook, or save it>"
+
+    def _repr_html_(self) -> str:
+        _write_gif(self._motion, film := io.BytesIO())
+        content = base64.b64encode(film.getvalue()).decode()
+        name = html.escape(self._motion._origin.name)
+        return f'<img alt="The motion of {name}" src="data:image/gif;base64,{content}">'
 
 
 def write(result: Result, path: Path) -> None:
+    check_can_be_filmed(result.system, isinstance(result, Motion))
+    (_write_gif if path.suffix.lower() == ".gif" else _write_mp4)(result, path)
+
+
+def _write_gif(result: Result, target: Path | io.BytesIO) -> None:
+    from PIL import Image
+
     from jaxpend.plot.animation import FRAMES_PER_SECOND, frames
 
-    check_can_be_filmed(result.system, isinstance(result, Run | Plan))
+    pictures = map(Image.fromarray, frames(result))
+    first = next(pictures).quantize(64)
+    rest = (x.quantize(palette=first, dither=Image.Dither.NONE) for x in pictures)
+    timing = {"duration": 1000 / FRAMES_PER_SECOND, "loop": 0}
+    first.save(target, "GIF", save_all=True, append_images=rest, **timing)
+
+
+def _write_mp4(result: Result, path: Path) -> None:
+    from jaxpend.plot.animation import FRAMES_PER_SECOND, frames
+
     pictures = frames(result)
     first = next(pictures)
-    if path.suffix.lower() == ".gif":
-        from PIL import Image
-
-        palette = Image.fromarray(first).quantize(64)
-        rest = (
-            Image.fromarray(x).quantize(palette=palette, dither=Image.Dither.NONE) for x in pictures
-        )
-        palette.save(
-            path, save_all=True, append_images=rest, duration=1000 / FRAMES_PER_SECOND, loop=0
-        )
-        return
     # The package's own writer forks in a way that JAX's threads make unsafe.
     size = "{1}x{0}".format(*first.shape)
     given = f"-f rawvideo -pix_fmt rgb24 -s {size} -r {FRAMES_PER_SECOND} -i - -pix_fmt yuv420p"

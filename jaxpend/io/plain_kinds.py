@@ -34,14 +34,22 @@ _KINDS: dict[str, tuple[type[Result], dict[str, str]]] = {
             "coord mode": "shapes",
         },
     ),
-    "lyapunov": (Spectrum, {"t": "t", "exponent": "exponents stderr", "t exponent": "history"}),
+    "lyapunov": (
+        Spectrum,
+        {"t": "t", "exponent": "exponents stderr", "t exponent": "history", "coord": "q0 v0"},
+    ),
     "poincare": (
         Section,
         {"point": "t orbit", "point coord": "q v", "start coord": "q0 v0", "start": "status"},
     ),
     "bifurcation": (
         Bifurcation,
-        {"point": "t orbit", "point coord": "q v", "value": "values period status"},
+        {
+            "point": "t orbit",
+            "point coord": "q v",
+            "value": "values period status",
+            "value coord": "q0 v0",
+        },
     ),
     "plan": (
         Plan,

@@ -123,6 +123,7 @@ def _opened(path: Path, system: System | None, mode: Any) -> tuple[Any, list[Any
     options: Any = {"engine": "zarr", "consolidated": False, "create_default_indexes": False}
     try:
         with xr.open_dataset(path, decode_cf=False, **options) as dataset:
+            datasets.check_header(dataset)
             large = [
                 name for name, x in dataset.items() if x.dims in (("y", "x"), ("tile", "figure"))
             ]

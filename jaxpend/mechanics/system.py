@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -17,6 +17,7 @@ from jaxpend.mechanics.dynamics import bound_lagrangian
 from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.events import Event, as_events
 from jaxpend.mechanics.inspection import inspect
+from jaxpend.mechanics.names import as_names, as_vector, wrong_shape
 from jaxpend.mechanics.parameters import Declaration, Params
 
 RATE_SUFFIX = "_dot"
@@ -101,9 +102,9 @@ class System(eqx.Module):
         self.events, self.period = as_events(events), period
         if not all(event.jump for event in self.events):
             raise InputError("A system's own events must jump. Pass the others to jp.simulate.")
-        self.coords = _names("coords", coords)
-        self.angles = _names("angles", angles)
-        self.inputs = _names("inputs", inputs)
+        self.coords = as_names("coords", coords)
+        self.angles = as_names("angles", angles)
+        self.inputs = as_names("inputs", inputs)
         if not self.coords:
             raise InputError("coords is empty. Name each coordinate, as in coords=('theta',).")
         for angle in self.angles:
@@ -117,9 +118,9 @@ class System(eqx.Module):
         if not isinstance(params, Mapping | None):
             raise InputError("params must be a dict of named values, as in {'m': 1.0}.")
         params = params or {}
-        _names("coords, their rates and params", (*self.coords, *self.rates, *params))
-        signs = dict.fromkeys(_names("nonnegative", nonnegative), "nonnegative")
-        signs |= dict.fromkeys(_names("positive", positive), "positive")
+        as_names("coords, their rates and params", (*self.coords, *self.rates, *params))
+        signs = dict.fromkeys(as_names("nonnegative", nonnegative), "nonnegative")
+        signs |= dict.fromkeys(as_names("positive", positive), "positive")
         for key in signs:
             check_choice("parameter", key, params)
         self.params = {key: parameters.normalize(key, value) for key, value in params.items()}
@@ -169,10 +170,12 @@ class System(eqx.Module):
 
     @property
     def hanging(self) -> np.ndarray:
+        """The position of rest."""
         return np.array(self._hanging)
 
     @property
     def upright(self) -> np.ndarray:
+        """The inverted position."""
         return np.array(self._upright)
 
     def with_params(self, /, **changes: Any) -> Self:
@@ -216,8 +219,8 @@ class System(eqx.Module):
 
     def inverse_dynamics(self, q: Any, v: Any, a: Any, *, t: Any = 0.0) -> Vector:
         """Return the generalized force to add, at zero input, for the acceleration `a`."""
-        terms = dynamics.terms(self, *self._state(q, v, t), _vector("u", None, self.inputs))
-        a, force = _vector("a", a, self.coords), terms.f
+        terms = dynamics.terms(self, *self._state(q, v, t), as_vector("u", None, self.inputs))
+        a, force = as_vector("a", a, self.coords), terms.f
         if len(terms.rates):
             slips = jnp.where(terms.rates == 0, terms.rows @ a + terms.bias, terms.rates)
             modes = jnp.sign(slips[self._constraints :])
@@ -239,7 +242,7 @@ class System(eqx.Module):
 
     def _solve(self, q: Any, v: Any, u: Any, t: Any) -> tuple[reactions.Terms, Vector, Vector]:
         q, v, t = self._state(q, v, t)
-        terms = dynamics.terms(self, q, v, t, _vector("u", u, self.inputs))
+        terms = dynamics.terms(self, q, v, t, as_vector("u", u, self.inputs))
         modes = jnp.sign(terms.rates[self._constraints :])
         modes = reactions.settle(terms, modes, modes == 0) if self._contacts else modes
         a, forces = reactions.accelerate(terms, modes)
@@ -268,12 +271,12 @@ class System(eqx.Module):
         time = jnp.asarray(real_array("t", t), dtype=float)
         if time.ndim:
             raise InputError(f"t must be one time, not of shape {time.shape}. Use jax.vmap.")
-        return _vector("q", q, self.coords), _vector("v", v, self.coords), time
+        return as_vector("q", q, self.coords), as_vector("v", v, self.coords), time
 
     def _position(self, name: str, value: Any, default: list[float]) -> tuple[float, ...]:
         position = np.atleast_1d(real_array(name, default if value is None else value))
         if position.shape != (len(self.coords),):
-            raise _wrong_shape(name, position.shape, self.coords)
+            raise wrong_shape(name, position.shape, self.coords)
         return tuple(position.tolist())
 
 
@@ -315,33 +318,3 @@ def _law(friction: Any, dry_friction: str | None) -> str | None:
     if friction is None:
         raise InputError("dry_friction names the law of friction=, which is missing. Give both.")
     return dry_friction
-
-
-def _names(argument: str, names: Iterable[str]) -> tuple[str, ...]:
-    if isinstance(names, str):
-        return (names,)
-    if not isinstance(names, Iterable) or isinstance(names, set | frozenset):
-        raise InputError(f"{argument} must be a tuple of names, as in ('theta',), not {names!r}.")
-    names = tuple(names)
-    for name in names:
-        if not isinstance(name, str) or not name or not name.isprintable():
-            raise InputError(f"{argument} must be names in printable text, not {name!r}.")
-        if names.count(name) > 1:
-            raise InputError(f"The name {name!r} stands twice in {argument}. Rename one.")
-    return names
-
-
-def _vector(name: str, value: Any, names: tuple[str, ...]) -> Vector:
-    if value is None:
-        return jnp.zeros(len(names))
-    vector = jnp.atleast_1d(jnp.asarray(real_array(name, value), dtype=float))
-    if vector.shape != (len(names),):
-        raise _wrong_shape(name, vector.shape, names)
-    return vector
-
-
-def _wrong_shape(name: str, shape: tuple[int, ...], names: tuple[str, ...]) -> InputError:
-    return InputError(
-        f"{name} must have shape ({len(names)},), one value for each of "
-        f"({', '.join(names)}), not {shape}."
-    )

@@ -17,6 +17,9 @@ def new_axes(size: tuple[float, float]) -> Any:
 
 def stacked(ax: Any, heights: tuple[float, ...]) -> list[Any]:
     """Share the place of `ax` among it and new axes below it, all with one time axis."""
+    if len(heights) == 1:
+        ax.grid(alpha=0.3)
+        return [ax]
     figure, place = ax.figure, ax.get_subplotspec()
     if place is None:  # axes that were placed by hand
         place = figure.add_gridspec(

@@ -17,7 +17,7 @@ def plot_modes(modes: Modes, ax: Any = None) -> Any:
     ax, system = ax or new_axes(FIGURE_SIZE), modes.system
     shapes = modes.shapes.T[:_MOST_DRAWN]
     labels = [
-        modes.describe(k).replace(", ", "\n").replace(" at ", " at\n") for k in range(len(shapes))
+        modes._describe(k).replace(", ", "\n").replace(" at ", " at\n") for k in range(len(shapes))
     ]
     poses = None
     if system is not None and (points := system.points) is not None:

@@ -10,7 +10,6 @@ from jaxpend.chaos.bifurcation import Bifurcation
 from jaxpend.chaos.lyapunov import Spectrum
 from jaxpend.chaos.poincare import Section
 from jaxpend.mechanics.angles import wrap
-from jaxpend.mechanics.system import RATE_SUFFIX
 from jaxpend.plot.axes import literal, new_axes, ticks_in_pi
 
 FIGURE_SIZE = (7.2, 5.4)
@@ -19,10 +18,12 @@ _MOST_NAMED = 8
 
 def plot_spectrum(spectrum: Spectrum, ax: Any = None) -> Any:
     ax = ax or new_axes(FIGURE_SIZE)
-    age = np.arange(1, len(spectrum.t) + 1) * (spectrum.t[1] - spectrum.t[0])
+    # The first few estimates swing so widely that they would flatten the rest.
+    late = slice(len(spectrum.t) // 100, None)
+    age = spectrum.t[late] - spectrum.transient
     for k, (value, error) in enumerate(zip(spectrum.exponents, spectrum.stderr, strict=True)):
         label = f"λ{k + 1} = {value:.4f} ± {error:.4f}" * (k < _MOST_NAMED)
-        ax.plot(age, spectrum.history[:, k], color=f"C{k}", linewidth=1.2, label=label)
+        ax.plot(age, spectrum.history[late, k], color=f"C{k}", linewidth=1.2, label=label)
         if spectrum.ok:
             ax.axhspan(value - error, value + error, color=f"C{k}", alpha=0.2, linewidth=0)
     ax.axhline(0, color="0.4", linewidth=0.6)
@@ -38,7 +39,7 @@ def plot_spectrum(spectrum: Spectrum, ax: Any = None) -> Any:
 
 def _on_axis(result: Section | Bifurcation, name: str, axis: Any) -> np.ndarray:
     """Label an axis with a coordinate or a rate, and return its values."""
-    names = [*result.coords, *(coord + RATE_SUFFIX for coord in result.coords)]
+    names = result.coords + result._origin.rates
     check_choice("coordinate or rate", name, names)
     values = np.c_[result.q, result.v][:, names.index(name)]
     axis.set_label_text(literal(result._origin.label(name)))

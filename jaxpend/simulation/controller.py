@@ -17,6 +17,7 @@ from jaxpend._arguments import (
     real_number,
 )
 from jaxpend._errors import InputError
+from jaxpend.simulation.summary import Summarised, Table
 
 MOST_DELAY = 100  # samples; each is held in the state
 _SAME_INSTANT = 1e-9  # of a sample interval
@@ -86,7 +87,7 @@ class _OfTheState(eqx.Module):
         return result
 
 
-class Controller(eqx.Module):
+class Controller(Summarised, eqx.Module):
     """A feedback law, to pass to `jp.simulate` as `u`. Calling it gives the limited command.
 
     Args:
@@ -105,8 +106,8 @@ class Controller(eqx.Module):
     rate: float | None = eqx.field(static=True)
     delay: float = eqx.field(static=True)
     _law: Callable[..., Any]
-    _times: Any  # row k of the table holds from time k − 1 to time k
-    _table: Any
+    _times: Any  # row k holds from time k − 1 to time k
+    _rows: Any
 
     def __init__(
         self,
@@ -137,15 +138,27 @@ class Controller(eqx.Module):
             raise InputError("A controller with a state is sampled. Give its rate, as in rate=500.")
         self.max_input = None if max_input is None else check_limit("max_input", max_input)
         self.state = np.zeros(0) if state is None else real_array("state", state)
-        self._law, (self._times, self._table) = law, schedule or (np.zeros(0), np.zeros((1, 0)))
+        self._law, (self._times, self._rows) = law, schedule or (np.zeros(0), np.zeros((1, 0)))
+
+    def _table(self) -> Table:
+        return Table("Controller", self._settings())
+
+    def _settings(self) -> dict[str, str]:
+        acts = "continuously" if self.rate is None else f"{self.rate:g} times a second"
+        limits = [] if self.max_input is None else np.ravel(self.max_input)
+        return {
+            "acts": acts + f", {self.delay:g} s late" * bool(self.delay),
+            "limit": ", ".join(f"{x:g}" for x in limits) if np.isfinite(limits).any() else "none",
+        }
 
     def _review(self, t: np.ndarray, q: np.ndarray, v: np.ndarray) -> str:
         """Return what the user should be warned of, given the motion that this law has made."""
         return ""
 
     def __call__(self, t: Any, q: Any, v: Any) -> jax.Array:
+        """Return the limited command at this time and state."""
         q, v = (jnp.atleast_1d(jnp.asarray(x, float)) for x in (q, v))
-        row = jnp.asarray(self._table)[jnp.searchsorted(self._times, t, side="right")]
+        row = jnp.asarray(self._rows)[jnp.searchsorted(self._times, t, side="right")]
         u = jnp.atleast_1d(jnp.asarray(self._law(t, q, v, row, self.state)[0]))
         return u if self.max_input is None else jnp.clip(u, -self.max_input, self.max_input)
 
@@ -180,7 +193,7 @@ def check_limit(name: str, value: Any) -> Any:
 
 def scheduled(controller: Controller, size: int, t: Any) -> tuple[Feedback, Any, Any]:
     """Return the feedback for a run at the times t, its breaks from t[0], and its rows."""
-    limit, table = controller.max_input, controller._table
+    limit, table = controller.max_input, controller._rows
     if limit is not None and np.shape(limit) not in ((), (size,)):
         raise InputError(f"The controller limits {len(limit)} inputs, but the system has {size}.")
     if controller.rate is None:

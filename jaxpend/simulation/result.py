@@ -2,28 +2,18 @@
 
 import abc
 import os
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 
-from jaxpend._arguments import is_traced
-from jaxpend.kernel.status import Status
 from jaxpend.mechanics.system import RATE_SUFFIX, System
 from jaxpend.simulation.engines import Choice
+from jaxpend.simulation.summary import Summarised
 
 if TYPE_CHECKING:
     import xarray
 
-_WHAT_WENT_WRONG = {
-    Status.BAD_START: "could not start: singular, off the constraints, or not finite",
-    Status.DIVERGED: "blew up or met a singularity",
-    Status.STALLED: "stalled: a runaway, or chatter on sign(v). Set max_steps to go on",
-    Status.MAX_STEPS: "reached max_steps",
-    Status.TOO_MANY_EVENTS: "had more events than max_events",
-    Status.ZENO: "bounced ever faster and lower, and ended where the bounces pile up",
-    Status.NOT_CONVERGED: "met an implicit step that did not converge. Shorten dt, if it is set",
-}
+    from jaxpend.io.films import Animation
 
 
 class Origin(NamedTuple):
@@ -67,8 +57,10 @@ def provenance(system: System, choice: Choice, tol: float, method: Any = "auto")
     return {"system": system, "params": system.params, "_origin": origin}
 
 
-class Result(eqx.Module):
+class Result(Summarised, eqx.Module):
     """Prints as its summary, and can be plotted, converted and saved.
+
+    Each result has `ok`, and `problems` that say why it is false.
 
     Attributes:
         system: The system. None if it was written in Python and not handed back to `jp.load`.
@@ -81,6 +73,7 @@ class Result(eqx.Module):
 
     @property
     def coords(self) -> tuple[str, ...]:
+        """The names of the coordinates."""
         return self._origin.coords
 
     @property
@@ -95,11 +88,8 @@ class Result(eqx.Module):
 
     @property
     def tol(self) -> float:
+        """The tolerance of a step."""
         return self._origin.tol
-
-    @abc.abstractmethod
-    def summary(self) -> str:
-        """Return a few lines on what was computed and how far it can be trusted."""
 
     @abc.abstractmethod
     def plot(self, ax: Any = None) -> Any:
@@ -121,17 +111,16 @@ class Result(eqx.Module):
 
         save(self, path)
 
-    def __repr__(self) -> str:
-        return f"<traced {type(self).__name__}>" if is_traced(self) else self.summary()
 
+class Motion(Result):
+    """A result that holds coordinates and rates against time."""
 
-def table(title: str, rows: Mapping[str, str]) -> str:
-    """Lay out a summary."""
-    lines = [f"  {name:<9}{text}".replace("\n", "\n" + " " * 11) for name, text in rows.items()]
-    return "\n".join([title, *lines])
+    def animate(self) -> "Animation":
+        """Return the motion as a film, which plays in a notebook and has `save(path)`.
 
+        It runs in real time, or is sped up to last 30 s. Of a batch it shows the first trajectory.
+        The system needs `points`.
+        """
+        from jaxpend.io.files import animate
 
-def failures_line(counts: Mapping[Status, int]) -> str:
-    """Say how many trajectories failed in each way."""
-    ways = [f"{counts[way]:,} {text}" for way, text in _WHAT_WENT_WRONG.items() if counts.get(way)]
-    return "\n".join(ways) or "none"
+        return animate(self)

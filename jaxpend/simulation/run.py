@@ -1,16 +1,16 @@
 """The result of `simulate`."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from jaxpend.kernel.status import Status
-from jaxpend.simulation.result import Result, failures_line, table
+from jaxpend.simulation.result import Motion
+from jaxpend.simulation.summary import Table, failures_among
 from jaxpend.simulation.trust import Trust, assess
 
 
-class Run(Result):
+class Run(Motion):
     """One trajectory, or a batch, in which case every array but `t` has a leading batch axis.
 
     The arrays are NumPy's, or JAX's under a transform.
@@ -53,12 +53,15 @@ class Run(Result):
     multipliers: Any
     constraint_force: Any
 
-    __repr__ = Result.__repr__
-
     @property
     def ok(self) -> Any:
         """Whether each trajectory reached its last time or a terminal event, with nothing lost."""
         return self.status <= Status.EVENT.value
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Why `ok` is false."""
+        return failures_among(self.status)
 
     @property
     def energy_error(self) -> Any:
@@ -74,17 +77,16 @@ class Run(Result):
         """
         return assess(self, accuracy)
 
-    def summary(self) -> str:
+    def _table(self) -> Table:
         count, ok = np.size(self.status), np.asarray(self.ok)
         t = np.asarray(self.t)
         what = "1 trajectory" if count == 1 else f"{count:,} trajectories"
         when = f"{t.shape[-1]:,} times from {t.min():g} to {t.max():g} s"
         title = f"Run of {self._origin.name}: {what}, {when}"
-        endings = Counter(Status(code) for code in np.ravel(self.status).tolist())
         rows = {
             "engine": self._origin.engine_line(self.q.dtype),
             "steps": f"{np.sum(self.steps):,}, of which {np.sum(self.rejected_steps):,} rejected",
-            "failures": failures_line(endings),
+            "failures": "\n".join(self.problems) or "none",
         }
         early = np.asarray(self.t_end)[~ok & (self.status != Status.TOO_MANY_EVENTS.value)]
         if early.size:
@@ -92,11 +94,11 @@ class Run(Result):
         if self.event_times:
             totals = np.reshape(self.event_counts, (count, -1)).sum(axis=0)
             rows["events"] = "fired " + ", ".join(f"{total:,}" for total in totals) + " times"
-            if endings[Status.EVENT]:
-                rows["events"] += f"; ended {endings[Status.EVENT]:,} of {what}"
+            if ended := np.sum(self.status == Status.EVENT.value):
+                rows["events"] += f"; ended {ended:,} of {what}"
         if ok.any():
             rows["energy"] = self._energy_line(ok)
-        return table(title, rows)
+        return Table(title, rows)
 
     def _energy_line(self, ok: np.ndarray) -> str:
         worst = np.abs(np.asarray(self.energy_error)[ok]).max()
@@ -107,7 +109,10 @@ class Run(Result):
         return f"{start:.6g} J to {end:.6g} J with {work:.6g} J of work: balanced to {worst:.1e} J"
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the coordinates against time on `ax`, or on new axes, and return the axes."""
+        """Draw the coordinates against time on `ax`, or on new axes, and return the axes.
+
+        Where angles and lengths mix, or an input acts, more panels share the place of `ax`.
+        """
         from jaxpend.plot.run import plot_run
 
         return plot_run(self, ax)

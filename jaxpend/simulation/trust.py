@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -14,8 +15,8 @@ from jaxpend._precision import TIGHTEST_TOLERANCE, x64_enabled
 from jaxpend.mechanics import constraints
 from jaxpend.mechanics.system import functions_of
 from jaxpend.simulation import checks
-from jaxpend.simulation.result import table
 from jaxpend.simulation.structure import split
+from jaxpend.simulation.summary import Summarised, Table
 
 if TYPE_CHECKING:
     from jaxpend.simulation.run import Run
@@ -33,7 +34,8 @@ class Recipe(NamedTuple):
     dt: float
 
 
-class Trust(NamedTuple):
+@dataclass(frozen=True, eq=False, repr=False)
+class Trust(Summarised):
     """The result of `run.check()`. For a batch, each field but `accuracy` has its axis.
 
     Attributes:
@@ -54,7 +56,7 @@ class Trust(NamedTuple):
     constraint_error: Any
     accuracy: float
 
-    def __repr__(self) -> str:
+    def _table(self) -> Table:
         ok, worst = np.ravel(self.ok), np.fmax.reduce(np.abs(self.energy_error), axis=None)
         motion = f"believed to the end: within {np.nanmax(self.error):.1e} of a tighter solve"
         if not ok.all():
@@ -71,7 +73,7 @@ class Trust(NamedTuple):
         }
         if np.any(self.constraint_error):
             rows["drift"] = f"the constraints hold to {np.max(self.constraint_error):.1e}"
-        return table("Trust in the run", rows)
+        return Table("Trust in the run", rows)
 
 
 def remember(run: "Run", recipe: Recipe) -> None:

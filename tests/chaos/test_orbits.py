@@ -40,6 +40,13 @@ def test_henon_heiles_has_a_chaotic_and_a_regular_orbit_with_exponents_in_pairs(
     assert jp.lyapunov(HENON, [0, -0.25], [0.42, 0], 20).verdict == "undecided"
 
 
+def test_a_spectrum_starts_at_a_given_energy_and_keeps_its_start():
+    found = jp.lyapunov(HENON, [0, 0.1], horizon=20, energy=1 / 8)
+    assert_allclose(found.v0, [np.sqrt(1 / 4 - 0.1**2 + 2 * 0.1**3 / 3), 0])
+    with pytest.raises(jp.Error, match="The start cannot have the energy"):
+        jp.lyapunov(HENON, [0, 0.5], horizon=20, energy=0.01)
+
+
 def test_the_standard_error_is_the_scatter_among_neighbours():
     found = [
         jp.lyapunov(jp.systems.driven_pendulum(), x, horizon=4000) for x in np.linspace(0, 1, 30)
@@ -109,7 +116,7 @@ def test_the_period_of_a_cycle_is_found_through_whole_turns(period, seed):
     ("call", "message"),
     [
         (lambda: jp.poincare(HENON, energy=-1), "No start has the energy -1"),
-        (lambda: jp.poincare(HENON, [0, 0.6], energy=0.01), "Start 0 .* needs at least 0.108"),
+        (lambda: jp.poincare(HENON, [0, 0.6], energy=0.01), "The start .* at least 0.108"),
         (lambda: jp.poincare(HENON, energy=1), "not bounded"),
         (lambda: jp.poincare(HENON, [0.1, 0], section=("x", 2)), "x = 2 upward, is never crossed"),
         (lambda: jp.poincare(HENON), "Give a start"),

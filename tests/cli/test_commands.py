@@ -11,27 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxpend as jp
-from jaxpend.cli import main, values
-
-MODEL = """
-import jaxpend as jp
-print("chatter")
-spring = jp.System(lambda q, v, t, p: v[0] ** 2 / 2 - p["k"] * q[0] ** 2 / 2, ("x",), {"k": 1})
-"""
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "model.py").write_text(MODEL)
-    (tmp_path / "broken.py").write_text("import jaxpend\nprint(nothing)")
-
-    def run(line):
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        return (stop.value.code, *capsys.readouterr())
-
-    return run
+from jaxpend.cli import values
 
 
 def test_the_demo_needs_no_file_and_says_where_its_picture_is(cli, tmp_path):

@@ -1,3 +1,4 @@
+import control
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -65,6 +66,23 @@ def test_the_gradient_by_a_sampled_gain_agrees_with_finite_differences():
 def test_the_gain_of_the_upright_pendulum_is_the_known_one():
     np.testing.assert_allclose(jp.lqr(PENDULUM).K, [[19.67083668, 4.54651918]], rtol=1e-8)
     np.testing.assert_allclose(jp.lqr(PENDULUM, rate=1e5).K, [[19.67083668, 4.54651918]], rtol=1e-3)
+
+
+def test_weights_by_name_give_the_gain_and_the_poles_of_python_control():
+    cart = jp.systems.cart_pole()
+    plant, Q = control.ss(*jp.linearize(cart, cart.upright)), np.diag([1, 50, 1, 3.0])
+    named = {"Q": {"theta1": 50, "theta1_dot": 3}, "R": {cart.inputs[0]: 0.1}}
+    K, _, poles = control.lqr(plant, Q, 0.1)
+    found = jp.lqr(cart, **named)
+    np.testing.assert_allclose(found.K, K, rtol=1e-7)
+    np.testing.assert_allclose(np.poly(found.poles), np.poly(poles), rtol=1e-5)
+    assert (np.diff(found.poles.real) <= 0).all()
+    sampled, held = jp.lqr(cart, **named, rate=20), control.c2d(plant, 1 / 20)
+    np.testing.assert_allclose(
+        np.poly(np.exp(sampled.poles / 20)), np.poly(held.A - held.B @ sampled.K), rtol=1e-7
+    )
+    with pytest.raises(jp.Error, match="Did you mean 'theta1'"):
+        jp.lqr(cart, Q={"theta": 5})
 
 
 def test_lqr_holds_a_position_that_needs_a_torque_from_any_turn_within_its_limit():

@@ -1,3 +1,5 @@
+import ast
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -58,6 +60,7 @@ def test_values_errors_and_correlation_equal_those_of_single_shooting_in_scipy(p
     assert 0.008 < plain.prediction_error["theta"] < 0.02
     np.testing.assert_allclose(plain.measured - plain.residuals, plain.q, atol=1e-12)
     assert "tau was not recorded" in plain.summary()
+    assert "held     m = 1, g = 9.81" in plain.summary()
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".zarr"])
@@ -146,7 +149,21 @@ def test_pixels_give_the_pivot_the_radius_and_the_tilt(up):
     assert (camera["pivot_x"], camera["pivot_y"], camera["radius1"]) == pytest.approx(
         (300, 50, 200), abs=1
     )
-    assert np.sin(camera["tilt"]) == pytest.approx(np.sin(0.1), abs=2e-3)
+    assert camera["tilt"] == pytest.approx(0.1, abs=2e-3)
+    np.testing.assert_allclose(result.q[:, 0], THETA, atol=0.01)
+
+
+def test_a_hand_that_lifts_the_pendulum_is_noticed_and_the_free_swing_named():
+    t = np.arange(0, 20, 1 / 30)
+    lifted = np.sin(np.pi / 4 * t[:60]) ** 2
+    theta = noisy(np.r_[lifted, swing(t[60:])[0]], 0.002)
+    touched = jp.fit(pendulum(), jp.Data(t, theta), ["l", "b"])
+    (advice,) = [note for note in touched.notes if "between=" in note]
+    first, last = ast.literal_eval(advice.partition("between=")[2].rstrip("."))
+    assert 1.9 < first < 3 and last > 19.9
+    free = jp.fit(pendulum(), jp.Data(t[t >= first], theta[t >= first]), ["l", "b"])
+    assert_finds(free, l=L, b=B)
+    assert "between=" not in free.summary()
 
 
 def test_observe_takes_any_function_of_the_state():

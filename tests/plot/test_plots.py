@@ -23,3 +23,11 @@ def test_a_map_is_drawn_the_right_way_up_with_no_flip_in_black():
     )
     assert ax.get_ylabel() == "theta_dot (rad/s)"
     assert ax.xaxis.get_major_formatter()(-np.pi / 2) == "−π/2"
+
+
+def test_angles_lengths_and_inputs_each_have_a_panel():
+    run = jp.simulate(jp.systems.cart_pole(), [0, 1], t=np.linspace(0, 1, 5), u=[2.0])
+    angle, cart, force = run.plot(Figure().add_subplot()).figure.axes
+    for panel, values in ((angle, run.q[:, 1]), (cart, run.q[:, 0]), (force, [2] * 5)):
+        np.testing.assert_array_equal(panel.lines[0].get_ydata(), values)
+    assert (angle.get_ylabel(), force.get_xlabel()) == ("theta1 (rad)", "time (s)")
