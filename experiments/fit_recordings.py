@@ -63,7 +63,7 @@ def main() -> None:
         print(result, end="\n\n")
         result.save(command.picture(f"fit_{name}.png"))
         rows.append(f"| {name} | {published:.3f}° | {ours:.3f}° | {ours / published:.2f} |")
-        if name != "dfki":
+        if name != "dfki" and not small:
             others = [multiarm(folder, name, friction)[1] / published for friction in ("bc", "b")]
             rows[-1] += " {:.2f} | {:.2f} |".format(*others)
     if not small:

@@ -30,7 +30,7 @@ def main() -> None:
     small = command.parser(__doc__).parse_args().small
     folder = command.recordings() or command.unavailable(command.NO_RECORDINGS)
     jp.enable_x64()
-    plan, run, share = flown(folder, starts=16, runs=10) if small else flown(folder)
+    plan, run, share = flown(folder, starts=16, runs=100) if small else flown(folder)
     planned = np.column_stack([np.interp(run.t, plan.t, q) for q in plan.q.T])
     off = np.degrees(np.abs(run.q - planned))
     print(plan, f"\nOn the published model it is at most {off.max():.1f}° from the plan,", sep="\n")

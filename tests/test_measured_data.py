@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from experiments import fit_recordings, fit_then_swing_up
@@ -35,9 +37,14 @@ def test_a_fit_of_the_driven_arm_beats_the_published_model_with_physical_inertia
     assert min(result.params[name] for name in ("m1", "m2", "I1", "I2")) >= 0
 
 
-def test_a_plan_made_on_the_fit_swings_the_published_model_up(data):
-    plan, run, share = fit_then_swing_up.flown(data)
-    assert plan.ok and abs(run.q[-1] - plan.q[-1]).max() < 0.05 and share > 0.95
+def test_a_plan_made_on_the_fit_swings_the_published_model_up(data, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("JAXPEND_DATA", str(data.absolute()))
+    monkeypatch.setattr("sys.argv", ["fit_then_swing_up", "--small"])
+    monkeypatch.chdir(tmp_path)
+    fit_then_swing_up.main()
+    printed = capsys.readouterr().out
+    degrees, percent = re.search(r"([\d.]+)° from upright.* ([\d.]+)% stay up", printed).groups()
+    assert re.search(r"verdict +ok", printed) and float(degrees) < 2 and float(percent) > 95
 
 
 def test_raw_pixels_give_the_length_that_the_frame_rate_implies(data):
