@@ -42,11 +42,11 @@ def timed(solve: Callable[[Any], Any], t: np.ndarray) -> tuple[float, Any]:
     return time.perf_counter() - began, states
 
 
-def energies(system: jp.System, steps: int) -> None:
+def energies(system: jp.System, steps: int, order: int) -> None:
     t = np.linspace(0, steps * DT, OUTPUTS + 1)
 
     def gauss(t: Any) -> Any:
-        run = jp.simulate(system, START, t=t, method="symplectic", dt=DT, order=ORDER)
+        run = jp.simulate(system, START, t=t, method="symplectic", dt=DT, order=order)
         return np.c_[run.q, run.v]
 
     @jax.jit
@@ -61,7 +61,7 @@ def energies(system: jp.System, steps: int) -> None:
         ).ys
 
     budget, states = timed(gauss, t)
-    curves = {f"Gauss–Legendre, order {ORDER}, dt {DT:g} ({budget:.1f} s)": states}
+    curves = {f"Gauss–Legendre, order {order}, dt {DT:g} ({budget:.1f} s)": states}
     # Each tenfold tighter tolerance costs a third more; stop at the first that costs as much.
     for tol in 10.0 ** -np.arange(8, 16):
         seconds, states = timed(lambda t, tol=tol: dopri(t, tol), t)
@@ -112,7 +112,7 @@ def main() -> None:
     steps = OUTPUTS if small else arguments.steps
     memory(steps, SOLVERS[:1] if small else SOLVERS)  # first: a child's peak counts this process's
     orders([2] if small else STEP_OF_ORDER)
-    energies(system, steps)
+    energies(system, steps, 2 if small else ORDER)
 
 
 if __name__ == "__main__":
