@@ -32,7 +32,7 @@ docs: .venv/.installed-docs
 check-wheel:
 	PYTHON=$(PYTHON) .ci/check-wheel
 
-benchmark: .venv/.installed
+benchmark: .venv/.installed-peers
 	$(BIN)/python -m experiments.benchmark
 
 benchmark-chaos: .venv/.installed-dask

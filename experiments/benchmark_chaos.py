@@ -1,58 +1,57 @@
 """Time a Lyapunov map against heyoka and plain Diffrax, and the cost of stores and clusters.
 
-python -m experiments.benchmark_chaos [peers] [store] [cluster] [memory]
-
 The map is 64 × 64 starts at rest over (−π, π)², two unit rods, 5 s, float64. Its error is the
 median difference of the exponents from heyoka's at full precision.
 """
 
 import os
 import shutil
-import sys
 import tempfile
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import jaxpend as jp
-from experiments.benchmark import (
-    HEYOKA_TOL,
-    HEYOKA_WIDTHS,
-    HORIZON,
-    ORDER,
-    SIDE,
-    Heyoka,
-    Solver,
-    in_new_process,
-    timed,
-)
+from experiments import command
 from experiments.local_cluster import local_cluster
+from experiments.speed.heyoka_client import FULL_PRECISION, WIDTHS, Heyoka, heyoka
+from experiments.speed.timing import ORDER, Solver, best_of, in_new_process, on_cores, timed
+
+HORIZON, SIDE, HEYOKA_TOL = 5.0, 64, 1e-9
 
 _MEMORY = """
 import sys, jaxpend as jp
 jp.enable_x64()
 system, store = jp.systems.double_pendulum(), sys.argv[1] + "/large.zarr"
-chaos = jp.chaos_map(system, shape=16384, horizon=0.3, store=store)
+chaos = jp.chaos_map(system, shape=int(sys.argv[2]), horizon=0.3, store=store)
 chaos.summary(); chaos.save(store + ".png"); chaos.save(store + "-bare.png", bare=True)
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 
 
-def peers(folder: str) -> None:
+def peers(folder: str, small: bool) -> None:
+    with heyoka(install=not small) as peer:
+        if peer:
+            compare(peer, 4 if small else SIDE)
+
+
+def compare(peer: Heyoka, side: int) -> None:
     from experiments import plain_diffrax
     from jaxpend.simulation.observer import Observer
 
-    starts, system = plain_diffrax.grid_of_starts(SIDE), jp.systems.double_pendulum()
+    starts, system = plain_diffrax.grid_of_starts(side), jp.systems.double_pendulum()
     change = np.asarray(Observer(vectors=1).start(system.hanging).vectors[0])  # pyright: ignore[reportArgumentType]
 
-    def heyoka(form: str, more: np.ndarray) -> Solver:
-        peer = Heyoka(np.c_[starts, np.tile(more, (len(starts), 1))], 9.81, folder, form)
+    def in_form(form: str, more: np.ndarray) -> Solver:
+        states = np.c_[starts, np.tile(more, (len(starts), 1))]
 
         def solver(tol: float) -> tuple[float, np.ndarray]:
-            widths = HEYOKA_WIDTHS if tol > 1e-15 else HEYOKA_WIDTHS[:1]
-            seconds, ends = min((peer.solve(x, tol) for x in widths), key=lambda x: x[0])
+            widths = WIDTHS if tol > 1e-15 else WIDTHS[:1]
+            seconds, ends = min(
+                (peer.solve(states, horizon=HORIZON, width=x, tol=tol, form=form) for x in widths),
+                key=lambda x: x[0],
+            )
             grown = ends[:, 4:] if form == "tangent" else ends[:, 4:].reshape(-1, 4, 4) @ change
             return seconds, np.log(np.linalg.norm(grown, axis=1)) / HORIZON
 
@@ -60,17 +59,17 @@ def peers(folder: str) -> None:
 
     def ours(tol: float) -> np.ndarray:
         options: Any = {"horizon": HORIZON, "tol": tol, "threads": 1, "verify": False}
-        return jp.chaos_map(system, shape=SIDE, measure="lyapunov", **options).values.ravel()
+        return jp.chaos_map(system, shape=side, measure="lyapunov", **options).values.ravel()
 
     plain = plain_diffrax.exponents(HORIZON, change)
     solvers = {
-        "heyoka, one tangent by hand": heyoka("tangent", change),
-        "heyoka, var_ode_sys": heyoka("variational", np.eye(4).ravel()),
+        "heyoka, one tangent by hand": in_form("tangent", change),
+        "heyoka, var_ode_sys": in_form("variational", np.eye(4).ravel()),
         "kernel": timed(ours),
         "plain Diffrax": timed(lambda tol: plain(starts, tol)),
     }
     best, *_ = solvers.values()
-    reference = best(float(np.finfo(float).eps))[1]
+    reference = best(FULL_PRECISION)[1]
 
     def error(values: np.ndarray) -> float:
         return float(np.median(np.abs(values - reference)))
@@ -89,18 +88,7 @@ def peers(folder: str) -> None:
         print(f"| {name} | {tols[name]:.1e} | {miss:.1e} | {seconds:.3g} | {ratio:.3g}× |")
 
 
-def best_of(turns: int, *jobs: Callable[[], object]) -> np.ndarray:
-    """Return each job's least time. They take turns."""
-
-    def seconds(job: Callable[[], object]) -> float:
-        began = time.perf_counter()
-        job()
-        return time.perf_counter() - began
-
-    return np.min([[seconds(job) for job in jobs] for _ in range(turns)], axis=0)
-
-
-def store(folder: str) -> None:
+def store(folder: str, small: bool) -> None:
     def flips(side: int, **options: Any) -> Callable[[], object]:
         def job() -> None:
             shutil.rmtree(f"{folder}/map.zarr", ignore_errors=True)
@@ -108,38 +96,42 @@ def store(folder: str) -> None:
 
         return job
 
-    for side in (1024, 2048):
+    for side in (32,) if small else (1024, 2048):
         plain, stored = best_of(3, flips(side), flips(side, store=f"{folder}/map.zarr"))
         print(
             f"a {side}² flip map: {plain:.2f} s, stored {stored:.2f} s: {stored / plain - 1:+.1%}"
         )
 
 
-def cluster(folder: str) -> None:
+def cluster(folder: str, small: bool) -> None:
+    side = 16 if small else 512
+
     def on(address: str) -> Callable[[], object]:
         system = jp.systems.double_pendulum()
-        return lambda: jp.chaos_map(system, shape=512, measure="lyapunov", client=address)
+        return lambda: jp.chaos_map(system, shape=side, measure="lyapunov", client=address)
 
     with local_cluster(1) as (one, _), local_cluster(2) as (two, _):
-        slow, fast = best_of(3, on(one), on(two))
-    print(f"a 512² Lyapunov map: one worker {slow:.1f} s, two {fast:.1f} s: {slow / fast:.2f}×")
+        slow, fast = best_of(1 if small else 3, on(one), on(two))
+    print(f"a {side}² Lyapunov map: one worker {slow:.1f} s, two {fast:.1f} s: {slow / fast:.2f}×")
 
 
-def memory(folder: str) -> None:
-    peak = in_new_process(_MEMORY, folder) * 1024 / 1e9
-    print(f"a stored 16384² map, drawn as a figure and bare: {peak:.2f} GB at the peak")
+def memory(folder: str, small: bool) -> None:
+    side = 64 if small else 16384
+    peak = in_new_process(_MEMORY, folder, str(side))[0] * 1024 / 1e9
+    print(f"a stored {side}² map, drawn as a figure and bare: {peak:.2f} GB at the peak")
 
 
 def main() -> None:
     parts = {part.__name__: part for part in (peers, store, cluster, memory)}
-    cores = sorted(os.sched_getaffinity(0))
+    parser = command.parser(__doc__)
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}; all by default")
+    arguments = parser.parse_args()
     os.environ["JAX_PLATFORMS"] = "cpu"
     jp.enable_x64()
-    for name in sys.argv[1:] or parts:
+    for name in arguments.parts or parts:
         # JAX starts its threads in the first part, and they inherit this.
-        os.sched_setaffinity(0, cores[:1] if name == "peers" else cores)
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](folder)
+        with on_cores(1 if name == "peers" else None), tempfile.TemporaryDirectory() as folder:
+            parts[name](folder, arguments.small)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,21 @@ def _field(t: Any, y: Any, args: Any) -> jax.Array:
     return jnp.concatenate([v, jnp.linalg.solve(M, f)])
 
 
+def field_of(system: Any) -> Any:
+    """Return the rate of a system's state, from its own Lagrangian, friction and force."""
+    p = jax.tree.map(jnp.asarray, system.params)
+
+    def field(t: Any, y: Any, args: Any = None) -> jax.Array:
+        q, v = jnp.split(y, 2)
+        at, L = (q, v, t, p), system.lagrangian
+        f = jax.grad(L)(*at) - jax.jacfwd(jax.grad(L, 1))(*at) @ v
+        f -= jax.grad(system.dissipation, 1)(*at) if system.dissipation else 0
+        f += system.force(*at, jnp.zeros(len(system.inputs))) if system.force else 0
+        return jnp.concatenate([v, jnp.linalg.solve(jax.hessian(L, 1)(*at), f)])
+
+    return field
+
+
 def solve(
     y0: Any, horizon: float, tol: Any, event: Any = None, field: Any = _field
 ) -> diffrax.Solution:
@@ -42,11 +57,11 @@ def solve(
     )
 
 
-def end_states(horizon: float) -> Callable[[Any, float], jax.Array]:
-    """Return a compiled function from starts (B, 4) and a tolerance to the states at the end."""
+def end_states(horizon: float, field: Any = _field) -> Callable[[Any, float], jax.Array]:
+    """Return a compiled function from starts and a tolerance to the states at the end."""
 
     def one(y0: jax.Array, tol: Any) -> jax.Array:
-        return jnp.asarray(solve(y0, horizon, tol).ys)[0]
+        return jnp.asarray(solve(y0, horizon, tol, field=field).ys)[0]
 
     return jax.jit(jax.vmap(one, (0, None)))
 

@@ -5,7 +5,6 @@ the mean square of the angles of 1,024 trajectories, at 11 times in 5 s. The err
 the gradient, over its largest entry, against plain Diffrax at tol = 1e-14.
 """
 
-import os
 import time
 from typing import Any
 
@@ -15,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpend as jp
-from experiments.benchmark import ORDER
 from experiments.plain_diffrax import grid_of_starts
+from experiments.speed.timing import ORDER, shown, table
 
 PARAMETERS = {"m1": 1, "m2": 0.7, "l1": 1, "l2": 0.8, "b1": 0.05, "b2": 0.02, "k": 0.3, "g": 9.81}
-STARTS, TIMES = grid_of_starts(32) / np.pi, np.linspace(0, 5, 11)
+SIDE, TIMES = 32, np.linspace(0, 5, 11)
 PEER_TOLS = (1e-7, 1e-10)
 
 
@@ -34,7 +33,7 @@ def dissipation(q: Any, v: Any, t: Any, p: Any) -> Any:
     return (p["b1"] * v[0] ** 2 + p["b2"] * (v[1] - v[0]) ** 2) / 2
 
 
-def plain_loss(p: Any, tol: Any) -> Any:
+def plain_loss(p: Any, tol: Any, starts: np.ndarray) -> Any:
     def field(t: Any, y: Any, p: Any) -> Any:
         at = (y[:2], y[2:], t, p)
         f = jax.grad(lagrangian)(*at) - jax.jacfwd(jax.grad(lagrangian, 1))(*at) @ y[2:]
@@ -51,25 +50,25 @@ def plain_loss(p: Any, tol: Any) -> Any:
             ),
         ).ys
 
-    return jnp.mean(jax.vmap(states)(STARTS)[..., :2] ** 2)
+    return jnp.mean(jax.vmap(states)(starts)[..., :2] ** 2)
 
 
-def main() -> None:
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    jp.enable_x64()
+def run(small: bool) -> None:
+    starts = grid_of_starts(2 if small else SIDE) / np.pi
     p = {name: jnp.asarray(x, float) for name, x in PARAMETERS.items()}
     system = jp.System(lagrangian, ["a", "b"], PARAMETERS, dissipation=dissipation)
 
     def loss(p: Any, tol: float) -> Any:
         options: Any = {"t": TIMES, "tol": tol, "engine": "kernel", "threads": 1}
-        return jnp.mean(jp.simulate(system.with_params(**p), STARTS[:, :2], **options).q ** 2)
+        return jnp.mean(jp.simulate(system.with_params(**p), starts[:, :2], **options).q ** 2)
 
     def timed(gradient: Any, tol: float) -> tuple[float, np.ndarray]:
         began = time.perf_counter()
         found = np.array(jax.tree.leaves(gradient(p, tol)))
         return time.perf_counter() - began, found
 
-    ours, plain = jax.jit(jax.grad(loss), static_argnums=1), jax.jit(jax.grad(plain_loss))
+    ours = jax.jit(jax.grad(loss), static_argnums=1)
+    plain = jax.jit(jax.grad(lambda p, tol: plain_loss(p, tol, starts)))
     first = [timed(gradient, 1e-2)[0] for gradient in (ours, plain)]
     exact = timed(plain, 1e-14)[1]
 
@@ -77,18 +76,13 @@ def main() -> None:
         seconds, found = zip(*(timed(gradient, tol) for _ in range(rounds)), strict=True)
         return min(seconds), np.abs(found[0] - exact).max() / np.abs(exact).max()
 
-    print("| plain Diffrax: tol | error | seconds | kernel: tol | error | seconds | ratio |")
-    print("|---" * 7 + "|")
-    for peer_tol in PEER_TOLS:
+    rows = {}
+    for peer_tol in PEER_TOLS[: 1 if small else None]:
         (peer, target), tol = measured(plain, peer_tol, 2), peer_tol
         for _ in range(2):
             tol *= target / measured(ours, tol, 1)[1]
         seconds, error = measured(ours, tol, 6)
         seconds *= (error / target) ** (1 / ORDER)
-        row = f"| {peer_tol:.0e} | {target:.1e} | {peer:.3g} | {tol:.1e} | {error:.1e} |"
-        print(f"{row} {seconds:.3g} | {peer / seconds:.0f}× |")
-    print("\nFirst call: {:.1f} s on the kernel, {:.1f} s on plain Diffrax".format(*first))
-
-
-if __name__ == "__main__":
-    main()
+        rows[f"{target:.1e}"] = [*shown([peer, seconds], " s"), *shown(peer / seconds)]
+    rows["the first call"] = [*shown(first[::-1], " s"), ""]
+    table(["error", "plain Diffrax in reverse mode", "kernel", "ratio"], rows)
