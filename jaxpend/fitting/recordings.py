@@ -189,7 +189,9 @@ def _in_motion(recording: Recording, curves: list[Any], source: str, notes: list
         least = max(_STILL * noise, 0.004 * np.ptp(value))
         for end, ends in enumerate((y[seen][:5], y[seen][-5:])):
             if np.isfinite(ends).any():
-                moved[end, seen] |= np.abs(value - np.nanmedian(ends)) > least
+                # The smooth curve starts to move before a release, and a sample alone may be noise.
+                away = np.abs([value, y[seen]] - np.nanmedian(ends)) > least
+                moved[end, seen] |= away.all(axis=0)
     if not anything:
         raise InputError(
             f"{source} is at rest, or holds only noise: nothing in it moves smoothly. A fit needs "

@@ -185,6 +185,13 @@ def test_uneven_times_gaps_a_rest_in_hand_and_several_runs():
     assert "rests at its ends" in result.summary()
 
 
+def test_no_sample_of_a_gyroscope_from_before_the_release_is_fitted():
+    t = np.arange(-200, 1000) / 100
+    rate = noisy(np.r_[np.zeros(200), swing(t[200:])[1]], 0.004)
+    result = jp.fit(pendulum(), jp.Data(t + 2, v=rate), ["l", "b"])
+    assert 2 <= result.t[0] < 2.05 and np.abs(result.residuals).max() < 0.02
+
+
 @pytest.mark.parametrize("between", ["held", "linear"])
 def test_recorded_inputs_give_the_mass_and_how_they_act_between_samples(between):
     torque = np.random.default_rng(3).normal(size=len(T))

@@ -63,6 +63,8 @@ TEXTS = {
     + "".join(f"{t:.2f} s,{q:.6f}°\n" for t, q in zip(T, DEG, strict=True)),
     "clock": "time,theta\n"
     + "".join(f"2025-03-01T10:00:{t:06.3f},{q}\n" for t, q in zip(T, Q, strict=True)),
+    "clock with milliseconds": "time,theta\n"
+    + "".join(f"14:31:{t:06.3f}".replace(".", ":") + f",{q}\n" for t, q in zip(T, Q, strict=True)),
     "pandas": pd.DataFrame({"time_s": T, "angle_deg": DEG, "note": "ok"}).to_csv(),
     "tracker's minus": "mass_A\nt\tθ\n"
     + rows(T, Q, sep="\t", mark=",", form="{:.7E}").replace("-", "−"),

@@ -34,7 +34,7 @@ _NUMBER = re.compile(
     r"([-+]?) ?([.,]?\d(?:[\d.,]|[ '](?=\d{3}))*)(?:[eEdD]([-+]?\d+))? ?(\D.{0,11})?"
 )
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ".,"}
-_CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+|:\d{3})?)")  # phone loggers write s:ms
 _DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*")
 _EPOCH = datetime.datetime(1970, 1, 1)
 
@@ -73,9 +73,8 @@ def _seconds(cell: Any) -> float | None:
         return cell.total_seconds()
     text = _text(cell)
     if clock := _CLOCK.fullmatch(text):
-        return (
-            3600 * float(clock[1] or 0) + 60 * float(clock[2]) + float(clock[3].replace(",", "."))
-        )
+        seconds = float(re.sub("[,:]", ".", clock[3]))
+        return 3600 * float(clock[1] or 0) + 60 * float(clock[2]) + seconds
     if _DATE.fullmatch(text):
         try:
             moment = datetime.datetime.fromisoformat(text)
