@@ -3,9 +3,12 @@
 JAX is imported only once a command runs, so that `--help` is instant.
 """
 
+import _thread
 import os
 import sys
+import threading
 import warnings
+from typing import Any
 
 import typer
 
@@ -13,10 +16,13 @@ from jaxpend._errors import Error
 from jaxpend.cli.commands import app
 from jaxpend.cli.report import BAD_INPUT, FAILED, INTERRUPTED
 
+_UNTIL_REPEATED = 0.05  # s, in which the main thread leaves the place that drops it
+
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit: 0 done, 1 the job failed, 2 bad input, 130 interrupted."""
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    usual_hook, sys.unraisablehook = sys.unraisablehook, _repeat_lost_interrupt
     try:
         app(arguments, prog_name="jaxpend")
     except Error as error:
@@ -31,6 +37,16 @@ def main(arguments: list[str] | None = None) -> None:
         if stop.code == INTERRUPTED:  # Typer's answer to Ctrl-C
             _leave_at_once()
         raise
+    finally:
+        sys.unraisablehook = usual_hook
+
+
+def _repeat_lost_interrupt(lost: Any) -> None:
+    """Python drops a Ctrl-C that lands in a finalizer, or in JAX's hook on the collector."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(_UNTIL_REPEATED, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _leave_at_once() -> None:

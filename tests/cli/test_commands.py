@@ -114,6 +114,22 @@ def test_ctrl_c_stops_a_map_that_would_never_end(engine, tmp_path):
     assert process.returncode == 130 and "Traceback" not in err and not list(tmp_path.iterdir())
 
 
+def test_ctrl_c_is_not_lost_in_a_finalizer(tmp_path):
+    (tmp_path / "endless.py").write_text(
+        "import signal, time\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "class Brief:\n"
+        "    def __del__(self): signal.raise_signal(signal.SIGINT)\n"
+        "Brief()\n"
+        "while True: time.sleep(0.01)\n"
+    )
+    code = "from jaxpend.cli import main; main(['simulate', 'endless.py'])"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=120
+    )
+    assert (done.returncode, done.stderr.strip()) == (130, "Interrupted.")
+
+
 def test_fit_reads_a_file_and_prints_json(cli, tmp_path):
     cli("simulate pendulum --set l=0.4 --set b=0.01 --set c=0.02 --duration 6 -o swing.csv")
     status, out, _ = cli("fit pendulum swing.csv --free l,b,c --bounds l=0.1: --json -o fit.png")
