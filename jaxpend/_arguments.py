@@ -33,9 +33,8 @@ def real_array(name: str, value: Any) -> Any:
         if array.dtype.kind not in "biuf":
             raise TypeError
     except (TypeError, ValueError):
-        raise InputError(
-            f"{name} must be real numbers in rows of equal length, not {_shown(value)}."
-        ) from None
+        cause = f"{name} must be real numbers in rows of equal length, not {shown(value)}."
+        raise InputError(cause + _cure(value)) from None
     array = np.array(array, dtype=np.float64)
     if not np.isfinite(array).all():
         index = np.argwhere(~np.isfinite(array))[0].tolist()
@@ -44,11 +43,22 @@ def real_array(name: str, value: Any) -> Any:
     return array
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     """Quote a value. A result's summary, cut short, would say less than its kind."""
     if type(value).__module__.startswith("jaxpend."):
         return f"a {type(value).__name__}"
     return reprlib.repr(value)
+
+
+def _cure(value: Any) -> str:
+    """Name the way for what users often hand over in place of numbers."""
+    if isinstance(value, str) and value in ("hanging", "upright"):
+        return f" Write system.{value}."
+    if isinstance(value, dict):
+        return " Give a list, in the order of the system's names."
+    if shown(value) == "a Plan":
+        return " Its input is jp.interpolate(plan.t, plan.u), or with feedback jp.track(plan)."
+    return ""
 
 
 def real_number(name: str, value: Any) -> float:
@@ -74,7 +84,7 @@ def positive_integer(name: str, value: Any) -> int:
     except (TypeError, ValueError, OverflowError):
         number = 0
     if number < 1 or number != value:
-        raise InputError(f"{name} must be a whole number from 1 up, not {reprlib.repr(value)}.")
+        raise InputError(f"{name} must be a whole number from 1 up, not {shown(value)}.")
     return number
 
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from jaxpend._arguments import positive_integer, real_array
 from jaxpend._errors import InputError, check_choice
-from jaxpend.chaos.crossings import check_cut, crossings
+from jaxpend.chaos.crossings import Orbits, check_cut, crossings
 from jaxpend.chaos.options import check_options, check_times, start_of
 from jaxpend.chaos.plane import check_axis
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, solving
-from jaxpend.simulation.result import Result, provenance
-from jaxpend.simulation.summary import Table, failures_among
+from jaxpend.simulation.result import provenance
+from jaxpend.simulation.summary import Table
 
 LONGEST_PERIOD = 64
 _DROPPED, _KEPT = 500, 200  # periods of the drive, or else seconds
@@ -26,7 +26,7 @@ _SAME, _CLOSING = 1000, 1e-3  # the first is in tolerances
 _MOST_LISTED = 12
 
 
-class Bifurcation(Result):
+class Bifurcation(Orbits):
     """The crossings of a section for each value of a parameter, and their period.
 
     Attributes:
@@ -51,28 +51,6 @@ class Bifurcation(Result):
     parameter: str
     values: np.ndarray
     period: np.ndarray
-    status: np.ndarray
-    t: np.ndarray
-    q: np.ndarray
-    v: np.ndarray
-    orbit: np.ndarray
-    q0: np.ndarray
-    v0: np.ndarray
-    horizon: float
-    transient: float
-    section: str
-    axes: tuple[str, str]
-    energy_error: float
-
-    @property
-    def ok(self) -> bool:
-        """Whether every trajectory was followed to the horizon."""
-        return not self.status.any()
-
-    @property
-    def problems(self) -> tuple[str, ...]:
-        """Why `ok` is false."""
-        return failures_among(self.status)
 
     def _table(self) -> Table:
         stretches = []
@@ -85,14 +63,11 @@ class Bifurcation(Result):
         rows = {
             "period": "\n".join(stretches),
             "points": f"{len(self.t):,}, {self.section}",
-            "engine": self._origin.engine_line(self.q.dtype),
-            "failures": "\n".join(self.problems) or "none",
-            "energy": f"balanced to {self.energy_error:.1e} J at worst",
         }
         title = (
             f"Bifurcations of {self._origin.name}: {len(self.values):,} values of {self.parameter}"
         )
-        return Table(title, rows)
+        return Table(title, rows | self._last_rows())
 
     def plot(self, ax: Any = None, y: str | None = None) -> Any:
         """Draw a coordinate or a rate against the parameter, and return the axes.

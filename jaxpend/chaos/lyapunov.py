@@ -81,6 +81,7 @@ class Spectrum(Result):
             )
             rows["sum"] = f"{self.exponents.sum():+.6g} /s"
             rows["energy"] = f"balanced to {abs(self.energy_error):.1e} J"
+        rows["start"] = self._origin.state_line(self.q0, self.v0)
         rows["engine"] = self._origin.engine_line(self.history.dtype)
         return Table(f"Lyapunov exponents of {self._origin.name}, to {self.horizon:g} s", rows)
 

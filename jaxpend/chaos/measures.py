@@ -184,7 +184,7 @@ def _built_in(name: str, system: System) -> Layer:
     if name in ("flip_time", "flips") and not system.angles:
         raise InputError(
             "Only an angle can flip, and the system has none. Name them in angles=, or choose "
-            "another measure."
+            "another measure, such as measure='lyapunov' or measure='sali'."
         )
     if name in KINDS:
         return Layer(name, KINDS[name], name)

@@ -8,19 +8,19 @@ import numpy as np
 from jaxpend._arguments import positive_integer
 from jaxpend._errors import InputError
 from jaxpend.chaos import starts
-from jaxpend.chaos.crossings import check_cut, crossings
+from jaxpend.chaos.crossings import Orbits, check_cut, crossings
 from jaxpend.chaos.options import check_options, check_times, start_of
 from jaxpend.chaos.surface import check_surface
 from jaxpend.mechanics.parameters import common_batch
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, solving
-from jaxpend.simulation.result import Result, provenance
-from jaxpend.simulation.summary import Table, failures_among
+from jaxpend.simulation.result import provenance
+from jaxpend.simulation.summary import Table
 
 _USUAL_SECONDS, _USUAL_PERIODS = 2000.0, 5000
 
 
-class Section(Result):
+class Section(Orbits):
     """The crossings of a section, orbit after orbit.
 
     Attributes:
@@ -38,38 +38,11 @@ class Section(Result):
         energy_error: The worst change in energy that the work does not explain, in J.
     """
 
-    t: np.ndarray
-    q: np.ndarray
-    v: np.ndarray
-    orbit: np.ndarray
-    q0: np.ndarray
-    v0: np.ndarray
-    status: np.ndarray
-    horizon: float
-    transient: float
-    section: str
-    axes: tuple[str, str]
-    energy_error: float
-
-    @property
-    def ok(self) -> bool:
-        """Whether every orbit was followed to the horizon."""
-        return not self.status.any()
-
-    @property
-    def problems(self) -> tuple[str, ...]:
-        """Why `ok` is false."""
-        return failures_among(self.status)
-
     def _table(self) -> Table:
         counts = np.bincount(self.orbit, minlength=len(self.status))
         points = f"{len(self.t):,} from {len(counts):,} orbit{'s' * (len(counts) > 1)}"
-        rows = {
-            "points": points + f", of which {np.sum(counts == 0):,} never cross" * (0 in counts),
-            "engine": self._origin.engine_line(self.q.dtype),
-            "failures": "\n".join(self.problems) or "none",
-            "energy": f"balanced to {self.energy_error:.1e} J at worst",
-        }
+        points += f", of which {np.sum(counts == 0):,} never cross" * (0 in counts)
+        rows = {"points": points} | self._last_rows()
         return Table(f"Section of {self._origin.name}, {self.section}", rows)
 
     def plot(self, ax: Any = None, x: str | None = None, y: str | None = None) -> Any:
@@ -152,6 +125,8 @@ def poincare(
     surface = check_surface(energy, solve_for, system, order_of_rates, cut.event.direction or 1)
     if q0 is None and surface is None:
         raise InputError("Give a start q0, or an energy= at which to spread starts.")
+    if q0 is None and v0 is not None:
+        raise InputError("Starts that are spread have their own rates. Give q0= too, or drop v0=.")
     if q0 is None:
         assert surface
         q0, v0 = starts.spread(system, cut, surface, positive_integer("orbits", orbits))

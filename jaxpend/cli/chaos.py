@@ -70,8 +70,8 @@ def chaos_map(
         raise InputError("--store already keeps the map there. Drop that -o.")
     chaos = jp.chaos_map(
         system,
-        values.axis("--x", x),
-        values.axis("--y", y),
+        values.axis("--x", x, system),
+        values.axis("--y", y, system),
         values.size(size),
         [part.strip() for part in measure.split(",")],
         horizon,
@@ -110,9 +110,10 @@ def lyapunov(
 ) -> None:
     """Find the Lyapunov exponents, and tell chaos from order."""
     system, outputs = options.prepare(given | {"name": name})
-    start = options.start(system, q0, v0, project)
+    passed = _passed(given)
+    start = options.start(system, q0, v0, project, passed.get("energy"))
     found = jp.lyapunov(
-        system, horizon=horizon, transient=transient, count=count, **start, **_passed(given)
+        system, horizon=horizon, transient=transient, count=count, **start, **passed
     )
     fields = report.picked(found, "exponents", "stderr", "verdict", "reason", *_SHARED_FIELDS)
     report.finish(found, outputs, given, fields)
@@ -162,7 +163,7 @@ def bifurcation(
 ) -> None:
     """Sweep a parameter, and find the period at each value."""
     system, outputs = options.prepare(given | {"name": name})
-    swept: Any = values.axis("--parameter", parameter)
+    swept: Any = values.axis("--parameter", parameter, system)
     start = options.start(system, q0, v0, project)
     found = jp.bifurcation(
         system, swept, horizon=horizon, transient=transient, count=count, **start, **_passed(given)

@@ -38,14 +38,18 @@ def swing_up(
 
     def end(option: str, typed: str | None) -> Any:
         if typed and "=" in typed:  # the library knows what the rest is at each end
-            return values.named(option, typed, system.coords + system.rates)
+            given = values.named(option, typed, system.coords + system.rates)
+            values.warn_of_degrees(option, system, given.items())
+            return given
         return values.position(option, typed, system)
 
+    limits = values.ranges("--bounds", bounds, "x=-1.5:1.5")
+    values.warn_of_degrees("--bounds", system, [(key, *ends) for key, ends in limits.items()])
     plan = jp.swing_up(
         system,
         (times[0], times[-1]),
         sizes("--max-input", max_input),
-        values.ranges("--bounds", bounds, "x=-1.5:1.5"),
+        limits,
         end("--start", start),
         end("--goal", goal),
         max_input_rate=sizes("--max-input-rate", max_input_rate),

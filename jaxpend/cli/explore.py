@@ -71,8 +71,8 @@ def explore(
     from jaxpend.explorer.server import serving
     from jaxpend.explorer.view import check_view
 
-    start = start_of(system, values.numbers("--q0", q0), values.numbers("--v0", v0))
-    wanted = {"x": values.axis("--x", x), "y": values.axis("--y", y), "size": size}
+    start = start_of(system, values.position("--q0", q0, system), values.rates("--v0", v0, system))
+    wanted = {"x": values.axis("--x", x, system), "y": values.axis("--y", y, system), "size": size}
     wanted |= {"horizon": horizon} | ({} if measure is None else {"measure": measure})
     home = check_view(Menu(system, *(part.tolist() for part in start)), wanted)
     with serving(home, lambda view: map_command(given, view), port) as address:

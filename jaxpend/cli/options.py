@@ -89,6 +89,7 @@ HARDWARE: Group = {"device": (Device, "auto"), "threads": (Threads, None)}
 OUTPUT: Group = {"output": (Outputs, None), "as_json": (Json, False)}
 
 STRUCTURE = (*SHAPE, "stick")
+_LEAST_LIFT = 1e-9
 
 
 def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -132,15 +133,26 @@ def solver_options(given: dict[str, Any]) -> dict[str, Any]:
     return {name: x for name, x in given.items() if name in STEPS | SYMPLECTIC | HARDWARE}
 
 
-def lifted(system: "System") -> Any:
-    """Return the default start: each angle, or else each coordinate, at 1 from hanging."""
-    moved = system.angles or system.coords
-    return [x + (name in moved) for name, x in zip(system.coords, system.hanging, strict=True)]
+def lifted(system: "System", energy: float | None = None) -> Any:
+    """Return the default start: each angle, or else each coordinate, at 1 from hanging.
+
+    With an energy, the lift is halved until it leaves at least half for the motion.
+    """
+    import numpy as np
+
+    lift = np.isin(system.coords, system.angles or system.coords).astype(float)
+    if energy is not None:
+        halfway = (system.energy(system.hanging, 0 * lift) + energy) / 2
+        while lift.max() > _LEAST_LIFT and system.energy(system.hanging + lift, 0 * lift) > halfway:
+            lift /= 2
+    return system.hanging + lift
 
 
-def start(system: "System", q0: str | None, v0: str | None, project: bool) -> dict[str, Any]:
+def start(
+    system: "System", q0: str | None, v0: str | None, project: bool, energy: float | None = None
+) -> dict[str, Any]:
     """Return the library's q0, v0 and project. A start that nobody typed is made to fit."""
-    position = lifted(system) if q0 is None else values.position("--q0", q0, system)
+    position = lifted(system, energy) if q0 is None else values.position("--q0", q0, system)
     return {
         "q0": position,
         "v0": values.rates("--v0", v0, system),

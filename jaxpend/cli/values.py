@@ -2,7 +2,10 @@
 
 import math
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+
+import typer
 
 from jaxpend._errors import InputError, check_choice
 
@@ -14,6 +17,7 @@ _NUMBER = re.compile(
     r"(\*?(?P<unit>pi|π|deg|°))?(/(?P<divisor>\d+\.?\d*))?"
 )
 POSITIONS = ("hanging", "upright")
+_LIKE_DEGREES = 10  # a whole number of radians from this up was hardly meant
 _UNITS = {None: 1.0, "pi": math.pi, "π": math.pi, "deg": math.pi / 180, "°": math.pi / 180}
 
 
@@ -43,14 +47,16 @@ def assignment(text: str) -> tuple[str, list[float]]:
     return name.strip(), [number(f"--set {name}", part) for part in values.split(",")]
 
 
-def axis(option: str, text: str | None) -> tuple[str, float, float] | None:
+def axis(option: str, text: str | None, system: "System") -> tuple[str, float, float] | None:
     """Read name:low:high."""
     if text is None:
         return None
     name, *ends = text.rsplit(":", 2)
     if len(ends) != 2:
         raise InputError(f"{option} takes name:low:high, as in theta1:-pi:pi, not {text!r}.")
-    return name.strip(), number(option, ends[0]), number(option, ends[1])
+    found = name.strip(), number(option, ends[0]), number(option, ends[1])
+    warn_of_degrees(option, system, [found])
+    return found
 
 
 def size(text: str) -> tuple[int, int]:
@@ -100,10 +106,26 @@ def position(option: str, text: str | None, system: "System") -> list[float] | N
     """Read hanging, upright, a number for each coordinate, or name=number for those not hanging."""
     if text is not None and (word := text.strip().lower()) in POSITIONS:
         return getattr(system, word).tolist()
-    if text is None or "=" not in text:
-        return _one_each(option, text, system.coords)
-    rest = dict(zip(system.coords, system.hanging.tolist(), strict=True))
-    return list((rest | named(option, text, system.coords)).values())
+    if text is None:
+        return None
+    if "=" in text:
+        given = named(option, text, system.coords)
+    else:
+        given = dict(zip(system.coords, _one_each(option, text, system.coords) or (), strict=True))
+    warn_of_degrees(option, system, given.items())
+    return list((dict(zip(system.coords, system.hanging.tolist(), strict=True)) | given).values())
+
+
+def warn_of_degrees(option: str, system: "System", typed: Iterable[Any]) -> None:
+    """Speak up if an angle looks like degrees. Each of `typed` is a name and its values."""
+    for name, *found in typed:
+        whole = [x for x in found if x and abs(x) >= _LIKE_DEGREES and float(x).is_integer()]
+        if whole and name in system.angles:
+            typer.echo(
+                f"Warning: {option} takes {name} = {whole[-1]:g} as radians. For degrees write "
+                f"{whole[-1]:g}deg.",
+                err=True,
+            )
 
 
 def rates(option: str, text: str | None, system: "System") -> list[float] | None:

@@ -1,12 +1,11 @@
 """One recording, as users give it."""
 
-import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxpend._arguments import increasing_times
+from jaxpend._arguments import increasing_times, shown
 from jaxpend._errors import InputError, check_choice
 from jaxpend.simulation.inputs import Samples
 
@@ -71,7 +70,7 @@ class Data:
                 raise TypeError
             array = np.ma.filled(np.ma.array(value, dtype=np.float64, copy=True), np.nan)
         except (TypeError, ValueError):
-            raise InputError(f"{name} must be real numbers, not {reprlib.repr(value)}.") from None
+            raise InputError(f"{name} must be real numbers, not {shown(value)}.") from None
         given, array = array.shape, array[:, None] if array.ndim == 1 else array
         if array.ndim not in ranks or len(array) != len(self.t):
             raise InputError(
@@ -113,7 +112,7 @@ def as_runs(name: str, data: Any) -> list[Data]:
     runs = [run for item in runs for run in (item if isinstance(item, list) else [item])]
     if not runs or not all(isinstance(run, Data) for run in runs):
         raise InputError(
-            f"{name} must be a jp.Data or a list of them, not {reprlib.repr(data)}. Read a file "
+            f"{name} must be a jp.Data or a list of them, not {shown(data)}. Read a file "
             "with jp.read(path, system)."
         )
     return runs

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxpend._errors import check_choice
 from jaxpend.chaos.bifurcation import Bifurcation
+from jaxpend.chaos.crossings import Orbits
 from jaxpend.chaos.lyapunov import Spectrum
 from jaxpend.chaos.poincare import Section
 from jaxpend.mechanics.angles import wrap
@@ -37,7 +38,7 @@ def plot_spectrum(spectrum: Spectrum, ax: Any = None) -> Any:
     return ax
 
 
-def _on_axis(result: Section | Bifurcation, name: str, axis: Any) -> np.ndarray:
+def _on_axis(result: Orbits, name: str, axis: Any) -> np.ndarray:
     """Label an axis with a coordinate or a rate, and return its values."""
     names = result.coords + result._origin.rates
     check_choice("coordinate or rate", name, names)

@@ -5,6 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
+import numpy as np
 
 from jaxpend.mechanics.system import RATE_SUFFIX, System
 from jaxpend.simulation.engines import Choice
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     import xarray
 
     from jaxpend.io.films import Animation
+
+_MOST_NAMED, _ON_A_LINE = 11, 4
 
 
 class Origin(NamedTuple):
@@ -39,6 +42,17 @@ class Origin(NamedTuple):
         if self.method != "auto":
             how, note = [self.method, *how], ""
         return f"{self.engine} on the {self.device.upper()}, {dtype}, {', '.join(how)}{note}"
+
+    def state_line(self, q: Any, v: Any) -> str:
+        """Name the values of one state."""
+        moves = bool(np.any(v))
+        names, values = self.coords + self.rates * moves, [*np.ravel(q), *np.ravel(v)]
+        words = [f"{name} = {x + 0.0:.6g}" for name, x in zip(names, values, strict=False)]
+        words[_MOST_NAMED:] = ["…"] * (len(words) > _MOST_NAMED)
+        words += ["at rest"] * (not moves)
+        return ",\n".join(
+            ", ".join(words[k : k + _ON_A_LINE]) for k in range(0, len(words), _ON_A_LINE)
+        )
 
     def unit(self, name: str) -> str:
         """Return the unit of a coordinate or rate that is angular, and otherwise nothing."""

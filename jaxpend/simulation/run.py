@@ -83,7 +83,11 @@ class Run(Motion):
         what = "1 trajectory" if count == 1 else f"{count:,} trajectories"
         when = f"{t.shape[-1]:,} times from {t.min():g} to {t.max():g} s"
         title = f"Run of {self._origin.name}: {what}, {when}"
-        rows = {
+        rows = {}
+        if count == 1 and ok.all():
+            rows["start"] = self._origin.state_line(self.q[..., 0, :], self.v[..., 0, :])
+            rows["end"] = self._origin.state_line(self.q_end, self.v_end)
+        rows |= {
             "engine": self._origin.engine_line(self.q.dtype),
             "steps": f"{np.sum(self.steps):,}, of which {np.sum(self.rejected_steps):,} rejected",
             "failures": "\n".join(self.problems) or "none",

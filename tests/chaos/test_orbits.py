@@ -119,6 +119,7 @@ def test_the_period_of_a_cycle_is_found_through_whole_turns(period, seed):
         (lambda: jp.poincare(HENON, [0, 0.6], energy=0.01), "The start .* at least 0.108"),
         (lambda: jp.poincare(HENON, energy=1), "not bounded"),
         (lambda: jp.poincare(HENON, [0.1, 0], section=("x", 2)), "x = 2 upward, is never crossed"),
+        (lambda: jp.poincare(HENON, v0=[0, 0.1], energy=0.1), "have their own rates"),
         (lambda: jp.poincare(HENON), "Give a start"),
         (lambda: jp.bifurcation(CASCADE, ("A", 1, 1)), "range of A is empty"),
         (lambda: jp.bifurcation(CASCADE, ("A", [])), "range of A is empty"),

@@ -89,3 +89,34 @@ def test_equations_do_not_overwrite_the_systems_file(cli, tmp_path):
     status, _, error = cli("equations model.py:spring -o model.py")
     assert status == 2 and "would overwrite" in error
     assert (tmp_path / "model.py").read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("line", "warned"),
+    [
+        ("simulate pendulum --duration 1 --q0 30", True),
+        ("simulate pendulum --duration 1 --q0 theta=30", True),
+        ("map pendulum --x theta:-30:30 --y theta_dot:0:9 --size 4", True),
+        ("simulate pendulum --duration 1 --q0 900deg --v0 30", False),
+        ("map pendulum --y theta_dot:0:30 --size 4", False),
+        ("simulate model.py:spring --duration 1 --q0 30", False),
+    ],
+)
+def test_an_angle_that_looks_like_degrees_gets_a_warning(cli, line, warned):
+    status, _, error = cli(line)
+    assert status == 0 and ("For degrees write 30deg" in error) == warned
+
+
+def test_the_default_start_of_a_spectrum_yields_to_its_energy(cli):
+    status, out, _ = cli("lyapunov henon-heiles --energy 1/8 --horizon 20 --json")
+    (x, y), v = json.loads(out)["q0"], json.loads(out)["v0"]
+    energy = (math.hypot(*v) ** 2 + x**2 + y**2) / 2 + x**2 * y - y**3 / 3
+    assert status == 0 and x and y and energy == pytest.approx(1 / 8)
+    assert "cannot have the energy" in cli("lyapunov henon-heiles --energy -1")[2]
+
+
+def test_a_summary_names_the_start_that_nobody_typed(cli):
+    for line in (SOLVING[0], *SOLVING[2:]):
+        assert "start    theta = 1, at rest" in cli(line)[1]
+    out = cli("simulate model.py:spring --duration 1")[1]
+    assert f"end      x = {math.cos(1):.6g}, x_dot = {-math.sin(1):.6g}" in out

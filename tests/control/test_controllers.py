@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import control
 import jax
 import jax.numpy as jnp
@@ -122,3 +124,15 @@ def test_robustness_counts_the_starts_that_a_weak_motor_can_catch():
     edge = np.abs(found.q0[:, 0] - np.pi) - np.arcsin(1 / 9.81)
     assert (found.stayed == (edge < 0))[np.abs(edge) > 1e-3].all() and 0.6 < found.share < 0.8
     assert f"{found.share:.1%} of 400" in found.summary()
+
+
+def test_what_is_given_in_place_of_numbers_gets_its_cure():
+    plan = jp.load(Path(__file__).parents[1] / "io/stored/format1/plan.nc")
+    for call, cure in [
+        (lambda: jp.linearize(PENDULUM, "upright"), "Write system.upright"),
+        (lambda: jp.simulate(PENDULUM, {"theta": 1}, t=[0, 1]), "Give a list"),
+        (lambda: jp.simulate(PENDULUM, [0], t=[0, 1], u=plan), r"jp.track\(plan\)"),
+        (lambda: jp.fit(PENDULUM, plan, ["l"]), "not a Plan"),
+    ]:
+        with pytest.raises(jp.Error, match=cure):
+            call()
