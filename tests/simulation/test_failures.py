@@ -36,7 +36,8 @@ def test_chatter_stalls_in_bounded_time_and_max_steps_overrides_that(engine):
 
 def test_a_long_run_meets_no_step_limit(engine):
     horizon = {"kernel": 1e6, "diffrax": 3e4}[engine]
-    run = jp.simulate(jp.systems.pendulum(g=1), 0.1, t=[0, horizon], tol=1e-12, engine=engine)
+    how = {"tol": 1e-12, "method": "dop853", "engine": engine}
+    run = jp.simulate(jp.systems.pendulum(g=1), 0.1, t=[0, horizon], **how)
     assert run.ok and run.steps > 2 * horizon and abs(run.energy_error) < 1e-7
 
 
