@@ -41,7 +41,7 @@ class Section(Orbits):
     def _table(self) -> Table:
         counts = np.bincount(self.orbit, minlength=len(self.status))
         points = f"{len(self.t):,} from {len(counts):,} orbit{'s' * (len(counts) > 1)}"
-        points += f", of which {np.sum(counts == 0):,} never cross" * (0 in counts)
+        points += f", and none from {np.sum(counts == 0):,} of them" * (0 in counts)
         rows = {"points": points} | self._last_rows()
         return Table(f"Section of {self._origin.name}, {self.section}", rows)
 

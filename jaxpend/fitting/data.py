@@ -116,3 +116,9 @@ def as_runs(name: str, data: Any) -> list[Data]:
             "with jp.read(path, system)."
         )
     return runs
+
+
+def stretch(first: float, last: float) -> str:
+    """Write two times to four digits of the span, however late the clock starts."""
+    digits = 4 + max(0, int(np.log10(max(abs(first), abs(last)) / (last - first)) + 0.5))
+    return f"{first:.{digits}g} to {last:.{digits}g} s"

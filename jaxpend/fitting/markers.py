@@ -60,7 +60,10 @@ class Markers(Sensor):
     def measured(self, data: Data) -> np.ndarray:
         """Where the pivot was tracked, count from it, which takes out the camera's shake."""
         if data.markers is None or data.markers[0].size != len(self.channels):
-            raise InputError(f"{data.source} does not hold the markers that the other runs do.")
+            raise InputError(
+                f"{data.source} does not hold the markers that the other runs do. One fit takes "
+                "one kind of measurement: fit it apart."
+            )
         points = data.markers if data.pivot is None else data.markers - data.pivot[:, None]
         return points.reshape(len(points), -1)
 

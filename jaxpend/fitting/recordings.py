@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxpend._errors import InputError
-from jaxpend.fitting.data import Data, columns_of
+from jaxpend.fitting.data import Data, columns_of, stretch
 from jaxpend.fitting.sensors import Sensor
 from jaxpend.fitting.smoothing import LEAST_SAMPLES, Smooth, smooth_without_outliers
 from jaxpend.mechanics.angles import wrap
@@ -211,7 +211,7 @@ def _in_motion(recording: Recording, curves: list[Any], source: str, notes: list
     )
     if last - first < LEAST_SAMPLES or (first, last) == (0, len(t) - 1):
         return recording
-    notes.append(f"{source} rests at its ends; {t[first]:.4g} to {t[last]:.4g} s is used.")
+    notes.append(f"{source} rests at its ends; {stretch(t[first], t[last])} is used.")
     return recording.part(slice(first, last + 1))
 
 

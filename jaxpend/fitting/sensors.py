@@ -110,6 +110,11 @@ class Direct(Sensor):
         return cls(structure, tuple(channels[k] for k in components), system.coords, components)
 
     def measured(self, data: Data) -> np.ndarray:
+        if data.q is None and data.v is None:
+            raise InputError(
+                f"{data.source} holds no coordinate or rate, as the other runs do. One fit takes "
+                "one kind of measurement: fit it apart."
+            )
         return _state_table(data, self.coords)[:, self.components]
 
     def ideal(self, p: Any, own: Any, x: Any) -> Any:

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpend.fitting.joining import Joined
@@ -10,6 +11,8 @@ from jaxpend.fitting.prediction import Trial
 from jaxpend.fitting.recordings import Survey
 from jaxpend.mechanics import euler_lagrange
 from jaxpend.mechanics.dynamics import bound_lagrangian
+from jaxpend.mechanics.parameters import as_jax
+from jaxpend.mechanics.system import System
 from jaxpend.simulation.functions import Function, count, unflatten
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 
@@ -44,12 +47,28 @@ def problems(joined: Joined, survey: Survey, trial: Trial, predicted: np.ndarray
                 f"{what} {share if missed.max() < 1 else 'all'} of the motion of {name}. {_CURE}",
             ]
     if not joined.closed and abs(gained := _energy_at_joins(joined)) > _MOST_ENERGY:
-        cure = "Free a friction parameter." if gained < 0 else "Is an input missing?"
+        cure = (
+            _friction_cure(joined.shooting.model.system) if gained < 0 else "Is an input missing?"
+        )
         found.append(
             f"The motion {'loses' if gained < 0 else 'gains'} energy that the model does not. "
             f"{cure}"
         )
     return found
+
+
+def _friction_cure(system: System) -> str:
+    """Name the parameters that are zero, and would dissipate energy if they were not."""
+    if (dissipation := system.dissipation) is None:
+        return "Give it friction, and free that."
+    q, p = jnp.asarray(system.hanging), as_jax(system.params)
+    at = (q, jnp.arange(1.0, len(q) + 1), jnp.zeros(()))
+    names = [
+        name
+        for name, x in system.params.items()
+        if np.isscalar(x) and x == 0 and dissipation(*at, p | {name: 1.0}) > dissipation(*at, p)
+    ]
+    return "Free a friction parameter" + f", such as {', '.join(names)}" * bool(names) + "."
 
 
 def _energy_at_joins(joined: Joined) -> float:

@@ -79,7 +79,7 @@ def test_an_angle_crosses_once_a_turn_and_a_strobe_once_a_period():
     rotor = jp.systems.pendulum(g=0)
     cut = jp.poincare(rotor, 0, [[1], [-1]], 20, section=("theta", 1), transient=2)
     assert_allclose(cut.t, 1 + 2 * pi * np.arange(1, 4))
-    assert "1 never cross" in cut.summary()
+    assert "none from 1 of them" in cut.summary()
     strobe = jp.poincare(jp.systems.driven_pendulum(), 0.2, horizon=40)
     assert_allclose(strobe.t, 3 * pi * np.arange(1, 5))
     assert_allclose(

@@ -186,10 +186,11 @@ def test_uneven_times_gaps_a_rest_in_hand_and_several_runs():
 
 
 def test_no_sample_of_a_gyroscope_from_before_the_release_is_fitted():
-    t = np.arange(-200, 1000) / 100
+    t, noon = np.arange(-200, 1000) / 100, 43200
     rate = noisy(np.r_[np.zeros(200), swing(t[200:])[1]], 0.004)
-    result = jp.fit(pendulum(), jp.Data(t + 2, v=rate), ["l", "b"])
-    assert 2 <= result.t[0] < 2.05 and np.abs(result.residuals).max() < 0.02
+    result = jp.fit(pendulum(), jp.Data(t + noon, v=rate), ["l", "b"])
+    assert 0 <= result.t[0] - noon < 0.05 and np.abs(result.residuals).max() < 0.02
+    assert "to 43209.99 s is used" in result.summary()
 
 
 @pytest.mark.parametrize("between", ["held", "linear"])
@@ -221,7 +222,7 @@ def test_correlated_noise_widens_the_errors():
 @pytest.mark.parametrize(
     ("system", "theta", "free", "cause"),
     [
-        (pendulum(), THETA, ["l"], "loses energy"),
+        (pendulum(), THETA, ["l"], "does not. Free a friction parameter, such as b."),
         (pendulum(l=0.6), THETA, ["b"], "miss"),
         (pendulum(), np.sin(3 * T) + np.sin(7.3 * T), ["l", "b"], "miss"),
     ],
@@ -322,6 +323,10 @@ def test_optax_learns_a_neural_friction_law():
         (lambda: jp.fit(pendulum(), jp.Data(T, THETA), ["l"], bounds={"l": (2, 1)}), "no room"),
         (lambda: jp.fit(pendulum(), jp.Data(T, THETA), ["l"], priors={"m": (1, 1)}), "'m'"),
         (lambda: jp.fit(pendulum(), jp.Data(T, THETA), ["l"], loss=jnp.sum), "needs an optimizer"),
+        (
+            lambda: jp.fit(pendulum(), [jp.Data(T, y=THETA), jp.Data(T, v=OMEGA)], ["l"]),
+            "one kind of measurement",
+        ),
         (lambda: jp.fit(pendulum(), jp.Data(T, y=THETA), ["l"]), "observe="),
         (lambda: jp.Data(T[::-1], THETA), "not in order"),
         (lambda: jp.Data(T, THETA[1:]), "needs 360 rows"),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxpend._errors import InputError, unknown_name
-from jaxpend.fitting.data import Data
+from jaxpend.fitting.data import Data, stretch
 from jaxpend.io.reading import gyroscope, matching, plausibility, units
 from jaxpend.io.reading.matching import Match
 from jaxpend.io.reading.table import EPOCH, Column, Table
@@ -79,7 +79,7 @@ def to_runs(
         if between:
             kept = _between(source, times, *between)
             rows, times = rows[kept], times[kept]
-            remarks.append(f"Only {times[0]:.4g} to {times[-1]:.4g} s is read.")
+            remarks.append(f"Only {stretch(times[0], times[-1])} is read.")
         own = {role: x[rows] for role, x in values.items()}
         for role, x in own.items():
             if x.shape[1] > 1 and not matching.is_group(system, role):
