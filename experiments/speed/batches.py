@@ -7,6 +7,7 @@ curve. The slow peers take the first few starts, and the kernel's error is then 
 
 import functools
 import importlib.util
+import sys
 from collections import defaultdict
 from typing import Any
 from unittest import mock
@@ -26,7 +27,7 @@ from jaxpend.simulation import kernel_engine
 
 ERRORS, ROUGH = (1e-6, 1e-9, 1e-12), (1e-4,)
 TOLS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13, 1e-15)
-TOLS_32, SCIPY_TOLS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6), (1e-4, 1e-7, 1e-10, 1e-12, 3e-14)
+TOLS_32, SLOW_TOLS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6), (1e-4, 1e-7, 1e-10, 1e-12, 3e-14)
 STEPS = (3e-2, 1e-2, 2e-3, 4e-4, 8e-5)  # MuJoCo's
 STARTS, DIFFRAX_STARTS, FEW_STARTS, ROUNDS = 2048, 128, 5, 5
 PEERS = ("heyoka", "plain Diffrax", "SciPy", "MuJoCo")
@@ -59,8 +60,8 @@ def _slow_peers(name: str, work: Work, starts: np.ndarray) -> dict[str, Sweep]:
         return [solve_ivp(rate, span, y0, **how).y[:, -1] for y0 in few]
 
     sweeps = {
-        "plain Diffrax": Sweep(timed(lambda tol: plain(starts[:DIFFRAX_STARTS], tol)), TOLS),
-        "SciPy": Sweep(timed(scipy), SCIPY_TOLS),
+        "plain Diffrax": Sweep(timed(lambda tol: plain(starts[:DIFFRAX_STARTS], tol)), SLOW_TOLS),
+        "SciPy": Sweep(timed(scipy), SLOW_TOLS),
     }
     if importlib.util.find_spec("mujoco"):
         from experiments.speed import mujoco_peer
@@ -118,6 +119,7 @@ def run(small: bool) -> None:
     chosen = dict(list(works().items())[: 1 if small else None])
     figure, ratios, compiling = Figure(figsize=(11, 6), layout="constrained"), defaultdict(dict), {}
     for place, (name, work) in enumerate(chosen.items(), 1):
+        print(f"Timing {name}", file=sys.stderr)
         with heyoka(install=not small) as peer:
             sweeps, exact, seconds = _measure(name, work, peer, small)
         compiling[name] = shown([seconds.get(x, np.nan) for x in ("kernel", *PEERS[:2])], " s")

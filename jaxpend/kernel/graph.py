@@ -128,7 +128,7 @@ class Graph:
         return np.asarray(np.frompyfunc(self.constant, 1, 1)(values), dtype=object)
 
     def apply(self, op: str, *operands: Operand) -> Node:
-        args = tuple([x if type(x) is Node else self.constant(x) for x in operands])
+        args = tuple([x if isinstance(x, Node) else self.constant(x) for x in operands])
         key = (op, *args)
         node = self._known.get(key)
         if node is None:

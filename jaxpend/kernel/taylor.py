@@ -22,9 +22,10 @@ ORDER = 16  # within a fifth of the best order at every tolerance where the meth
 _LAST_TERMS = {ORDER - 1: 0.8, ORDER: 0.15}
 _GROWTH, _CUT = 3.0, 0.5  # of the limit, after a step that is accepted and one that is not
 
-# The time of a step, in multiplications, fitted to small mechanisms. A term of a series costs more
-# than one, since its factors come from memory.
-_PER_TERM, _PER_COMPONENT_OF_DOP853 = 1.6, 140
+# The time of a step, in multiplications, fitted to small mechanisms on AVX2 and AVX-512. A term of
+# a series costs more than one, since its factors come from memory, and more yet in long code.
+_PER_TERM, _AT_TERMS, _CROWDING = 1.6, 500, 0.15
+_PER_COMPONENT_OF_DOP853 = 140
 # At tol = 1e-9 the series takes this share of DOP853's steps, on every system measured.
 _SHARE_OF_STEPS, _AT_TOL, _TOL_EXPONENT = 0.44, 1e-9, 0.055
 _MOST_COST = 400  # of a rate; a longer series would take seconds to compile
@@ -127,7 +128,8 @@ def relative_cost(problem: Problem) -> float:
         _with_slope(series, x)
     moving = sum(not rate.is_constant(0) for rate in problem.rate)
     classic = dop853.STAGES * problem.cost + _PER_COMPONENT_OF_DOP853 * moving
-    return (_PER_TERM * x.count + 2 * problem.cost) / max(classic, 1)
+    terms = _PER_TERM * x.count * (x.count / _AT_TERMS) ** _CROWDING
+    return (terms + 2 * problem.cost) / max(classic, 1)
 
 
 def share_of_steps(tol: float) -> float:
