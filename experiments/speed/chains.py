@@ -4,6 +4,7 @@ Work is counted in multiplications. Assembly is the mass matrix and the forces.
 """
 
 import time
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -26,7 +27,7 @@ def _measure(links: int) -> list[float]:
         run = jp.simulate(system, q0, t=[0, horizon], engine="kernel", method="dop853", threads=1)
         return run.steps.sum()
 
-    spies = {
+    spies: dict[str, Any] = {
         "simplified": lambda *x: found.setdefault("terms", simplified(*x)),
         "compiled": lambda *x: found.setdefault("kernel", compiled(*x)),
     }

@@ -87,12 +87,15 @@ def settle(terms: Terms, modes: Any, resting: Any, precision: Any = None) -> Any
     k, count = terms.constraints, len(modes)
     S = _Response.of(terms, precision).rates
     drift = times(terms.rows, solve_definite(terms.M, terms.f, precision)) + terms.bias
-    bearable = terms.limits * (1 + _TIE * epsilon(S, precision))
+    tie = _TIE * epsilon(S, precision)
+    bearable = terms.limits * (1 + tie)
 
     def pivot(turn: Any, modes: Any) -> Any:
         forces = _forces(terms, S, drift, modes, precision)
         load, change = forces[k:], (times(S, forces) + drift)[k:]
-        wrong = resting & jnp.where(modes == 0, jnp.abs(load) > bearable, modes * change < 0)
+        # Where another contact holds this one still, the change is rounding, of either sign.
+        noise = tie * (times(jnp.abs(S), jnp.abs(forces)) + jnp.abs(drift))[k:]
+        wrong = resting & jnp.where(modes == 0, jnp.abs(load) > bearable, modes * change < -noise)
         chosen = wrong & ((turn < _BLOCK_PIVOTS) | (jnp.cumsum(wrong) == 1))
         return jnp.where(chosen, jnp.where(modes == 0, -jnp.sign(load), 0), modes)
 

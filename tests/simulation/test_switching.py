@@ -141,9 +141,13 @@ def test_joints_that_cannot_move_apart_share_the_load():
     ).with_params(c=1.0)
     q, v = linkage.project([1.2, 0.5, 1.5], [1, 0, 0])
     limit = 1 + abs(v[2] / v[0])
-    torques = limit * np.array([[0.99], [-0.99], [1.01], [-1.01]])
-    run = jp.simulate(linkage, q, t=[0, 0.5], u=torques)
-    assert run.ok.all() and np.sign((run.q[:, 1, 0] - q[0]).round(12)).tolist() == [0, 0, 1, -1]
+    # Many loads, since the rounding in one joint's rate, while the other holds it, has either sign.
+    shares = np.outer(
+        [1, -1], np.r_[np.linspace(0.5, 0.999, 50), np.linspace(1.001, 1.5, 50)]
+    ).ravel()
+    run = jp.simulate(linkage, q, t=[0, 0.5], u=limit * shares[:, None])
+    assert run.ok.all()
+    np.testing.assert_array_equal(np.sign((run.q[:, 1, 0] - q[0]).round(12)), np.trunc(shares))
 
 
 @jax.jit
