@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxpend.mechanics.system import RATE_SUFFIX, System
 from jaxpend.simulation.engines import Choice
+from jaxpend.simulation.methods import EXPLICIT
 from jaxpend.simulation.summary import Summarised
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Origin(NamedTuple):
         note = f" ({self.engine_note})" if self.engine_note else ""
         how = [f"tol {self.tol:g}"] * ("dt" not in self.method)
         if self.method != "auto":
-            how, note = [self.method, *how], ""
+            how, note = [self.method, *how], note * (self.method in EXPLICIT)
         return f"{self.engine} on the {self.device.upper()}, {dtype}, {', '.join(how)}{note}"
 
     def state_line(self, q: Any, v: Any) -> str:

@@ -106,7 +106,7 @@ def test_ctrl_c_frees_the_gpu(driver):
     run = kernel.run
     kernel.run = lambda batch, threads: run(batch, progress=interrupt)
     with pytest.raises(KeyboardInterrupt):
-        jp.simulate(PENDULUM, STARTS, t=[0, 1e9], device="gpu")
+        jp.simulate(PENDULUM, STARTS, t=[0, 1e9], method="dop853", device="gpu")
 
 
 def test_auto_takes_the_gpu_only_where_jax_is_on_it_and_the_batch_is_large(driver, request):
