@@ -23,7 +23,7 @@ main(["map", "double-pendulum", "--size", "1024", "--tile", "64", "-o", "map.png
 
 def run(small: bool) -> None:
     with tempfile.TemporaryDirectory() as folder, on_cores():
-        environment = os.environ | {"JAXPEND_CACHE": folder}
+        environment = os.environ | {"JAXPEND_CACHE": folder, "PYTHONDONTWRITEBYTECODE": ""}
 
         def seconds(code: str, turns: int) -> list[str]:
             def job() -> None:

@@ -3,8 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg
-from scipy.optimize import linear_sum_assignment
+import scipy  # its submodules load on first use, which spares every command half a second
 
 from jaxpend._arguments import real_number
 from jaxpend._errors import InputError
@@ -143,13 +142,12 @@ def _poles_by_mode(A: np.ndarray, M: np.ndarray, shapes: np.ndarray) -> np.ndarr
     )
     shares /= shares.sum(axis=0)
     swinging, pairs = np.flatnonzero(np.imag(poles) > 0), np.zeros((n, 2), complex)
-    modes, chosen = linear_sum_assignment(-shares[:, swinging])
+    modes, chosen = scipy.optimize.linear_sum_assignment(-shares[:, swinging])
     pairs[modes] = np.c_[poles[swinging[chosen]], poles[swinging[chosen]].conj()]
     rest, real = (
         np.repeat(np.setdiff1d(np.arange(n), modes), 2),
         np.flatnonzero(np.imag(poles) == 0),
     )
-    pairs[rest[::2]] = poles[real[linear_sum_assignment(-shares[np.ix_(rest, real)])[1]]].reshape(
-        -1, 2
-    )
+    _, chosen = scipy.optimize.linear_sum_assignment(-shares[np.ix_(rest, real)])
+    pairs[rest[::2]] = poles[real[chosen]].reshape(-1, 2)
     return pairs
