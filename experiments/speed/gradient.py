@@ -5,6 +5,7 @@ the mean square of the angles of 1,024 trajectories, at 11 times in 5 s. The err
 the gradient, over its largest entry, against plain Diffrax at tol = 1e-14.
 """
 
+import functools
 import time
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 
 import jaxpend as jp
 from experiments.plain_diffrax import grid_of_starts
-from experiments.speed.timing import ORDER, shown, table
+from experiments.speed.timing import ORDER, best_of, shown, table
 
 PARAMETERS = {"m1": 1, "m2": 0.7, "l1": 1, "l2": 0.8, "b1": 0.05, "b2": 0.02, "k": 0.3, "g": 9.81}
 SIDE, TIMES = 32, np.linspace(0, 5, 11)
@@ -72,17 +73,17 @@ def run(small: bool) -> None:
     first = [timed(gradient, 1e-2)[0] for gradient in (ours, plain)]
     exact = timed(plain, 1e-14)[1]
 
-    def measured(gradient: Any, tol: float, rounds: int) -> tuple[float, float]:
-        seconds, found = zip(*(timed(gradient, tol) for _ in range(rounds)), strict=True)
-        return min(seconds), np.abs(found[0] - exact).max() / np.abs(exact).max()
+    def error(gradient: Any, tol: float) -> float:
+        return np.abs(timed(gradient, tol)[1] - exact).max() / np.abs(exact).max()
 
     rows = {}
     for peer_tol in PEER_TOLS[: 1 if small else None]:
-        (peer, target), tol = measured(plain, peer_tol, 2), peer_tol
+        target, tol = error(plain, peer_tol), peer_tol
         for _ in range(2):
-            tol *= target / measured(ours, tol, 1)[1]
-        seconds, error = measured(ours, tol, 6)
-        seconds *= (error / target) ** (1 / ORDER)
+            tol *= target / error(ours, tol)
+        jobs = functools.partial(timed, plain, peer_tol), functools.partial(timed, ours, tol)
+        peer, seconds = best_of(1 if small else 5, *jobs)
+        seconds *= (error(ours, tol) / target) ** (1 / ORDER)
         rows[f"{target:.1e}"] = [*shown([peer, seconds], " s"), *shown(peer / seconds)]
     rows["the first call"] = [*shown(first[::-1], " s"), ""]
     table(["error", "plain Diffrax in reverse mode", "kernel", "ratio"], rows)
