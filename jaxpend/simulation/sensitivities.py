@@ -1,9 +1,8 @@
 """The kernel under `jit`, `vmap`, `grad` and `jacfwd`.
 
 To JAX a solve is a call back to the host. Its derivative is the Jacobian by the numbers that are
-differentiated, so that it serves both modes. Each of its columns is one more trajectory, which
-carries a tangent and holds that to the tolerance too. Every number is a trajectory's own here, so
-that `vmap` only adds trajectories.
+differentiated, so that it serves both modes. Every number is a trajectory's own here, so that
+`vmap` only adds trajectories.
 """
 
 import dataclasses
@@ -18,16 +17,13 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from jaxpend._errors import UnsupportedError
-from jaxpend.kernel.arithmetic import equal, select
-from jaxpend.kernel.derivative import tangents
-from jaxpend.kernel.graph import Node
-from jaxpend.kernel.problem import COUNTS, Problem
+from jaxpend.kernel.problem import Problem
 from jaxpend.kernel.status import Status
-from jaxpend.kernel.variational import delays, tangent
 from jaxpend.simulation import kernel_engine
+from jaxpend.simulation.directions import Directions
 from jaxpend.simulation.engines import untraced
 from jaxpend.simulation.inputs import Pieces
-from jaxpend.simulation.structure import MOST_CACHED, Structure
+from jaxpend.simulation.structure import Structure
 from jaxpend.simulation.trajectory import Settings, Solution
 
 MOST_DIRECTIONS = 1000
@@ -73,23 +69,18 @@ def solve(
         if (count := sum(x.size for x in along)) > MOST_DIRECTIONS:
             raise _refused(f"{count:,} numbers are differentiated, past {MOST_DIRECTIONS:,}")
         with untraced():
-            varied = _varied(own, tuple(flags.tolist()), count > flags.sum())
-        # A direction is a number's index among the moved, or else a row and a column of the table.
-        in_table = np.indices(table.shape).reshape(2, -1).T[: count - flags.sum()]
-        which = np.c_[np.arange(count), np.r_[np.full((flags.sum(), 2), -1), in_table]]
-        rows = jnp.hstack([jnp.tile(columns(numbers), (count, 1)), which.astype(dtype)])
-        if table.shape[1]:
-            table = jnp.c_[table, np.arange(len(table), dtype=dtype)]
-        values, found = one(*primals), call(varied, rows, table, *timing)
+            entries = table.shape if count > flags.sum() else (0, 0)
+            directions = Directions(own, flags, entries, size or 1)
+        found = call(directions.problem, *directions.inputs(columns(numbers), table), *timing)
+        values, found = one(*primals), directions.apart(*found)
         # A tangent's trajectory must end as the plain one does, after as many events.
         plain, ends = (kernel_engine.as_solution(problem, *x) for x in (values, found))
         good = (ends.status == plain.status) & (plain.status <= Status.EVENT.value)
         good &= (ends.event_counts == plain.event_counts).all(axis=1)
-        slopes = (found[0], found[1], jnp.einsum("dkek->dke", found[2][..., 1:])[..., None])
         # Outputs past a terminal event have zero derivatives.
         slopes = [
             jnp.where(good.all(), jnp.where(jnp.isnan(value), 0, x), jnp.nan)
-            for value, x in zip(values, slopes, strict=True)
+            for value, x in zip(values, found, strict=True)
         ]
         change = columns(along)
         return values, [jnp.tensordot(change, x, 1, precision="highest")[None] for x in slopes]
@@ -174,44 +165,3 @@ def _on_the_host(run: Callable[..., Any], results: list[Any]) -> Callable[..., A
         raise _refused("it has no second derivatives")
 
     return call
-
-
-@functools.lru_cache(MOST_CACHED)
-def _varied(structure: Structure, moved: tuple[bool, ...], by_table: bool) -> Problem:
-    """Return the problem that gives the derivatives of the plain one's results, and its counts."""
-    plain = kernel_engine.prepare(structure)
-    graph, size, held = plain.time.graph, len(plain.state), plain.controlled
-    which, row, column = graph.inputs(3, varies=False)
-    numbers = [x for x, flag in zip(plain.per_column, moved, strict=True) if flag]
-    seeds = {x: equal(which, k) for k, x in enumerate(numbers)}
-    now = tuple(graph.inputs(int(bool(plain.piece)), varies=True))  # the number of the table's row
-    if by_table:
-        seeds |= {x: equal(now[0], row) * equal(column, k) for k, x in enumerate(plain.piece)}
-    change = list(graph.inputs(size, varies=True))
-    along, shifts = tangent(plain, change, seeds), delays(plain, change, seeds)
-
-    def joined(nodes: Any, tangent: Any) -> tuple[Node, ...]:
-        """Put first what is held to the tolerance."""
-        return (*nodes[:held], *tangent, *nodes[held:])
-
-    late = graph.constant(0)  # how much later a terminal event ends the run
-    counts = plain.outcome[COUNTS:]
-    for count, crossing, shift in zip(counts, plain.crossings, shifts, strict=False):
-        late = select(count, shift, late) if crossing.terminal else late
-    at_the_end = {y: x + f * late for y, x, f in zip(plain.state, change, plain.rate, strict=True)}
-    ending = seeds | at_the_end | {plain.time: late} | {x: x for x in plain.outcome}
-    return dataclasses.replace(
-        plain,
-        per_column=(*plain.per_column, which, row, column),
-        piece=plain.piece + now,
-        state=joined(plain.state, change),
-        slope=joined(plain.slope, graph.inputs(size, varies=True)),
-        start=joined(plain.start, tangents(plain.start, seeds)),
-        rate=joined(plain.rate, along.rate),
-        project=joined(plain.project, along.project),
-        jump=joined(plain.jump, along.jump),
-        output=tuple(tangents(plain.output, seeds | dict(zip(plain.state, change, strict=True)))),
-        recorded=tuple(shifts[: plain.counted]),
-        report=tuple(tangents(plain.report, ending)),
-        controlled=held + size - 1,  # all but the tangent of the work
-    )

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxpend as jp
+from jaxpend.simulation import directions
 
 PENDULUM = jp.systems.pendulum(b=0.1)
 BALL = jp.System(lambda q, v, t, p: v[0] ** 2 / 2 - p["g"] * q[0], "h", {"g": 9.81, "e": 0.8})
@@ -57,14 +58,37 @@ def constrained(z):
     return jnp.append(everything(run), run.constraint_force)
 
 
+@pytest.mark.parametrize("together", [1, 2], ids=["a tangent each", "several tangents"])
 @pytest.mark.parametrize("function", [sampled_input, batch, bouncing, sticking, constrained])
-def test_jacobians_in_both_modes_agree_with_finite_differences(function):
+def test_jacobians_in_both_modes_agree_with_finite_differences(function, together, monkeypatch):
+    monkeypatch.setattr(directions, "_LARGE_BATCH", 1)
+    monkeypatch.setattr(directions, "_MOST_COST", 10**6)
+    monkeypatch.setattr(directions, "_MOST_TOGETHER", together)
     z, step = np.array([1.2, 0.8, 0.3]), 1e-6
     expected = np.array([function(z + e) - function(z - e) for e in step * np.eye(3)]).T / step / 2
     assert np.isfinite(expected).all()
     forward, backward = jax.jit(lambda z: (jax.jacfwd(function)(z), jax.jacrev(function)(z)))(z)
     assert_allclose(forward, expected, rtol=1e-5, atol=1e-5)
     assert_allclose(backward, forward, rtol=1e-12, atol=1e-12)
+
+
+def test_a_large_batch_of_oscillators_has_the_derivatives_of_the_closed_form():
+    def lagrangian(q, v, t, p):
+        return (p["m"] * v[0] ** 2 - p["k"] * (q[0] - p["rest"]) ** 2) / 2
+
+    spring, scales = jp.System(lagrangian, "x", dict(m=1, k=1, rest=0)), np.linspace(1, 2, 70)
+
+    def simulated(m, k, rest, x0, v0):
+        system = spring.with_params(m=m, k=k * scales, rest=rest)
+        return simulate(system, x0[None], v0[None]).q[..., 0]
+
+    def exact(m, k, rest, x0, v0):
+        pace = jnp.sqrt(k * scales / m)[:, None]
+        return rest + (x0 - rest) * jnp.cos(pace * TIMES) + v0 / pace * jnp.sin(pace * TIMES)
+
+    at = jnp.array([0.7, 3.0, 0.2, 1.1, -0.4])
+    found, expected = (jax.jacfwd(f, range(5))(*at) for f in (simulated, exact))
+    assert_allclose(found, expected, atol=1e-10)
 
 
 def test_the_time_and_speed_of_a_landing_have_their_derivatives():
