@@ -92,8 +92,8 @@ def _from_file(path: Path, attribute: str) -> System:
             if callable(found):
                 found = found()
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename == str(path)]
         line = f", line {lines[-1]}" if lines else ""
         cause = str(error).partition("\n")[0]
         raise BadSystemFile(f"{path}{line}: {type(error).__name__}: {cause}") from error
