@@ -19,7 +19,8 @@ from jaxpend.simulation.trajectory import State
 
 _STAGES, _MOST_TURNS = 5, 15
 _ENOUGH = 0.01  # of the tolerance, for Newton's last correction
-_NODES = np.r_[(np.polynomial.legendre.legroots([0] * (_STAGES - 1) + [-1, 1])[:-1] + 1) / 2, 1]
+_ROOTS = np.real(np.polynomial.legendre.legroots([0] * (_STAGES - 1) + [-1, 1]))
+_NODES = np.r_[(_ROOTS[:-1] + 1) / 2, 1]
 _WEIGHTS = scheme.collocation_weights(_NODES, _NODES)
 # These turn the stages' changes into dt times the polynomial's slope at the two ends.
 _END_SLOPES = scheme.lagrange(_NODES, np.array([0.0, 1.0])) @ np.linalg.inv(_WEIGHTS)
