@@ -83,6 +83,7 @@ def finish(page):
 
 def copied(page, button):
     page.click(button)
+    expect(page.locator("#copied")).to_be_visible()  # a closed dialog keeps its last title
     expect(page.locator("#copied-title")).to_contain_text("Copied")
     page.keyboard.press("Escape")
     return page.evaluate("navigator.clipboard.readText()")
