@@ -54,15 +54,16 @@ def main() -> None:
         print('CasADi is left out. Install it with pip install ".[peers]".')
     print("| problem | cost / best known | cold | warm | CasADi | its starts |")
     print("|---|---|---|---|---|---|")
-    totals = np.zeros(3)
+    totals, cut_off = np.zeros(3), False
     for name, problem in chosen.items():
         (cold, plans[name]), (warm, _) = timed(problem), timed(problem)
         assert plans[name].ok
         seconds, theirs = by_casadi(problem, seeds, limit) if has_casadi else (0.0, "|")
         totals += cold, warm, seconds
+        cut_off |= theirs.startswith("over")
         cost = plans[name].cost / problem.best_known
         print(f"| {name} | {cost:.3f} | {cold:.1f} s | {warm:.1f} s | {theirs} |", flush=True)
-    theirs = f"{totals[2]:.0f} s" if has_casadi else ""
+    theirs = f"{'over ' * cut_off}{totals[2]:.0f} s" if has_casadi else ""
     print(f"| all | | {totals[0]:.0f} s | {totals[1]:.0f} s | {theirs} | |\n")
     if options.small:
         growth(chosen["cart-pole"], plans["cart-pole"], (50, 100), repeats=1)
