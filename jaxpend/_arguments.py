@@ -21,6 +21,13 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def flag(name: str, value: object) -> bool:
+    """Return `value` if it is True or False. A word or a number is not taken for either."""
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {shown(value)}.")
+    return bool(value)
+
+
 def real_array(name: str, value: Any) -> Any:
     """Return `value` as a finite NumPy float64 array, or as a JAX array if it is traced."""
     try:
