@@ -1,20 +1,49 @@
 """Floating-point precision, and the tolerances that each precision can meet."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 
 from jaxpend._errors import InputError
+from jaxpend._internals import under_transform
 
 # Rounding alone costs a step a few machine epsilons.
 TIGHTEST_TOLERANCE = {"float64": 1e-15, "float32": 1e-6}
+DEFAULT_TOLERANCE = {"float64": 1e-10, "float32": 1e-5}
 # Above this a step's error estimate says nothing about its error.
 LOOSEST_TOLERANCE = 0.1
 
+P, T = ParamSpec("P"), TypeVar("T")
+
+
+def in_float64(job: Callable[P, T]) -> Callable[P, T]:
+    """Make a public function compute in JAX's 64-bit mode, unless a transform is tracing it.
+
+    Where the mode is off, arrays come back as NumPy's, since JAX would round its own again.
+    """
+
+    @functools.wraps(job)
+    def wrapper(*arguments: P.args, **options: P.kwargs) -> T:
+        if x64_enabled() or under_transform():
+            return job(*arguments, **options)
+        with jax.enable_x64(True):
+            result = job(*arguments, **options)
+            leaves = jax.tree.leaves(result)
+            if leaves and all(isinstance(x, jax.Array) for x in leaves):
+                return jax.device_get(result)
+        return result
+
+    return wrapper
+
 
 def enable_x64() -> None:
-    """Make JAX, and so jaxpend, compute in float64. Importing jaxpend changes no setting."""
+    """Make JAX compute in float64, and so jaxpend under `jit`, `vmap` and `grad`.
+
+    Outside those transforms jaxpend computes in float64 anyway. Importing it changes no setting.
+    """
     jax.config.update("jax_enable_x64", True)
 
 
@@ -33,7 +62,7 @@ def resolve_dtype(dtype: Any) -> np.dtype:
     if resolved is None or resolved.name not in TIGHTEST_TOLERANCE:
         raise InputError(f"dtype must be 'float64' or 'float32', not {dtype!r}.")
     if resolved == np.float64 and not x64_enabled():
-        raise InputError("dtype='float64' needs JAX's 64-bit mode. Call jp.enable_x64() first.")
+        raise InputError("Under a transform, dtype='float64' needs jp.enable_x64(). Call it first.")
     return resolved
 
 

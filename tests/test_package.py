@@ -27,16 +27,13 @@ def test_help_does_not_import_jax():
     assert python("import sys, jaxpend.cli; print('jax' in sys.modules)").stdout == "False\n"
 
 
-def test_without_x64_float32_runs_and_a_tight_tolerance_names_the_cure():
+def test_without_x64_a_run_is_in_float64_and_no_setting_changes():
     done = python(
-        "import jaxpend as jp\n"
-        "s = jp.systems.pendulum(g=1)\n"
-        "run = jp.simulate(s, [0.1], t=[0, 1], tol=1e-5)\n"
-        "print(run.q.dtype, run.ok, round(float(run.q[-1, 0]), 4))\n"
-        "jp.simulate(s, [0.1], t=[0, 1])"
+        "import jax, jaxpend as jp\n"
+        "run = jp.simulate(jp.systems.pendulum(g=1), [0.1], t=[0, 1000])\n"
+        "print(run.q.dtype, run.ok, round(float(run.q[-1, 0]), 7), jax.config.jax_enable_x64)"
     )
-    assert done.stdout == "float32 True 0.0541\n"
-    assert "call jp.enable_x64()" in done.stderr
+    assert done.stdout == "float64 True 0.0939885 False\n", done.stderr
 
 
 def test_jax_sums_a_large_batch_of_products_correctly():

@@ -1,8 +1,7 @@
 """The Lagrangian and the drawing of a mechanism, from where its bodies are."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from jaxpend._errors import InputError, check_choice
 from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.reactions import times
+from jaxpend.mechanics.records import record, static
 
 STANDARD_GRAVITY = 9.81
 
@@ -47,14 +47,16 @@ class Spring(NamedTuple):
     length: Any = 0.0
 
 
-@dataclass(frozen=True)
+@record
 class Mechanism:
     """The functions of `System.from_bodies`. Calling it gives the points that draw the bodies."""
 
     bodies: Callable[..., Any]
     springs: Callable[..., Any] | None
     potential: Callable[..., Any] | None
-    gravity: str | float | tuple[float, ...]
+    gravity: str | float | tuple[float, ...] = static()
+
+    FUNCTIONS: ClassVar = ("bodies", "springs", "potential")
 
     @classmethod
     def of(

@@ -110,7 +110,7 @@ class SuggestingDict(dict[str, Any]):
 
 jax.tree_util.register_pytree_node(
     SuggestingDict,
-    lambda params: (tuple(params.values()), tuple(params)),
+    lambda params: ([params[key] for key in sorted(params)], tuple(sorted(params))),  # as a dict
     lambda keys, values: SuggestingDict(zip(keys, values, strict=True)),
 )
 

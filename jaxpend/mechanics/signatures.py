@@ -1,6 +1,7 @@
 """Check a user's function once, by tracing it, so that a mistake is reported in their terms."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +16,28 @@ _INDEX_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": lambda a, b: a + b,
     "select_n": lambda which, *cases: cases[int(which)],
 }
+
+
+@contextlib.contextmanager
+def explained(subject: str) -> Iterator[None]:
+    """Turn an error in tracing a user's function into one that names the cause and the cure."""
+    try:
+        yield
+    except InputError:
+        raise
+    except jax.errors.TracerBoolConversionError as error:
+        raise InputError(
+            f"{subject} uses a Python `if`, `max` or `min` on a value that varies. "
+            "Use jnp.where, jnp.maximum or jnp.minimum."
+        ) from error
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise InputError(
+            f"{subject} passes a value that varies to NumPy, math or float(). "
+            "Use jax.numpy: jnp.sin for np.sin or math.sin."
+        ) from error
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{subject} fails with {type(error).__name__}: {cause}") from error
 
 
 def check_function(
@@ -33,23 +56,8 @@ def check_function(
             raise InputError(f"{subject} returns nothing. Is a return statement missing?")
         return jnp.asarray(result)
 
-    try:
+    with explained(subject):
         traced = jax.make_jaxpr(as_array)(*arguments)
-    except InputError:
-        raise
-    except jax.errors.TracerBoolConversionError as error:
-        raise InputError(
-            f"{subject} uses a Python `if`, `max` or `min` on a value that varies. "
-            "Use jnp.where, jnp.maximum or jnp.minimum."
-        ) from error
-    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-        raise InputError(
-            f"{subject} passes a value that varies to NumPy, math or float(). "
-            "Use jax.numpy: jnp.sin for np.sin or math.sin."
-        ) from error
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{subject} fails with {type(error).__name__}: {cause}") from error
 
     (result,) = traced.out_avals
     shape, dtype = result.shape, result.dtype  # pyright: ignore[reportAttributeAccessIssue]

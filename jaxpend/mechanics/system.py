@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError, check_choice, unknown_name
+from jaxpend._precision import in_float64
 from jaxpend.mechanics import constraints, dynamics, euler_lagrange, parameters, reactions
 from jaxpend.mechanics.bodies import Mechanism
 from jaxpend.mechanics.dynamics import bound_lagrangian
@@ -69,11 +70,12 @@ class System(eqx.Module):
     _hanging: tuple[float, ...] = eqx.field(static=True)
     _upright: tuple[float, ...] = eqx.field(static=True)
     _declarations: tuple[Declaration, ...] = eqx.field(static=True)
-    _time_dependent: bool = eqx.field(static=True)
+    _reads_time: bool = eqx.field(static=True)
     _constraints: int = eqx.field(static=True)
     _contacts: int = eqx.field(static=True)
     _semidefinite: bool = eqx.field(static=True)
 
+    @in_float64
     def __init__(
         self,
         lagrangian: Callable[..., Any],
@@ -133,7 +135,7 @@ class System(eqx.Module):
         inverted = [math.pi * (coord in self.angles) for coord in self.coords]
         self._hanging = self._position("hanging", hanging, [0.0] * len(self.coords))
         self._upright = self._position("upright", upright, inverted)
-        self._time_dependent, self._constraints, self._contacts, self._semidefinite = inspect(self)
+        self._reads_time, self._constraints, self._contacts, self._semidefinite = inspect(self)
 
     @classmethod
     def from_bodies(
@@ -169,6 +171,13 @@ class System(eqx.Module):
         return tuple(coord + RATE_SUFFIX for coord in self.coords)
 
     @property
+    def _time_dependent(self) -> bool:
+        """Whether its functions read the time, as they compute now."""
+        from jaxpend.mechanics.snapshot import snapshot
+
+        return snapshot(self)._reads_time
+
+    @property
     def hanging(self) -> np.ndarray:
         """The position of rest."""
         return np.array(self._hanging)
@@ -178,6 +187,7 @@ class System(eqx.Module):
         """The inverted position."""
         return np.array(self._upright)
 
+    @in_float64
     def with_params(self, /, **changes: Any) -> Self:
         """Return a copy with some parameters changed. One more leading axis makes a batch."""
         declared = {declaration.name: declaration for declaration in self._declarations}
@@ -192,31 +202,38 @@ class System(eqx.Module):
         parameters.common_batch(parameters.batch_sizes(self._declarations, params))
         return with_raw_params(self, params)
 
+    @in_float64
     def mass_matrix(self, q: Any, v: Any = None, *, t: Any = 0.0) -> Matrix:
         """Return M = ∂²L/∂v²."""
         return euler_lagrange.mass_matrix(bound_lagrangian(self), *self._state(q, v, t))
 
+    @in_float64
     def coriolis(self, q: Any, v: Any, *, t: Any = 0.0) -> Matrix:
         """Return the Christoffel matrix C: C v is the Coriolis and centrifugal force."""
         return euler_lagrange.christoffel_matrix(bound_lagrangian(self), *self._state(q, v, t))
 
+    @in_float64
     def momentum(self, q: Any, v: Any, *, t: Any = 0.0) -> Vector:
         """Return the generalized momentum ∂L/∂v."""
         return euler_lagrange.momentum(bound_lagrangian(self), *self._state(q, v, t))
 
+    @in_float64
     def energy(self, q: Any, v: Any, *, t: Any = 0.0) -> Scalar:
         """Return v·∂L/∂v − L, which is kinetic plus potential energy for a usual mechanism."""
         return euler_lagrange.energy(bound_lagrangian(self), *self._state(q, v, t))
 
+    @in_float64
     def acceleration(self, q: Any, v: Any, u: Any = None, *, t: Any = 0.0) -> Vector:
         """Return the coordinates' second derivatives under the input `u`, zero if not given."""
         return self._solve(q, v, u, t)[1]
 
+    @in_float64
     def constraint_force(self, q: Any, v: Any, u: Any = None, *, t: Any = 0.0) -> Vector:
         """Return the generalized force that the constraints exert, (∂g/∂q)ᵀ λ."""
         terms, _, forces = self._solve(q, v, u, t)
         return terms.rows[: self._constraints].T @ forces[: self._constraints]
 
+    @in_float64
     def inverse_dynamics(self, q: Any, v: Any, a: Any, *, t: Any = 0.0) -> Vector:
         """Return the generalized force to add, at zero input, for the acceleration `a`."""
         terms = dynamics.terms(self, *self._state(q, v, t), as_vector("u", None, self.inputs))
@@ -227,6 +244,7 @@ class System(eqx.Module):
             force += terms.rows.T @ reactions.accelerate(terms, modes)[1]
         return terms.M @ a - force
 
+    @in_float64
     def project(self, q: Any, v: Any = None, *, t: Any = 0.0) -> tuple[Vector, Vector]:
         """Return a position near q that holds the constraints, and the rates nearest to v there."""
         q, v, t = self._state(q, v, t)

@@ -17,6 +17,7 @@ from jaxpend._arguments import (
     real_number,
 )
 from jaxpend._errors import InputError
+from jaxpend._precision import in_float64
 from jaxpend.simulation.summary import Summarised, Table
 
 MOST_DELAY = 100  # samples; each is held in the state
@@ -155,6 +156,7 @@ class Controller(Summarised, eqx.Module):
         """Return what the user should be warned of, given the motion that this law has made."""
         return ""
 
+    @in_float64
     def __call__(self, t: Any, q: Any, v: Any) -> jax.Array:
         """Return the limited command at this time and state."""
         q, v = (jnp.atleast_1d(jnp.asarray(x, float)) for x in (q, v))

@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-from jax.extend.core import find_top_trace, take_current_trace
 
 from jaxpend._errors import DeviceError, InputError, UnsupportedError, check_choice
+from jaxpend._internals import under_transform, untraced
 from jaxpend.kernel.problem import Problem
 from jaxpend.simulation import devices
 
@@ -27,16 +26,6 @@ class Choice(NamedTuple):
     engine: str
     device: str
     note: str = ""  # why `auto` passed over the kernel
-
-
-def under_transform() -> bool:
-    """Tell whether `jit`, `vmap`, `grad` or their like is tracing the caller."""
-    return type(find_top_trace(())).__name__ != "EvalTrace"
-
-
-def untraced() -> AbstractContextManager[Any]:
-    """Return a context in which no transform is tracing."""
-    return take_current_trace()
 
 
 def run(

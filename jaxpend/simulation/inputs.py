@@ -1,6 +1,7 @@
 """A system's inputs: constants, functions, samples and controllers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 import equinox as eqx
@@ -11,8 +12,9 @@ from jaxtyping import Array, Float
 
 from jaxpend._arguments import increasing_times, is_traced, real_array
 from jaxpend._errors import InputError
+from jaxpend.mechanics.records import record, static, unchecked
+from jaxpend.mechanics.tracing import is_fixed, trace
 from jaxpend.simulation.controller import Controller, Feedback, scheduled
-from jaxpend.simulation.records import record, static
 
 
 class Samples(eqx.Module):
@@ -94,6 +96,17 @@ class Drive:
         if self.feedback:
             return self.feedback.piece_width
         return {"held": self.size, "linear": 2 * self.size + 1}.get(self.kind, 0)
+
+    def traced(self, n: int, dtype: np.dtype) -> "Drive":
+        """Return the rule with a user's function as it computes now, for n coordinates."""
+        state, law = (np.zeros(()), np.zeros(n), np.zeros(n)), self.feedback
+        if self.function is not None and not is_fixed(self.function):
+            return replace(self, function=trace("u(t, q, v)", self.function, *state, dtype=dtype))
+        if law is None or is_fixed(law.law):
+            return self
+        at = (*state, np.zeros(law.width), law.state)
+        traced = trace("The controller's law(t, q, v)", law.law, *at, dtype=dtype)
+        return replace(self, feedback=unchecked(Feedback, **(vars(law) | {"law": traced})))
 
     def __call__(
         self, t0: Any, elapsed: Any, q: jax.Array, v: jax.Array, row: Any, memory: Any

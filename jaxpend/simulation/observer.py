@@ -11,7 +11,7 @@ import numpy as np
 from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.reactions import times
-from jaxpend.simulation.records import record, static
+from jaxpend.mechanics.records import record, static
 
 NOT_YET = 1e20  # stands for infinity, since the state must be finite
 At = tuple[Vector, Vector, Scalar, Any]  # q, v, t and the parameters

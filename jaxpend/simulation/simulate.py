@@ -11,35 +11,38 @@ import numpy as np
 
 from jaxpend._arguments import increasing_times, is_traced, positive_integer
 from jaxpend._errors import InputError
-from jaxpend._precision import resolve_dtype
+from jaxpend._precision import DEFAULT_TOLERANCE, in_float64, resolve_dtype
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.events import Event, as_events
 from jaxpend.mechanics.parameters import common_batch
-from jaxpend.mechanics.system import System, functions_of
-from jaxpend.simulation import checks, engines, inputs, solving
+from jaxpend.mechanics.records import unchecked
+from jaxpend.mechanics.snapshot import snapshot, traced_event
+from jaxpend.mechanics.system import System
+from jaxpend.simulation import checks, inputs, solving
 from jaxpend.simulation.controller import Controller
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.methods import check_method
-from jaxpend.simulation.records import unchecked
 from jaxpend.simulation.result import provenance
 from jaxpend.simulation.run import Run
 from jaxpend.simulation.stiffness import stiffness_advice
-from jaxpend.simulation.structure import MOST_CACHED, Structure, split
+from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
 from jaxpend.simulation.trajectory import Solution, Trajectory
 from jaxpend.simulation.trust import Recipe, remember
 
 DEFAULT_MAX_EVENTS = 64
 # DOP853's stages are at most 0.27 of a step apart, so with this cap each output interval has one.
 _INTERVALS_PER_STEP = 3
+_SMALL_CHUNK, _LARGE_CHUNK = 512, 16384  # outputs at which the input is evaluated in one call
 
 
+@in_float64
 def simulate(
     system: System,
     q0: Any,
     v0: Any = None,
     t: Any = None,
     u: Any = None,
-    tol: float = 1e-10,
+    tol: float | None = None,
     method: str = "auto",
     engine: str = "auto",
     events: Sequence[Event] = (),
@@ -67,7 +70,8 @@ def simulate(
         t: The increasing output times, in s.
         u: The input: a constant, a function `u(t, q, v)`, `jp.hold(...)`, `jp.interpolate(...)`
             or a `jp.Controller`. Zero by default.
-        tol: The relative and absolute tolerance of a step.
+        tol: The tolerance of a step, relative to each quantity's own size: 1e-10 by default, or
+            1e-5 in float32.
         method: "auto" for the faster of two adaptive explicit methods, DOP853 and a Taylor series;
             "dop853" for that one on any engine and device; "stiff" for an implicit method; or
             "symplectic" for fixed steps under which the energy does not drift.
@@ -77,7 +81,7 @@ def simulate(
         order: Its order: 2, 4, 6 or 8; 6 by default.
         project: Move a start that violates the constraints onto them, and do not refuse it.
         device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
-        dtype: "float64" or "float32"; JAX's default float type if not given.
+        dtype: "float64" or "float32". By default float64, or under a transform JAX's float type.
         max_dt: The longest step. Where the system reads the time or `u` is a continuous function,
             the default is three mean output intervals, so that no pulse as long as one is stepped
             over. Otherwise there is no limit.
@@ -95,6 +99,10 @@ def simulate(
     events = as_events(events)
     scheme = check_method(method, dt, order, system, events)
     dtype = resolve_dtype(dtype)
+    tol = DEFAULT_TOLERANCE[dtype.type.__name__] if tol is None else tol
+    given_system, given_events, system = system, events, snapshot(system, dtype)
+    events = tuple([traced_event(event, system, dtype) for event in events])
+    drive = drive.traced(len(system.coords), dtype)
     settings = checks.check_settings(tol, max_dt, max_steps, dtype, scheme)
     threads = None if threads is None else positive_integer("threads", threads)
     times = t - t[0]
@@ -117,14 +125,14 @@ def simulate(
     )
     applied = _applied_inputs(trajectory, pieces, times, solution.saved)
     run = _as_run(
-        trajectory, t, applied, solution, provenance(system, choice, settings.tol, scheme)
+        trajectory, t, applied, solution, provenance(given_system, choice, settings.tol, scheme)
     )
     if is_traced(solution):
         return run
     for doubt in (isinstance(u, Controller) and u._review(t, run.q, run.v), stiffness_advice(run)):
         if doubt:
             warnings.warn(doubt, RuntimeWarning, stacklevel=2)
-    given = {"u": u, "events": events, "engine": engine, "device": device, "threads": threads}
+    given = {"u": u, "events": given_events, "engine": engine, "device": device, "threads": threads}
     again = functools.partial(simulate, method=method, order=order, max_dt=max_dt, **given)
     remember(run, Recipe(again, q0, v0, scheme.dt))
     return run
@@ -135,9 +143,21 @@ def _applied_inputs(trajectory: Trajectory, pieces: Pieces, times: Any, saved: A
     drive = trajectory.drive
     if drive.kind in ("function", "feedback"):
         # Rounded as the engines round them, so that an instant and its output time stay equal.
-        given = jax.tree.map(lambda x: x.astype(saved.dtype), (pieces.at(times), times))
-        with split(trajectory, functions_of(trajectory.system)) as (structure, numbers):
-            return engines.to_numpy(_input_function(structure)(numbers, *given, saved))
+        rows, times = jax.tree.map(lambda x: x.astype(saved.dtype), (pieces.at(times), times))
+        starts = [x for x in (trajectory.q0, trajectory.v0) if x.ndim == 2]
+        structure, numbers = flatten(trajectory, starts + checks.batched_leaves(trajectory.system))
+        numbers = [x[0] if own else x for x, own in zip(numbers, structure.batched, strict=True)]
+        at = functools.partial(_input_function(structure), numbers)
+        if is_traced(saved):
+            return at(rows, times, saved)
+        # XLA compiles for each shape, and keeps what it has compiled.
+        count = saved[..., 0].size
+        chunk = _SMALL_CHUNK if count <= _LARGE_CHUNK else _LARGE_CHUNK
+        states, parts = saved.reshape(count, -1), []
+        for first in range(0, count, chunk):
+            k = np.minimum(np.arange(first, first + chunk), count - 1)
+            parts.append(np.asarray(at(rows[k % len(times)], times[k % len(times)], states[k])))
+        return np.concatenate(parts)[:count].reshape(*saved.shape[:-1], drive.size)
     xp = jnp if is_traced(saved) else np
     shape = (*saved.shape[:-1], drive.size)
     if not drive.size:

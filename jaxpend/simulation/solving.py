@@ -8,11 +8,11 @@ import numpy as np
 
 from jaxpend._arguments import check_fits_in_memory, is_traced
 from jaxpend.kernel.status import Status
-from jaxpend.mechanics.system import System, functions_of
+from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, engines, kernel_engine, sensitivities
 from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.inputs import Pieces
-from jaxpend.simulation.structure import MOST_CACHED, Structure, split
+from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
 from jaxpend.simulation.trajectory import Settings, Solution, Trajectory
 
 
@@ -38,32 +38,29 @@ def solve(
     """
     system, dtype = trajectory.system, np.dtype(trajectory.precision)
     starts = [x for x in (trajectory.q0, trajectory.v0) if x.ndim == 2]
-    with split(
-        trajectory, functions_of(system), [*starts, *checks.batched_leaves(system)]
-    ) as found:
-        structure, numbers = found
-        _check_once(structure, trajectory)
-        transformed = engines.under_transform()
+    structure, numbers = flatten(trajectory, [*starts, *checks.batched_leaves(system)], dtype)
+    _check_once(structure, trajectory)
+    transformed = engines.under_transform()
 
-        def on(choice: Choice, capacity: int = capacity) -> Solution:
-            _check_memory(trajectory, size, len(times), capacity, dtype)
-            job = (pieces, times, settings, capacity, dtype, choice.device)
-            if choice.engine == "kernel" and transformed:
-                return sensitivities.solve(structure, numbers, size, *job, where.threads)
-            if choice.engine == "kernel":
-                solution = kernel_engine.solve(structure, numbers, size or 1, *job, where.threads)
-                return solution if size else Solution(*(x[0] for x in solution))
-            from jaxpend.simulation.diffrax_engine import batches
+    def on(choice: Choice, capacity: int = capacity) -> Solution:
+        _check_memory(trajectory, size, len(times), capacity, dtype)
+        job = (pieces, times, settings, capacity, dtype, choice.device)
+        if choice.engine == "kernel" and transformed:
+            return sensitivities.solve(structure, numbers, size, *job, where.threads)
+        if choice.engine == "kernel":
+            solution = kernel_engine.solve(structure, numbers, size or 1, *job, where.threads)
+            return solution if size else Solution(*(x[0] for x in solution))
+        from jaxpend.simulation.diffrax_engine import batches
 
-            return batches.solve(structure, numbers, size, *job)
+        return batches.solve(structure, numbers, size, *job)
 
-        traced = sensitivities.all_own(structure) if transformed else structure
-        prepare = functools.partial(kernel_engine.prepare, traced)
-        solution, choice = engines.run(where.engine, where.device, size or 1, prepare, on)
-        if not is_traced(solution):
-            _refuse_bad_starts(trajectory, solution.status, dtype)
-            if keep_all and (most := int(np.max(solution.event_counts, initial=0))) > capacity:
-                solution = on(choice, most)
+    traced = sensitivities.all_own(structure) if transformed else structure
+    prepare = functools.partial(kernel_engine.prepare, traced)
+    solution, choice = engines.run(where.engine, where.device, size or 1, prepare, on)
+    if not is_traced(solution):
+        _refuse_bad_starts(trajectory, solution.status, dtype)
+        if keep_all and (most := int(np.max(solution.event_counts, initial=0))) > capacity:
+            solution = on(choice, most)
     return solution, choice
 
 
@@ -71,8 +68,8 @@ def projected(system: System, q0: Any, v0: Any, t0: Any) -> tuple[Any, Any]:
     """Return the starts on the constraints. Raise if one finds no way there."""
     if system.constraint is None:
         return q0, v0
-    with split(system, functions_of(system), checks.batched_leaves(system)) as (structure, numbers):
-        moved = engines.to_numpy(_projection(structure, q0.ndim, v0.ndim)(numbers, q0, v0, t0))
+    structure, numbers = flatten(system, checks.batched_leaves(system))
+    moved = engines.to_numpy(_projection(structure, q0.ndim, v0.ndim)(numbers, q0, v0, t0))
     if not is_traced(moved) and not (found := np.isfinite(moved).all(axis=(0, -1))).all():
         k = int(np.argmin(found))
         checks.member(system, k).project(*(x[k] if x.ndim == 2 else x for x in (q0, v0)), t=t0)

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
-from jaxpend.mechanics.system import functions_of
 from jaxpend.simulation import checks, functions
 from jaxpend.simulation.kernel_engine import flat
 from jaxpend.simulation.methods import EXPLICIT
-from jaxpend.simulation.structure import split
+from jaxpend.simulation.structure import flatten
 
 if TYPE_CHECKING:
     from jaxpend.simulation.run import Run
@@ -33,7 +32,8 @@ def stiffness_advice(run: "Run") -> str:
     reached = np.flatnonzero(np.isfinite(q[:, 0]))
     looks = reached[np.linspace(0, len(reached) - 1, min(_LOOKS, len(reached))).astype(int)]
     points, n = np.column_stack([q[looks], v[looks], u[looks], run.t[looks]]), q.shape[1]
-    with jax.enable_x64(True), split(system, functions_of(system)) as (structure, numbers):
+    with jax.enable_x64(True):
+        structure, numbers = flatten(system)
         p, seeds = flat(numbers).astype(float), np.eye(2 * n, points.shape[1])[:, None]
         slopes = functions.acceleration(structure).jvp(p, points, np.zeros((2 * n, len(p))), seeds)
     kinematics = np.broadcast_to(np.eye(n, 2 * n, n), (len(looks), n, 2 * n))

@@ -13,11 +13,11 @@ from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.reactions import Terms
+from jaxpend.mechanics.records import record, static
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.inputs import Drive
 from jaxpend.simulation.methods import Method
 from jaxpend.simulation.observer import At, Notes, Observer, gram_schmidt, joined
-from jaxpend.simulation.records import record, static
 
 State = Float[Array, " size"]
 NEVER = -1e20  # the time of a rebound that has not happened

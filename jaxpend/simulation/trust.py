@@ -11,11 +11,10 @@ import numpy as np
 
 from jaxpend._arguments import is_traced, positive_number
 from jaxpend._errors import InputError
-from jaxpend._precision import TIGHTEST_TOLERANCE, x64_enabled
+from jaxpend._precision import TIGHTEST_TOLERANCE, in_float64, x64_enabled
 from jaxpend.mechanics import constraints
-from jaxpend.mechanics.system import functions_of
 from jaxpend.simulation import checks
-from jaxpend.simulation.structure import split
+from jaxpend.simulation.structure import flatten
 from jaxpend.simulation.summary import Summarised, Table
 
 if TYPE_CHECKING:
@@ -88,6 +87,7 @@ def tighter(tol: float, dtype: Any) -> tuple[float, str, bool]:
     return new, precision, new < tol / 3
 
 
+@in_float64
 def assess(run: "Run", accuracy: float) -> Trust:
     accuracy, recipe = positive_number("accuracy", accuracy), getattr(run, "_recipe", None)
     if recipe is None or is_traced(run):
@@ -120,12 +120,12 @@ def _constraint_error(run: "Run") -> Any:
     system: Any = run.system
     if system.constraint is None:
         return np.zeros(np.shape(run.status))[()]
-    with split(system, functions_of(system), checks.batched_leaves(system)) as (structure, numbers):
+    structure, numbers = flatten(system, checks.batched_leaves(system))
 
-        def worst(numbers: Any, q: Any) -> Any:
-            values = jax.vmap(lambda *at: constraints.values(structure.combine(numbers), *at))
-            return jnp.nanmax(jnp.abs(values(q, jnp.asarray(run.t, q.dtype))))
+    def worst(numbers: Any, q: Any) -> Any:
+        values = jax.vmap(lambda *at: constraints.values(structure.combine(numbers), *at))
+        return jnp.nanmax(jnp.abs(values(q, jnp.asarray(run.t, q.dtype))))
 
-        axes = [0 if batched else None for batched in structure.batched]
-        over_batch = jax.vmap(worst, (axes, 0)) if run.q.ndim == 3 else worst
-        return np.asarray(jax.jit(over_batch)(numbers, run.q))[()]
+    axes = [0 if batched else None for batched in structure.batched]
+    over_batch = jax.vmap(worst, (axes, 0)) if run.q.ndim == 3 else worst
+    return np.asarray(jax.jit(over_batch)(numbers, run.q))[()]
