@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import filelock
+
 from jaxpend._errors import InputError
 
 
@@ -44,8 +46,33 @@ def writing(path: Path) -> Iterator[Path]:
         with replacing(path) as new:
             yield new
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise InputError(f"{path} could not be written, and is as it was: {cause}.") from error
+        raise _not_written(path, error) from error
+
+
+@contextlib.contextmanager
+def locked(store: Path) -> Iterator[None]:
+    """Be the only writer of a store. The system drops the lock of a process that is killed."""
+    target = store.resolve()
+    file = target.with_name(f".{target.name}.lock")
+    try:
+        held = filelock.FileLock(file, blocking=False).acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"{store} is being written by another job. Wait for that one, or choose another name."
+        ) from None
+    except OSError as error:
+        raise _not_written(store, error) from error
+    with held:
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # Windows removes it only on release
+                file.unlink()
+
+
+def _not_written(path: Path, error: OSError) -> InputError:
+    cause = os.strerror(error.errno) if error.errno else error
+    return InputError(f"{path} could not be written, and is as it was: {cause}.")
 
 
 def _flush(path: Path) -> None:

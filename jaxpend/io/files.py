@@ -1,5 +1,6 @@
 """Save and load results. The suffix picks the format."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from jaxpend._arguments import check_fits_in_memory, is_traced
 from jaxpend._errors import InputError
 from jaxpend.io import exports, films, pictures
-from jaxpend.io.atomic import check_folder, writing
+from jaxpend.io.atomic import check_folder, locked, writing
 from jaxpend.io.models import files as models
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_system
@@ -54,10 +55,14 @@ def save(result: Result, path: str | os.PathLike[str], **for_pictures: Any) -> N
     if is_traced(result):
         raise InputError("A result cannot be saved under jit, vmap or grad. Return it first.")
     suffix = path.suffix.lower()
-    with writing(path) as new:
+    with locked(path) if suffix == ".zarr" else contextlib.nullcontext(), writing(path) as new:
         if suffix == ".nc":
-            result.to_xarray().to_netcdf(new, engine="h5netcdf")
+            dataset = result.to_xarray()
+            check_fits_in_memory("Writing it as .nc", dataset.nbytes, "Save it as .zarr.")
+            # HDF5 crashes the process if one of its own writes fails, so it writes to memory.
+            new.write_bytes(dataset.to_netcdf(engine="h5netcdf"))
         elif suffix == ".zarr":
+            check_destination(path)  # a map may have made its store before the lock was taken
             result.to_xarray().to_zarr(new, zarr_format=3, consolidated=False)
         elif suffix == ".csv":
             exports.write_csv(result, new)

@@ -1,6 +1,7 @@
 """Write a motion as a GIF or an MP4, or play it in a notebook."""
 
 import base64
+import contextlib
 import html
 import io
 import itertools
@@ -94,8 +95,9 @@ def _write_mp4(result: Result, path: Path) -> None:
     size = "{1}x{0}".format(*first.shape)
     given = f"-f rawvideo -pix_fmt rgb24 -s {size} -r {FRAMES_PER_SECOND} -i - -pix_fmt yuv420p"
     command = [video_encoder().get_ffmpeg_exe(), "-v", "error", *given.split(), str(path)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE) as encoder:
+    encoder = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    with contextlib.suppress(BrokenPipeError), encoder:
         assert encoder.stdin
         encoder.stdin.writelines(x.tobytes() for x in itertools.chain([first], pictures))
-    if encoder.returncode:
-        raise OSError("ffmpeg failed")
+    if encoder.wait():
+        raise OSError("ffmpeg failed. Check that the disk has room")

@@ -1,9 +1,10 @@
 """Results as picture files."""
 
+import io
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
 from jaxpend.simulation.result import Result
 from jaxpend.simulation.run import Run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _DOTS_PER_INCH = 150
 _MAP_INCHES = 5.4  # about the width of the map within its figure
@@ -30,7 +34,13 @@ def write(result: Result, path: Path, **options: Any) -> None:
     module = {Fit: fit, Plan: plan, Modes: modes, Run: run}.get(type(result), orbits)
     figure = Figure(figsize=module.FIGURE_SIZE, layout="constrained")
     result.plot(figure.add_subplot())
-    figure.savefig(path, dpi=_DOTS_PER_INCH)
+    _write_figure(figure, path, _DOTS_PER_INCH)
+
+
+def _write_figure(figure: "Figure", path: Path, dpi: int) -> None:
+    # Matplotlib's PDF writer hides a full disk behind an error of its own.
+    figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower(), dpi=dpi)
+    path.write_bytes(picture.getbuffer())
 
 
 def _write_map(chaos: ChaosMap, path: Path, measure: str | None, grey: bool, bare: bool) -> None:
@@ -47,7 +57,7 @@ def _write_map(chaos: ChaosMap, path: Path, measure: str | None, grey: bool, bar
     for k, name in enumerate(names, 1):
         chaos.plot(figure.add_subplot(rows, columns, k), name, grey)
     side = min(max(chaos.values.shape), OVERVIEW_SIDE / columns)
-    figure.savefig(path, dpi=max(_DOTS_PER_INCH, round(side / _MAP_INCHES)))
+    _write_figure(figure, path, max(_DOTS_PER_INCH, round(side / _MAP_INCHES)))
 
 
 def _write_bare(chaos: ChaosMap, path: Path, name: str, grey: bool) -> None:

@@ -5,13 +5,14 @@ renames a chunk into place, so a writer that is killed leaves none half written.
 checksum, which shows a chunk that was damaged, or lost with the power.
 """
 
+import contextlib
 import json
 import math
 import os
 import warnings
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -23,7 +24,7 @@ from jaxpend.chaos.assembly import finished
 from jaxpend.chaos.result import ChaosMap
 from jaxpend.chaos.tiles import Box, boxes
 from jaxpend.io import datasets, map_datasets
-from jaxpend.io.atomic import check_folder, writing
+from jaxpend.io.atomic import check_folder, locked, writing
 from jaxpend.mechanics.system import System
 
 MOST_LOADED = 2**27  # bytes; a larger map stays on disk
@@ -43,7 +44,10 @@ def tiling(path: Path) -> dict[str, Any] | None:
 
 
 class TileStore:
-    """The store at `path`, if it is of this very map. It is made when the first tile is due."""
+    """The store at `path`, if it is of this very map. It is made when the first tile is due.
+
+    Open it in a `with` statement: it keeps other writers out until that ends.
+    """
 
     def __init__(self, path: Any, outline: ChaosMap, identity: Any) -> None:
         self.path = Path(path).expanduser()
@@ -53,6 +57,18 @@ class TileStore:
         if self.path.suffix.lower() != ".zarr":
             raise InputError(f"{self.path}: a store is a folder whose name ends in .zarr.")
         check_folder(self.path)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(locked(self.path))
+            self._resume(outline)
+            self._lock = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.close()
+
+    def _resume(self, outline: ChaosMap) -> None:
         if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
             return
         if (told := tiling(self.path)) is None:
@@ -65,7 +81,7 @@ class TileStore:
         self.records, damaged = _sound_tiles(self.arrays, self._tiles, self.side)
         if damaged:
             message = f"{_named(self.path, damaged)}; computing again."
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _check_same(self, stored: dict[str, str]) -> None:
         for name in self.identity | stored:

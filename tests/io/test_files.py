@@ -1,8 +1,9 @@
 import csv
 import dataclasses
-import errno
 import functools
 import shutil
+import subprocess
+import sys
 
 import h5py
 import jax
@@ -94,17 +95,49 @@ def test_pictures_are_written(name, tmp_path):
     assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
-    def fill_the_disk(self, path, **options):
-        path.write_bytes(b"half")
-        raise OSError(errno.ENOSPC, "full")
+@pytest.mark.parametrize("suffix", [".nc", ".zarr", ".csv", ".png", ".pdf", ".gif", ".mp4"])
+def test_a_full_disk_is_one_error_and_leaves_the_old_file(suffix, tmp_path, capfd):
+    resource = pytest.importorskip("resource")
 
-    example("run").save(tmp_path / "run.nc")
-    monkeypatch.setattr(xarray.Dataset, "to_netcdf", fill_the_disk)
-    with pytest.raises(jp.Error, match="No space left"):
-        example("map").save(tmp_path / "run.nc")
-    assert_same(jp.load(tmp_path / "run.nc"), example("run"))
-    assert len(list(tmp_path.iterdir())) == 1
+    def contents():
+        return {x: x.read_bytes() for x in tmp_path.rglob("*") if x.is_file()}
+
+    path, run = tmp_path / f"run{suffix}", example("run")
+    run.save(path) if suffix == ".zarr" else path.write_bytes(b"old")
+    before, limits = contents(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))
+    try:
+        with pytest.raises(jp.Error, match="could not be written, and is as it was"):
+            run.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents() == before and list(tmp_path.iterdir()) == [path]
+    assert not capfd.readouterr().err
+
+
+def test_a_store_has_one_writer_and_a_killed_one_leaves_no_lock(tmp_path):
+    def draw(store):
+        return jp.chaos_map(jp.systems.double_pendulum(m2=2), shape=(6, 8), store=store)
+
+    store, link = tmp_path / "map.zarr", tmp_path / "link.zarr"
+    link.symlink_to(store)
+    code = (
+        "import pathlib, sys; from jaxpend.io.atomic import locked\n"
+        "with locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, store], **pipes) as writer:
+        try:
+            writer.stdout.readline()
+            for write in (draw, example("run").save):
+                for path in (store, link):
+                    with pytest.raises(jp.Error, match="being written by another job"):
+                        write(path)
+        finally:
+            writer.kill()
+    assert not store.exists()
+    np.testing.assert_array_equal(draw(store).values, jp.load(store).values)
+    assert sorted(tmp_path.iterdir()) == [link, store]
 
 
 @pytest.mark.parametrize(
