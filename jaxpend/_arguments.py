@@ -37,10 +37,12 @@ def real_array(name: str, value: Any) -> Any:
             array = np.asarray(value)
         except jax.errors.TracerArrayConversionError:
             return jnp.asarray(value, dtype=float)
-        if array.dtype.kind not in "biuf":
+        # A mask may stand for zeros and ones, but a lone True was meant for another argument.
+        if array.dtype.kind not in ("biuf" if array.ndim else "iuf"):
             raise TypeError
     except (TypeError, ValueError):
-        cause = f"{name} must be real numbers in rows of equal length, not {shown(value)}."
+        rows = "" if isinstance(value, bool | np.bool_) else " in rows of equal length"
+        cause = f"{name} must be real numbers{rows}, not {shown(value)}."
         raise InputError(cause + _cure(value)) from None
     array = np.array(array, dtype=np.float64)
     if not np.isfinite(array).all():
@@ -90,13 +92,15 @@ def positive_integer(name: str, value: Any) -> int:
         number = int(value) if isinstance(value, float) else operator.index(value)
     except (TypeError, ValueError, OverflowError):
         number = 0
-    if number < 1 or number != value:
+    if number < 1 or number != value or isinstance(value, bool):
         raise InputError(f"{name} must be a whole number from 1 up, not {shown(value)}.")
     return number
 
 
 def generator(seed: Any) -> np.random.Generator:
-    return np.random.default_rng(0 if seed == 0 else positive_integer("seed", seed))
+    return np.random.default_rng(
+        0 if seed == 0 and seed is not False else positive_integer("seed", seed)
+    )
 
 
 def bound_pair(name: str, pair: Any, least: float, most: float) -> tuple[float, float]:

@@ -21,8 +21,9 @@ Files = Annotated[
 def equations(
     name: Name,
     language: Annotated[
-        str, Option("--format", help="text, latex, c, matlab, wolfram or numpy.")
-    ] = "text",
+        str | None,
+        Option("--format", help="text (the default), latex, c, matlab, wolfram or numpy."),
+    ] = None,
     formulas: Annotated[
         list[str] | None,
         text("NAME=FORMULA", "Replace a parameter, as in r1=l1/2 or k1=0; repeatable.", "--set"),
@@ -34,15 +35,18 @@ def equations(
     **given: Any,
 ) -> None:
     """Write the equations of motion in symbols or as code."""
-    system, _ = options.prepare(given | {"name": name, "output": None})
-    from jaxpend.cli.naming import file_of
     from jaxpend.io import languages
     from jaxpend.systems._catalogue import with_terms
 
-    check_choice("format", language.lower(), languages.LANGUAGES)
-    paths = [languages.check_destination(path) for path in given["output"] or ()]
-    if source := file_of(name)[0]:
-        options.check_spared(paths, [source], "the system's own file")
+    system, paths = options.prepare(given | {"name": name}, destination=languages.check_destination)
+    if language is not None:
+        check_choice("format", language := language.lower(), languages.LANGUAGES)
+        written = [languages.LANGUAGES[languages.SUFFIXES[x.suffix.lower()]] for x in paths]
+        if (paths or given["as_json"]) and languages.LANGUAGES[language] not in written:
+            raise InputError(
+                f"--format {language} would go unused: the suffix of -o picks a file's language, "
+                "and --json has its own. Leave it out."
+            )
     replaced = values.pairs("--set", formulas, "r1=l1/2")
     system = with_terms(system, replaced)
     if about is None or "=" in about or about.strip().lower() in values.POSITIONS:
@@ -56,7 +60,7 @@ def equations(
         found.save(path)
     if not given["as_json"]:
         saved = "\n".join(f"Saved {path.resolve()}" for path in paths)
-        typer.echo(saved or found.export(language).rstrip())
+        typer.echo(saved or found.export(language or "text").rstrip())
         return
     fields: dict[str, Any] = {"params": found.values, "L": str(found.L)}
     for key in ("q", "v", "u", "about", "gravity", "remainder"):

@@ -41,8 +41,12 @@ def chaos_map(
         str | None, text(_AXIS, "The other axis. [default: next angle]", "-y", "--y")
     ] = None,
     measure: Annotated[
-        str, Option(help="Some of flip_time, flips, lyapunov, megno, sali, gali3, final, basin.")
-    ] = "flip_time",
+        list[str] | None,
+        Option(
+            help="Some of flip_time, flips, lyapunov, megno, sali, gali3, final, basin; "
+            "repeatable. [default: flip_time]"
+        ),
+    ] = None,
     size: Annotated[str, Option(help="Pixels, as in 512 or 800x600.")] = "512",
     horizon: Horizon = 10.0,
     transient: Transient = None,
@@ -66,14 +70,18 @@ def chaos_map(
     system, outputs = options.prepare(given | {"name": name})
     if bare and not any(path.suffix.lower() == ".png" for path in outputs):
         raise InputError("--bare is a way to write a picture. Add one, as in -o map.png.")
-    if store and any(path.resolve() == store.resolve() for path in outputs):
+    if store and any(path.resolve() == store.expanduser().resolve() for path in outputs):
         raise InputError("--store already keeps the map there. Drop that -o.")
+    x_axis, y_axis = values.axis("--x", x, system), values.axis("--y", y, system)
+    axes = [axis[0] for axis in (x_axis, y_axis) if axis]
+    axes += [angle for angle in system.angles if angle not in axes]  # the defaults
+    options.check_off_the_axes(system, axes[:2], given | {"q0": q0, "v0": v0})
     chaos = jp.chaos_map(
         system,
-        values.axis("--x", x, system),
-        values.axis("--y", y, system),
+        x_axis,
+        y_axis,
         values.size(size),
-        [part.strip() for part in measure.split(",")],
+        list(dict.fromkeys(values.listed(measure or ["flip_time"]))),
         horizon,
         values.position("--q0", q0, system),
         values.rates("--v0", v0, system),
@@ -128,7 +136,7 @@ def poincare(
     v0: Rates = None,
     horizon: OwnHorizon = None,
     transient: Transient = None,
-    orbits: Annotated[int, Option(help="The starts to spread out.")] = 24,
+    orbits: Annotated[int | None, Option(help="The starts to spread out. [default: 24]")] = None,
     project: Project = False,
     **given: Any,
 ) -> None:
@@ -136,12 +144,13 @@ def poincare(
     system, outputs = options.prepare(given | {"name": name})
     start = options.start(system, q0, v0, project)
     if q0 is None and given["energy"] is not None:
-        start |= {"q0": None, "project": project}
+        start |= {"q0": None, "project": project} | ({} if orbits is None else {"orbits": orbits})
+    elif orbits not in (None, 1):
+        raise InputError("--orbits spreads starts over an energy. Give --energy, and no --q0.")
     found = jp.poincare(
         system,
         horizon=horizon,
         transient=transient or 0.0,
-        orbits=orbits,
         **start,
         **_passed(given),
     )
@@ -164,6 +173,7 @@ def bifurcation(
     """Sweep a parameter, and find the period at each value."""
     system, outputs = options.prepare(given | {"name": name})
     swept: Any = values.axis("--parameter", parameter, system)
+    options.check_off_the_axes(system, swept[:1], given)
     start = options.start(system, q0, v0, project)
     found = jp.bifurcation(
         system, swept, horizon=horizon, transient=transient, count=count, **start, **_passed(given)
@@ -179,7 +189,7 @@ def _passed(given: dict[str, Any]) -> dict[str, Any]:
     for key in ("energy", "period"):
         if given.get(key) is not None:
             passed[key] = values.number(f"--{key}", given[key])
-    if section := given.get("section"):
+    if (section := given.get("section")) is not None:
         (name, value), *others = values.pairs("--section", [section], "theta1=0").items()
         if others:
             raise InputError(f"--section takes one name and its value, not {section!r}.")

@@ -1,13 +1,16 @@
 """The application, and the commands that take no system."""
 
 import json
+from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperCommand
 
 import jaxpend as jp
+from jaxpend._errors import InputError
 from jaxpend.cli import report
 from jaxpend.cli.analysis import equations, modes
 from jaxpend.cli.chaos import bifurcation, chaos_map, lyapunov, poincare
@@ -26,6 +29,19 @@ app = typer.Typer(
 )
 
 
+class Command(TyperCommand):
+    """A command that refuses a second value for an option, where Typer would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, typed = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(typed).items():
+            switch = getattr(option, "is_flag", False) and not option.secondary_opts
+            if count > 1 and not (option.multiple or switch or ctx.resilient_parsing):
+                name = "/".join([option.opts[-1], *option.secondary_opts])
+                raise InputError(f"{name} is given {count} times, but takes one value. Keep one.")
+        return super().parse_args(ctx, args)
+
+
 def _version(wanted: bool) -> None:
     if wanted:
         typer.echo(f"jaxpend {jp.__version__}")
@@ -41,7 +57,7 @@ def _(
     pass
 
 
-@app.command()
+@app.command(cls=Command)
 def demo(
     size: Annotated[str, Option(help="Pixels, as in 512 or 800x600.")] = "768",
     device: Device = "auto",
@@ -53,7 +69,7 @@ def demo(
     chaos_map("double-pendulum", size=size, device=device, output=output, as_json=as_json)
 
 
-@app.command()
+@app.command(cls=Command)
 def systems(as_json: Json = False) -> None:
     """List the built-in systems and their parameters."""
     jp.enable_x64()
@@ -78,7 +94,7 @@ def systems(as_json: Json = False) -> None:
         typer.echo("Name a system of your own as MODEL.toml or FILE.py:NAME.")
 
 
-@app.command()
+@app.command(cls=Command)
 def devices(as_json: Json = False) -> None:
     """Say which processors were found and will be used."""
     from jaxpend.cli import hardware
@@ -87,7 +103,7 @@ def devices(as_json: Json = False) -> None:
     typer.echo(json.dumps(found) if as_json else hardware.describe(found))
 
 
-app.command()(simulate)
-app.command("map")(chaos_map)
+app.command(cls=Command)(simulate)
+app.command("map", cls=Command)(chaos_map)
 for command in (explore, lyapunov, poincare, bifurcation, fit, swing_up, equations, modes):
-    app.command()(command)
+    app.command(cls=Command)(command)

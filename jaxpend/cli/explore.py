@@ -106,12 +106,17 @@ def _system_words(given: dict[str, Any], view: "View") -> list[str]:
     built_in = name.replace("_", "-") in BUILT_IN
     words = [name if built_in else str(Path(name).absolute())]
     for flag, value in structure.items():
+        if isinstance(value, list):
+            value = ",".join(value) or None
         if value is not None and value is not False:
             words += [f"--{flag}"] + [str(value)] * (value is not True)
 
     sets = {values.assignment(text)[0]: text for text in given.get("sets") or ()}
-    wanted = {key: x for key, x in view.values.items() if key in view.menu.system.params}
-    made = view.menu.system.params
+    made, axes = view.menu.system.params, {view.x.name, view.y.name}
+    wanted = {key: x for key, x in view.values.items() if key in made and key not in axes}
+    if axes & sets.keys():
+        sets = {key: text for key, text in sets.items() if key not in axes}
+        made = find_system(name, structure, [*sets.values()]).params if built_in else made
     # Some defaults of a built-in follow from other parameters, and must then be set back.
     while changes := {key: f"{key}={_exact(x)}" for key, x in wanted.items() if made[key] != x}:
         if changes.items() <= sets.items():

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import jaxpend as jp
-from jaxpend.cli import options, report, values
+from jaxpend.cli import inputs, options, report, values
 from jaxpend.cli.options import Name, TightTol, text, with_options
 
 Pairs = list[str] | None
@@ -34,8 +34,9 @@ def fit(
         list[Path] | None, text("FILE", "A recording to predict, and not to fit.")
     ] = None,
     offsets: Annotated[
-        str, Option(help="Sensors whose zero is fitted: auto, all, none or names.")
-    ] = "auto",
+        list[str] | None,
+        Option(help="Sensors whose zero is fitted: auto (the default), all, none or names."),
+    ] = None,
     bounds: Annotated[Pairs, text("NAME=LOW:HIGH", "As in l=0.2:0.4.")] = None,
     priors: Annotated[Pairs, text("NAME=MEAN:SD", "As in m=0.1:0.002.")] = None,
     loss: Annotated[str, Option(help="squared, or huber or cauchy against outliers.")] = "squared",
@@ -47,7 +48,7 @@ def fit(
     --set gives the first guess, and the values that are known.
     """
     system, outputs = options.prepare(given | {"name": name})
-    options.check_spared(outputs, [*files, *(validation or ())], "the recording")
+    inputs.check_spared(outputs, [*files, *(validation or ())], "the recording")
     roles: dict[str, Any] = values.pairs("--columns", columns, "theta=Angle")
     for role, typed in roles.items():
         points = role in ("markers", "pivot") and role not in system.coords
@@ -61,11 +62,12 @@ def fit(
         how["between"] = values.span("--between", between, "2.5:30")
         return [jp.read(path, system, columns=roles, units=stated, **how) for path in paths]
 
+    sensors = values.listed(offsets or ["auto"])
     result = jp.fit(
         system,
         read(files),
-        [part.strip() for typed in free for part in typed.split(",") if part.strip()],
-        offsets={"auto": "auto", "all": True, "none": False}.get(offsets, offsets.split(",")),
+        values.listed(free),
+        offsets={"auto": "auto", "all": True, "none": False}.get(",".join(sensors), sensors),
         bounds=values.ranges("--bounds", bounds, "l=0.2:0.4"),
         priors=values.ranges("--priors", priors, "m=0.1:0.002"),
         loss=loss,

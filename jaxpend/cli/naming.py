@@ -31,7 +31,9 @@ _STRUCTURE = {k: x if k == "spherical-pendulum" else (*x, "stick") for k, x in _
 def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> System:
     """Return the named system, shaped by the `structure` flags and with each --set applied."""
     structure = {
-        flag: value for flag, value in structure.items() if value is not None and value is not False
+        flag: value
+        for flag, value in structure.items()
+        if value not in (None, []) and value is not False
     }
     path, attribute = file_of(name)
     if path is None:
@@ -41,13 +43,13 @@ def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> Sy
         raise InputError(f"--{stray[0]} does not apply to {name}. It shapes the built-in chain.")
 
     if "actuated" in structure:
-        structure["actuated"] = values.numbers("--actuated", structure["actuated"])
+        structure["actuated"] = values.numbers("--actuated", ",".join(structure["actuated"]))
     if "links" in _STRUCTURE.get(name, ()):
         structure["n"] = structure.pop("links", 3 if name == "chain" else 1)
     if structure.pop("stick", False):
         structure["dry_friction"] = "stick"
     system = _from_file(path, attribute) if path else _catalogue.build(name, structure)
-    assignments = dict(map(values.assignment, settings))
+    assignments = values.once_each("--set", map(values.assignment, settings))
     system = _catalogue.with_terms(system, assignments)
     changes = dict(_change(system, *assignment) for assignment in assignments.items())
     # A built-in is built anew, since some of its defaults follow from other parameters.
@@ -57,9 +59,9 @@ def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> Sy
 def file_of(name: str) -> tuple[Path | None, str]:
     """Return the file that holds the system, if it is no built-in, and its name in there."""
     if name.lower().endswith((".py", ".toml")):
-        return Path(name), ""
+        return Path(name).expanduser(), ""
     path, colon, attribute = name.rpartition(":")
-    return Path(path) if colon else None, attribute
+    return Path(path).expanduser() if colon else None, attribute
 
 
 def _change(system: System, name: str, numbers: list[float]) -> tuple[str, Any]:
@@ -78,6 +80,8 @@ def _change(system: System, name: str, numbers: list[float]) -> tuple[str, Any]:
 def _from_file(path: Path, attribute: str) -> System:
     """Read a model, or run the user's Python file, as Python would, and pick the system out."""
     if path.suffix.lower() == ".toml":
+        if attribute:
+            raise InputError(f"{path} holds one system. Leave out :{attribute}.")
         try:
             return load_model(path)
         except InputError as error:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import jaxpend as jp
 from jaxpend._errors import InputError
-from jaxpend.cli import values
+from jaxpend.cli import inputs, values
 from jaxpend.cli.spelling import as_flags
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ Kind = Annotated[str | None, Option(help="Chain: rod, point or body. [default: r
 Zero = Annotated[str | None, Option(help="Chain: angle zero is down or up. [default: down]")]
 Relative = Annotated[bool, Option("--relative", help="Chain: angles from the link before.")]
 Cart = Annotated[bool, Option("--cart", help="Chain: hang it from a cart.")]
-Actuated = Annotated[str | None, Option(help="Chain: the joints with a torque, as in 1,2.")]
+Actuated = Annotated[list[str] | None, Option(help="Chain: the joints with a torque, as in 1,2.")]
 Stick = Annotated[bool, Option("--stick", help="Chain: dry friction c1, c2, … that sticks.")]
 Tol = Annotated[
     float | None, Option(help="The tolerance of a step. [default: 1e-9; 1e-5 in float32]")
@@ -160,17 +160,26 @@ def start(
     }
 
 
-def prepare(options: dict[str, Any], animates: bool = False) -> tuple["System", list[Path]]:
-    """Return the system that a command's options name, and its outputs, checked before the job."""
+def prepare(
+    options: dict[str, Any],
+    animates: bool = False,
+    destination: Callable[[Path], Path] | None = None,
+) -> tuple["System", list[Path]]:
+    """Return the system that a command's options name, and its outputs, checked before the job.
+
+    `destination` checks an output that is no result's.
+    """
     jp.enable_x64()
     from jaxpend.cli.naming import find_system
     from jaxpend.io.files import FILMS, check_destination
     from jaxpend.io.films import check_can_be_filmed
     from jaxpend.io.models.files import check_writable
 
-    outputs = [check_destination(path) for path in options["output"] or ()]
+    outputs = [(destination or check_destination)(path) for path in options["output"] or ()]
     structure = {flag: options.get(flag) for flag in STRUCTURE}
-    system = find_system(options["name"], structure, options.get("sets") or [])
+    with inputs.files_read() as sources:
+        system = find_system(options["name"], structure, options.get("sets") or [])
+    inputs.check_spared(outputs, sources, "the system's own file")
     if any(path.suffix.lower() in FILMS for path in outputs):
         check_can_be_filmed(system, moves=animates)
     if any(path.suffix.lower() == ".toml" for path in outputs):
@@ -178,8 +187,16 @@ def prepare(options: dict[str, Any], animates: bool = False) -> tuple["System", 
     return system, outputs
 
 
-def check_spared(outputs: list[Path], inputs: list[Path], what: str) -> None:
-    """Raise if an output would replace one of the files that the command reads."""
-    for path in outputs:
-        if path.exists() and any(x.exists() and path.samefile(x) for x in inputs):
-            raise InputError(f"-o {path} would overwrite {what}. Choose another name.")
+def check_off_the_axes(system: "System", axes: Iterable[str], given: dict[str, Any]) -> None:
+    """Raise if --set, --q0 or --v0 names a quantity that the command varies."""
+    rate_of = dict(zip(system.coords, system.rates, strict=True))
+    named = {values.assignment(text)[0]: "--set" for text in given.get("sets") or ()}
+    for key, renamed in (("q0", {}), ("v0", rate_of)):
+        if "=" in (given.get(key) or ""):
+            names = values.pairs(f"--{key}", [given[key]], f"{system.coords[0]}=1")
+            named |= {renamed.get(name, name): f"--{key}" for name in names}
+    for name in axes:
+        if name in named:
+            raise InputError(
+                f"{name} is an axis, so {named[name]} cannot fix it. Leave it out there."
+            )

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
@@ -12,6 +12,7 @@ from jaxpend._errors import InputError, check_choice
 if TYPE_CHECKING:
     from jaxpend.mechanics.system import System
 
+T = TypeVar("T")
 _NUMBER = re.compile(
     r"(?P<sign>[-+]?)(?P<number>(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)?"
     r"(\*?(?P<unit>pi|π|deg|°))?(/(?P<divisor>\d+\.?\d*))?"
@@ -37,6 +38,20 @@ def number(option: str, text: str) -> float:
 
 def numbers(option: str, text: str | None) -> list[float] | None:
     return None if text is None else [number(option, part) for part in text.split(",")]
+
+
+def listed(texts: Iterable[str] | None) -> list[str]:
+    """Read a list, from repeats of an option or with commas between."""
+    return [part.strip() for text in texts or () for part in text.split(",") if part.strip()]
+
+
+def once_each(option: str, entries: Iterable[tuple[str, T]]) -> dict[str, T]:
+    """Return the values by name, unless a name has two."""
+    found: dict[str, T] = {}
+    for name, value in entries:
+        if found.setdefault(name, value) != value:
+            raise InputError(f"{option} gives {name} two values. Keep one.")
+    return found
 
 
 def assignment(text: str) -> tuple[str, list[float]]:
@@ -69,14 +84,14 @@ def size(text: str) -> tuple[int, int]:
 
 def pairs(option: str, texts: list[str] | None, example: str) -> dict[str, str]:
     """Read name=text, from repeats of an option or with commas between."""
-    found = {}
+    found = []
     for text in texts or ():
         for part in re.split(r",(?=[^,=]+=)", text):
             name, equals, value = part.partition("=")
             if not equals:
                 raise InputError(f"{option} takes pairs, as in {option} {example}, not {part!r}.")
-            found[name.strip()] = value.strip()
-    return found
+            found.append((name.strip(), value.strip()))
+    return once_each(option, found)
 
 
 def ranges(option: str, texts: list[str] | None, example: str) -> dict[str, Any]:
@@ -133,8 +148,9 @@ def rates(option: str, text: str | None, system: "System") -> list[float] | None
     if text is None or "=" not in text:
         return _one_each(option, text, system.coords)
     found = named(option, text, system.rates + system.coords)
-    names = zip(system.rates, system.coords, strict=True)
-    return [found.get(rate, found.get(coord, 0.0)) for rate, coord in names]
+    rate_of = dict(zip(system.coords, system.rates, strict=True))
+    found = once_each(option, ((rate_of.get(name, name), x) for name, x in found.items()))
+    return [found.get(rate, 0.0) for rate in system.rates]
 
 
 def span(option: str, text: str | None, example: str) -> tuple[Any, ...] | None:

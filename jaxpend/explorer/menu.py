@@ -67,12 +67,13 @@ class Menu:
 def _rate_reaches(system: System) -> list[float]:
     """Return a round rate for each coordinate, from the rate that lifts it by 1 from hanging."""
     unit = np.eye(len(system.coords))
-    q, v = np.vstack([0 * unit, unit, 0 * unit]), np.vstack([0 * unit, 0 * unit, unit])
-    energies = jax.jit(jax.vmap(system.energy))(system.hanging + q, v)
-    rest, lifted, moving = np.reshape(np.asarray(energies), (3, -1))
+    q = np.vstack([0 * unit, unit])
+    energies = jax.jit(jax.vmap(system.energy))(system.hanging + q, 0 * q)
+    rest, lifted = np.reshape(np.asarray(energies), (2, -1))
+    masses = np.diag(jax.jit(lambda q: system.mass_matrix(q))(system.hanging))
     with np.errstate(all="ignore"):
-        rates = np.sqrt(np.abs((lifted - rest) / (moving - rest)))
-    rates = np.where(np.isfinite(rates) & (rates > 1e-6), rates, 1)
+        rates = np.sqrt(np.abs(2 * (lifted - rest) / masses))
+    rates = np.where(np.isfinite(rates) & ~np.isclose(lifted, rest, rtol=1e-12, atol=0), rates, 1)
     return [float(f"{_RATE_REACH * rate:.1g}") for rate in rates]
 
 

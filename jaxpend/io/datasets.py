@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from jaxpend._errors import InputError
+from jaxpend._precision import in_float64
 from jaxpend._version import __version__
 from jaxpend.chaos.result import ChaosMap
 from jaxpend.io import map_datasets, plain_kinds, run_datasets
@@ -39,6 +40,7 @@ def _rebuilt(name: str, options: dict[str, Any]) -> System:
     return models.from_text(**options) if name == "model" else _catalogue.build(name, options)
 
 
+@in_float64
 def to_dataset(result: Result, more: dict[str, Any] | None = None) -> xr.Dataset:
     """Return the dataset, with `more` in its header."""
     origin = result._origin

@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxpend._arguments import check_fits_in_memory, is_traced
 from jaxpend._errors import InputError
+from jaxpend._precision import in_float64
 from jaxpend.io import exports, films, pictures
 from jaxpend.io.atomic import check_folder, locked, writing
 from jaxpend.io.models import files as models
@@ -50,6 +51,7 @@ def _is_replaceable(folder: Path) -> bool:
     return arrays_only and b'"jaxpend_format"' in metadata.read_bytes()
 
 
+@in_float64
 def save(result: Result, path: str | os.PathLike[str], **for_pictures: Any) -> None:
     path = check_destination(path)
     if is_traced(result):
@@ -78,6 +80,7 @@ def animate(motion: Motion) -> films.Animation:
     return films.Animation(motion)
 
 
+@in_float64
 def load(path: str | os.PathLike[str], system: System | None = None) -> Any:
     """Read a result that was saved as .nc or .zarr. No code in the file is run.
 

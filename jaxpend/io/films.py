@@ -12,6 +12,7 @@ from typing import Any
 
 from jaxpend._arguments import is_traced
 from jaxpend._errors import InputError
+from jaxpend._text import printable
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.result import Motion, Result
 
@@ -60,7 +61,8 @@ class Animation:
         self._motion.save(path)
 
     def __repr__(self) -> str:
-        return f"<Animation of {self._motion._origin.name}: it plays in a notebook, or save it>"
+        name = printable(self._motion._origin.name)
+        return f"<Animation of {name}: it plays in a notebook, or save it>"
 
     def _repr_html_(self) -> str:
         _write_gif(self._motion, film := io.BytesIO())

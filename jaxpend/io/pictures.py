@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxpend._arguments import flag
 from jaxpend.analysis.modes import Modes
 from jaxpend.chaos.result import OVERVIEW_SIDE, ChaosMap
 from jaxpend.control.plan import Plan
@@ -48,6 +49,7 @@ def _write_map(chaos: ChaosMap, path: Path, measure: str | None, grey: bool, bar
 
     from jaxpend.plot.chaos_map import FIGURE_SIZE
 
+    grey, bare = flag("grey", grey), flag("bare", bare)
     if bare and path.suffix.lower() == ".png":
         return _write_bare(chaos, path, measure or chaos.measure, grey)
     names = [measure] if measure else chaos._names[:_MOST_PANELS]

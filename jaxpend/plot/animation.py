@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from scipy.interpolate import CubicHermiteSpline
 
 from jaxpend._errors import InputError
+from jaxpend._precision import in_float64
 from jaxpend.mechanics.bodies import Mechanism
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.plot.axes import literal
@@ -19,6 +20,7 @@ from jaxpend.simulation.checks import member
 
 FRAMES_PER_SECOND = 50
 _MOST_FRAMES = 1500  # a longer motion is sped up
+_FEWEST_FRAMES, _SLOWED_FRAMES = 10, 250  # a shorter motion is slowed down to the second
 _REST, _TRAIL = 25, 20  # frames that show the end, and that the tip's trace lasts
 _INCHES, _DOTS_PER_INCH = (6.4, 4.8), 100
 _TURNED, _TILTED = math.radians(25), math.radians(20)  # the view of three dimensions
@@ -31,9 +33,11 @@ def frames(result: Any) -> Iterator[np.ndarray]:
     figure = Figure(figsize=_INCHES, dpi=_DOTS_PER_INCH, layout="constrained")
     canvas, ax = FigureCanvasAgg(figure), figure.add_subplot(aspect="equal")
     low, high = np.nanmin(seen, axis=(0, 1)), np.nanmax(seen, axis=(0, 1))
-    half = np.max((high - low) / _INCHES) * np.array(_INCHES) * 0.56 + 1e-9
+    extent = np.max((high - low) / _INCHES) or np.abs(high).max() or 1  # a point may stand still
+    half = extent * np.array(_INCHES) * 0.56
     (left, bottom), (right, top) = (low + high) / 2 - half, (low + high) / 2 + half
-    title = literal(result._origin.name) + f", {speed:.3g} times as fast" * (speed > 1)
+    title = literal(result._origin.name) + f", {speed:.3g} times as fast" * (speed != 1)
+    digits = math.ceil(math.log10(2 * np.abs(t).max() / (t[1] - t[0])))
     ax.set(
         xlim=(left, right), ylim=(bottom, top), xlabel="across (m)", ylabel="up (m)", title=title
     )
@@ -54,7 +58,7 @@ def frames(result: Any) -> Iterator[np.ndarray]:
         base.set_data(*places[k, :1].T)
         links.set_data(*places[k].T)
         coils.set_data(*_zigzags(springs[k], coil).T)
-        clock.set_text(f"t = {t[k]:.2f} s")
+        clock.set_text(f"t = {t[k]:#.{digits}g} s")
         canvas.restore_region(background)
         for artist in (trail, coils, base, links, clock):
             ax.draw_artist(artist)
@@ -69,6 +73,7 @@ def _zigzags(springs: np.ndarray, width: float) -> np.ndarray:
     return (a + along[:, None] * way + width * aside[:, None] * across).reshape(-1, 2)
 
 
+@in_float64
 def _places(result: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Return the frames' times, the joints and the springs' ends as drawn, and the speed-up."""
     q, v = (np.reshape(x, (-1, *x.shape[-2:]))[0] for x in (result.q, result.v))
@@ -79,7 +84,9 @@ def _places(result: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
             "The run ended before its second output time, so there is nothing to animate."
         )
     wanted = math.ceil(np.ptp(times) * FRAMES_PER_SECOND)
-    t = np.linspace(times[0], times[-1], min(wanted, _MOST_FRAMES) + 1)
+    count = _SLOWED_FRAMES if wanted < _FEWEST_FRAMES else min(wanted, _MOST_FRAMES)
+    speed = 1.0 if count == wanted else float(np.ptp(times)) * FRAMES_PER_SECOND / count
+    t = np.linspace(times[0], times[-1], count + 1)
     system: Any = member(result.system, 0)
     q = CubicHermiteSpline(times, q[known], v[known])(t)
 
@@ -95,4 +102,4 @@ def _places(result: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     springs = np.zeros((len(t), 0, 2, 2))
     if isinstance(system.points, Mechanism) and system.points.springs:
         springs = drawn(system.points.spring_ends)
-    return t, drawn(system.points), springs, max(1, wanted / _MOST_FRAMES)
+    return t, drawn(system.points), springs, speed

@@ -8,6 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from jaxpend._arguments import flag
 from jaxpend.chaos.result import ChaosMap, overview
 from jaxpend.plot import colours
 from jaxpend.plot.axes import literal, new_axes, ticks_in_pi
@@ -22,7 +23,9 @@ def plot_map(chaos: ChaosMap, ax: Any, measure: str | None, grey: bool) -> Any:
     name, origin, x, y = measure or chaos.measure, chaos._origin, chaos.x_axis, chaos.y_axis
     values = overview(chaos[name])
     ax, scale = ax or new_axes(FIGURE_SIZE), colours.colours_of(chaos, name, values)
-    masks = (None if mask is None else overview(mask) for mask in chaos._masks(name, grey))
+    masks = (
+        None if mask is None else overview(mask) for mask in chaos._masks(name, flag("grey", grey))
+    )
     indices = scale.indices(values, *masks)
 
     same_unit = origin.unit(x.name) == origin.unit(y.name)

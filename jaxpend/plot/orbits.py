@@ -23,7 +23,7 @@ def plot_spectrum(spectrum: Spectrum, ax: Any = None) -> Any:
     late = slice(len(spectrum.t) // 100, None)
     age = spectrum.t[late] - spectrum.transient
     for k, (value, error) in enumerate(zip(spectrum.exponents, spectrum.stderr, strict=True)):
-        label = f"λ{k + 1} = {value:.4f} ± {error:.4f}" * (k < _MOST_NAMED)
+        label = f"λ{k + 1} = {value:.4g} ± {error:.2g}" * (k < _MOST_NAMED)
         ax.plot(age, spectrum.history[late, k], color=f"C{k}", linewidth=1.2, label=label)
         if spectrum.ok:
             ax.axhspan(value - error, value + error, color=f"C{k}", alpha=0.2, linewidth=0)

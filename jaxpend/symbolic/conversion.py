@@ -15,6 +15,7 @@ from jaxpend.symbolic.compact import Writer
 from jaxpend.symbolic.series import Series
 
 _SIMPLE, _SHORT = 2000, 12  # a denominator, and a decimal's digits, that are taken as meant
+_LIKE_TERMS = 4  # a product of sums seldom shrinks by more when its terms are gathered
 _ROUNDING = 5e-16
 _LONGEST_PLAIN = 60  # nodes of an argument that may be kept as it was written
 
@@ -79,7 +80,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def as_series(roots: Sequence[Node], inputs: Mapping[Node, Any], write: Writer) -> list[Series]:
+def as_series(
+    roots: Sequence[Node], inputs: Mapping[Node, Any], write: Writer, most_terms: int
+) -> list[Series]:
     """Return the nodes as series, given a SymPy expression for each input."""
     algebra, found = write.algebra, dict[Node, Series]()
 
@@ -94,6 +97,14 @@ def as_series(roots: Sequence[Node], inputs: Mapping[Node, Any], write: Writer) 
         written = [plain(node)] if len(reachable([node])) <= _LONGEST_PLAIN else []
         return min([write(found[node]), *written], key=sympy.count_ops)
 
+    def check_size(terms: int) -> None:
+        if terms > most_terms:
+            raise InputError(
+                f"Multiplied out, the system has over {most_terms:,} terms, the limit for its "
+                "number of coordinates. Use absolute angles, fewer links, or numbers in place of "
+                "parameters; or the numeric jp.sdc."
+            )
+
     for node in reachable(roots):
         args = [found[x] for x in node.args]
         if not args:
@@ -103,6 +114,7 @@ def as_series(roots: Sequence[Node], inputs: Mapping[Node, Any], write: Writer) 
                 [*args[:-1], series.scaled(args[-1], 1 if node.op == "add" else -1)]
             )
         elif node.op == "mul":
+            check_size(len(args[0]) * len(args[1]) // _LIKE_TERMS)
             result = algebra.product(*args)
         elif node.op == "div":
             if not args[1]:
@@ -112,5 +124,6 @@ def as_series(roots: Sequence[Node], inputs: Mapping[Node, Any], write: Writer) 
             result = algebra.product(args[0], algebra.of(1 / argument(node.args[1])))
         elif node.op not in ("sin", "cos") or (result := algebra.wave(node.op, args[0])) is None:
             result = algebra.of(_FUNCTIONS[node.op](*map(argument, node.args)))
+        check_size(len(result))
         found[node] = result
     return [found[root] for root in roots]

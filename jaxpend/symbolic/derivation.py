@@ -25,6 +25,8 @@ from jaxpend.symbolic.naming import Symbols
 from jaxpend.symbolic.series import Algebra, Series, scaled, total
 
 Matrix = sympy.ImmutableMatrix
+MOST_COORDINATES = 100  # there are n³ Christoffel symbols
+MOST_SIZE = 600_000  # terms times coordinates, to which the time is proportional
 
 
 def equations(
@@ -43,6 +45,11 @@ def equations(
         raise InputError(
             f"The forces of constraint= and friction= in {system.name} have no form M q̈ + C q̇ + "
             "K q. Use coordinates that need no constraint, and smooth friction in the dissipation."
+        )
+    if len(system.coords) > MOST_COORDINATES:
+        raise InputError(
+            f"Equations may have {MOST_COORDINATES} coordinates, and {system.name} has "
+            f"{len(system.coords)}. Use the numeric jp.sdc."
         )
     symbols, n = naming.symbols_of(system, replace), len(system.coords)
     q, v, t = symbols.q, symbols.v, symbols.t
@@ -183,7 +190,7 @@ def _traced(system: System, symbols: Symbols, write: Writer) -> list[Series]:
             f"The equations of {system.name} cannot be written: {cause}. Write it with elementary "
             "functions, or use the numeric jp.sdc."
         ) from None
-    return as_series(list(roots), inputs, write)
+    return as_series(list(roots), inputs, write, MOST_SIZE // n)
 
 
 def _check_definite(M: Any, system: System, symbols: Symbols) -> None:
@@ -195,7 +202,10 @@ def _check_definite(M: Any, system: System, symbols: Symbols) -> None:
         at |= {symbols.params[k]: x for k, x in symbols.values.items() if np.isfinite(x)}
         at |= dict(zip(symbols.q, system.hanging + rng.uniform(0.2, 0.9, n), strict=True))
         values = np.array(M.xreplace({x: sympy.Float(y) for x, y in at.items()}), dtype=complex)
-        sizes = np.linalg.eigvalsh(np.nan_to_num(np.real(values)))
+        real = np.nan_to_num(np.real(values))
+        scales = np.sqrt(np.abs(np.diag(real)))  # a unit diagonal takes the units out
+        scales[scales == 0] = 1
+        sizes = np.linalg.eigvalsh(real / scales / scales[:, None])
         if np.imag(values).any() or sizes[0] > 1e-13 * abs(sizes).max():
             return
     cause = why_no_acceleration(jnp.asarray(np.real(values)), system.coords, "everywhere")

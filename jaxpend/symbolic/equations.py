@@ -7,6 +7,8 @@ from typing import Any
 
 import sympy
 
+from jaxpend._text import printable
+
 
 @dataclass(frozen=True, repr=False)
 class Equations:
@@ -100,7 +102,7 @@ class Equations:
         return self.export("text")
 
     def __repr__(self) -> str:
-        return self.summary()
+        return printable(self.summary())
 
     def _repr_latex_(self) -> str:
         from jaxpend.io.languages import for_a_notebook

@@ -118,6 +118,7 @@ def expression(what: str, value: Any, params: dict[str, Any], moving: set[str]) 
     if isinstance(value, sympy.Expr):
         value = value.xreplace({x: exact(float(x)) for x in value.atoms(sympy.Float)})
         return value.xreplace({x: symbol(str(x)) for x in sorted(value.free_symbols, key=str)})
-    if not isinstance(value, numbers.Real) and not hasattr(value, "dtype"):
+    number = isinstance(value, numbers.Real) or hasattr(value, "dtype")
+    if not number or isinstance(value, bool | np.bool_):
         raise InputError(f"{what} must be a number or a formula, not {value!r}.")
     return exact(float(value))

@@ -13,7 +13,7 @@ import sympy
 from jaxpend._errors import InputError
 
 Powers = tuple[tuple[int, Any], ...]  # sorted pairs of an atom's number and its exponent
-Angle = tuple[tuple[Powers, Fraction], ...]  # a sum of products, whose first factor is positive
+Angle = tuple[tuple[Powers, Fraction | int], ...]  # a sum of products; the first is positive
 Wave = tuple[str, Angle]  # the cosine of nothing is 1
 Series = dict[tuple[Powers, Wave], Fraction]
 
@@ -119,7 +119,9 @@ class Algebra:
         # A constant phase, such as π/2, is taken out.
         terms = {powers: x for (powers, _), x in angle.items()}
         fixed = {k: x for k, x in terms.items() if all(self.atoms[i].is_number for i, _ in k)}
-        moving = tuple(sorted((k, x) for k, x in terms.items() if k not in fixed))
+        # Waves are keys, and an int hashes many times faster than the equal Fraction.
+        whole = {k: x.numerator for k, x in terms.items() if x.denominator == 1}
+        moving = tuple(sorted((k, whole.get(k, x)) for k, x in terms.items() if k not in fixed))
         phase = sympy.Add(*(sympy.Rational(x) * self.monomial(k) for k, x in fixed.items()))
         other = "sin" if kind == "cos" else "cos"
         parts = []
@@ -186,7 +188,7 @@ class Algebra:
                     )
             kind, angle = wave
             if any(self._slope(k, symbol) for x, _ in angle for k, _ in x):
-                inner = self.derivative({(x, ONE): factor for x, factor in angle}, symbol)
+                inner = self.derivative({(x, ONE): Fraction(k) for x, k in angle}, symbol)
                 outer = (("cos", angle), number) if kind == "sin" else (("sin", angle), -number)
                 parts.append(self.product({(powers, outer[0]): outer[1]}, inner))
         return total(parts)

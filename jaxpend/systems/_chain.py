@@ -1,7 +1,7 @@
 """Planar chains of links, hung from a fixed pivot or from a cart."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend._arguments import positive_integer
+from jaxpend._arguments import flag, positive_integer
 from jaxpend._errors import InputError, check_choice
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY
 from jaxpend.mechanics.dynamics import SLIP_SPEED
@@ -63,13 +63,14 @@ def chain(
         raise InputError(f"A chain has at most {MOST_LINKS} links, not {n}.")
     check_choice("kind", kind, ("rod", "point", "body"))
     check_choice("zero", zero, ("down", "up"))
+    relative, cart = flag("relative", relative), flag("cart", cart)
     joints = tuple(actuated) if isinstance(actuated, Iterable) else (actuated,)
     joints = tuple(positive_integer("A joint in actuated", joint) for joint in joints)
     if max(joints, default=0) > n or len(set(joints)) < len(joints):
         raise InputError(f"actuated must list joints from 1 to {n}, each once, not {joints}.")
 
     friction = Friction.of(dry_friction, quadratic_drag, params)
-    system = _default_system(Chain(n, kind, zero, bool(relative), bool(cart), joints, friction))
+    system = _default_system(Chain(n, kind, zero, relative, cart, joints, friction))
     system = system.with_params(**params)
     if kind == "body":
         rod = {}
@@ -114,6 +115,9 @@ class Chain:
     cart: bool
     actuated: tuple[int, ...]
     friction: Friction
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return _shared, tuple(vars(self).values())
 
     def __call__(self, q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
         up = 1 if self.zero == "up" else -1
@@ -172,6 +176,11 @@ class Chain:
             absolute = before + q[k] if self.relative else q[k]
             yield absolute, q[k] if self.relative else absolute - before
             before = absolute
+
+
+def _shared(*fields: Any) -> object:
+    """Unpickle as the one `Chain` of this structure, since only its own methods compare equal."""
+    return _default_system(Chain(*fields)).lagrangian
 
 
 @cache

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxpend._arguments import flag
 from jaxpend._errors import check_choice
 from jaxpend.mechanics.dynamics import DEFAULT_SLIP_SPEED, SLIP_SPEED
 from jaxpend.mechanics.euler_lagrange import Scalar
@@ -28,7 +29,7 @@ class Friction:
             check_choice("dry_friction", dry_friction, ("smooth", "stick"))
         elif letters - {"a"}:
             dry_friction = "smooth"
-        return cls(dry_friction, bool(quadratic_drag) or "a" in letters)
+        return cls(dry_friction, flag("quadratic_drag", quadratic_drag) or "a" in letters)
 
     def params(self, joints: Iterable[Any], links: Iterable[Any]) -> Params:
         """Return the terms' parameters, with their defaults."""

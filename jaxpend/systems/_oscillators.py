@@ -8,8 +8,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend.mechanics.bodies import STANDARD_GRAVITY, Body, Spring
-from jaxpend.mechanics.euler_lagrange import Scalar, Vector
+from jaxpend.mechanics.bodies import STANDARD_GRAVITY, Body, Mechanism, Spring
+from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
 
@@ -80,54 +80,87 @@ def _hanging(theta: Scalar) -> Vector:
     return jnp.stack([jnp.sin(theta), -jnp.cos(theta)])
 
 
+def _drive_period(p: Params) -> Scalar:
+    return math.tau / p["Omega"]
+
+
+def _driven_lagrangian(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+    return v[0] ** 2 / 2 + p["omega0"] ** 2 * jnp.cos(q[0])
+
+
+def _driven_force(q: Vector, v: Vector, t: Scalar, p: Params, u: Vector) -> Scalar:
+    return p["A"] * jnp.cos(p["Omega"] * t)
+
+
+def _driven_points(q: Vector, t: Scalar, p: Params) -> Matrix:
+    return jnp.stack([jnp.zeros(2), _hanging(q[0])])
+
+
 @cache
 def _driven() -> System:
     return System(
-        lambda q, v, t, p: v[0] ** 2 / 2 + p["omega0"] ** 2 * jnp.cos(q[0]),
+        _driven_lagrangian,
         coords="theta",
         params={"omega0": 1.0, "b": 0.5, "A": 1.5, "Omega": 2 / 3},
         angles="theta",
         dissipation=_viscous,
-        force=lambda q, v, t, p, u: p["A"] * jnp.cos(p["Omega"] * t),
-        points=lambda q, t, p: jnp.stack([jnp.zeros(2), _hanging(q[0])]),
-        period=lambda p: math.tau / p["Omega"],
+        force=_driven_force,
+        points=_driven_points,
+        period=_drive_period,
         name="driven pendulum",
     )
 
 
+def _kapitza_points(q: Vector, t: Scalar, p: Params) -> Matrix:
+    pivot = jnp.array([0, p["a"] * jnp.cos(p["Omega"] * t)])
+    return jnp.stack([pivot, pivot + p["l"] * _hanging(q[0])])
+
+
+def _kapitza_lagrangian(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+    a, l, phase = p["a"], p["l"], p["Omega"] * t
+    y = a * jnp.cos(phase) - l * jnp.cos(q[0])
+    vx, vy = l * jnp.cos(q[0]) * v[0], l * jnp.sin(q[0]) * v[0] - a * p["Omega"] * jnp.sin(phase)
+    return p["m"] * ((vx**2 + vy**2) / 2 - p["g"] * y)
+
+
 @cache
 def _kapitza() -> System:
-    def bodies(q: Vector, t: Scalar, p: Params) -> Body:
-        pivot = jnp.array([0, p["a"] * jnp.cos(p["Omega"] * t)])
-        bob = pivot + p["l"] * _hanging(q[0])
-        return Body(p["m"], bob, outline=[pivot, bob])
-
-    return System.from_bodies(
-        bodies,
+    return System(
+        _kapitza_lagrangian,
         coords="theta",
         params=_PENDULUM | {"a": 0.1, "Omega": 60.0},
         angles="theta",
         dissipation=_viscous,
-        period=lambda p: math.tau / p["Omega"],
+        points=_kapitza_points,
+        period=_drive_period,
         name="Kapitza pendulum",
         **_SIGNS,
     )
 
 
+def _elastic_lagrangian(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+    T = p["m"] * (v[0] ** 2 + (q[0] * v[1]) ** 2) / 2
+    return T + p["m"] * p["g"] * q[0] * jnp.cos(q[1]) - p["k"] * (q[0] - p["l"]) ** 2 / 2
+
+
+def _elastic_dissipation(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+    return (p["c"] * v[0] ** 2 + p["b"] * v[1] ** 2) / 2
+
+
+def _elastic_points(q: Vector, t: Scalar, p: Params) -> Matrix:
+    return jnp.stack([jnp.zeros(2), q[0] * _hanging(q[1])])
+
+
 @cache
 def _elastic() -> System:
-    def L(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
-        T = p["m"] * (v[0] ** 2 + (q[0] * v[1]) ** 2) / 2
-        return T + p["m"] * p["g"] * q[0] * jnp.cos(q[1]) - p["k"] * (q[0] - p["l"]) ** 2 / 2
-
     sag = STANDARD_GRAVITY / 40
     return System(
-        L,
+        _elastic_lagrangian,
         coords=("r", "theta"),
         params=_PENDULUM | {"k": 40.0, "c": 0.0},
         angles="theta",
-        dissipation=lambda q, v, t, p: (p["c"] * v[0] ** 2 + p["b"] * v[1] ** 2) / 2,
-        points=lambda q, t, p: jnp.stack([jnp.zeros(2), q[0] * _hanging(q[1])]),
+        dissipation=_elastic_dissipation,
+        points=_elastic_points,
         hanging=(1 + sag, 0),
         upright=(1 - sag, math.pi),
         name="elastic pendulum",
@@ -135,47 +168,72 @@ def _elastic() -> System:
     )
 
 
+def _magnetic_lagrangian(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+    places = np.array([[1, 0], [-0.5, 0.75**0.5], [-0.5, -(0.75**0.5)]])
+    squares = jnp.sum((q - p["radius"] * places) ** 2, axis=1) + p["d"] ** 2
+    return jnp.sum(v**2 - p["k"] * q**2) / 2 + p["strength"] * jnp.sum(1 / jnp.sqrt(squares))
+
+
+def _magnetic_points(q: Vector, t: Scalar, p: Params) -> Matrix:
+    return jnp.array([[0, 0, 3 * p["radius"]], [q[0], q[1], 0]])
+
+
 @cache
 def _magnetic() -> System:
-    places = np.array([[1, 0], [-0.5, 0.75**0.5], [-0.5, -(0.75**0.5)]])
-
-    def L(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
-        squares = jnp.sum((q - p["radius"] * places) ** 2, axis=1) + p["d"] ** 2
-        return jnp.sum(v**2 - p["k"] * q**2) / 2 + p["strength"] * jnp.sum(1 / jnp.sqrt(squares))
-
     return System(
-        L,
+        _magnetic_lagrangian,
         coords=("x", "y"),
         params={"k": 0.5, "b": 0.2, "strength": 1.0, "d": 0.25, "radius": 1.0},
         dissipation=_viscous,
-        points=lambda q, t, p: jnp.array([[0, 0, 3], [q[0], q[1], 0]]),
+        points=_magnetic_points,
         positive=("d",),
         name="magnetic pendulum",
     )
 
 
+def _spring_lagrangian(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+    return (p["m"] * v[0] ** 2 - p["k"] * q[0] ** 2) / 2
+
+
+def _spring_dissipation(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+    return p["c"] * v[0] ** 2 / 2
+
+
+def _spring_force(q: Vector, v: Vector, t: Scalar, p: Params, u: Vector) -> Vector:
+    return u
+
+
+def _mass(q: Vector, t: Scalar, p: Params) -> Body:
+    return Body(p["m"], [q[0], 0], outline=[[q[0], 0]])
+
+
+def _spring(q: Vector, t: Scalar, p: Params) -> Spring:
+    return Spring([0, 0], [q[0], 0], p["k"])
+
+
 @cache
 def _mass_spring_damper() -> System:
-    return System.from_bodies(
-        lambda q, t, p: Body(p["m"], [q[0], 0], outline=[[q[0], 0]]),
+    return System(
+        _spring_lagrangian,
         coords="x",
         params={"m": 1.0, "c": 0.0, "k": 1.0},
-        springs=lambda q, t, p: Spring([0, 0], [q[0], 0], p["k"]),
-        dissipation=lambda q, v, t, p: p["c"] * v[0] ** 2 / 2,
+        dissipation=_spring_dissipation,
         inputs="force",
-        force=lambda q, v, t, p, u: u,
+        force=_spring_force,
+        points=Mechanism.of(_mass, _spring, None, None, None),
         nonnegative=("m",),
         name="mass on a spring",
     )
 
 
+def _henon_heiles_lagrangian(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+    x, y = q
+    return jnp.sum(v**2 - q**2) / 2 - p["a"] * (x**2 * y - y**3 / 3)
+
+
 @cache
 def _henon_heiles() -> System:
-    def L(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
-        x, y = q
-        return jnp.sum(v**2 - q**2) / 2 - p["a"] * (x**2 * y - y**3 / 3)
-
-    return System(L, coords=("x", "y"), params={"a": 1.0}, name="Hénon–Heiles")
+    return System(_henon_heiles_lagrangian, ("x", "y"), {"a": 1.0}, name="Hénon–Heiles")
 
 
 BY_NAME: dict[str, tuple[Callable[..., System], str]] = {
@@ -190,8 +248,6 @@ BY_NAME: dict[str, tuple[Callable[..., System], str]] = {
 
 def name_of(system: System) -> str | None:
     """Return the name in `BY_NAME` of the system with this Lagrangian."""
-    function = getattr(system.lagrangian, "__self__", None)
-    function = getattr(function, "bodies", system.lagrangian)
-    if getattr(function, "__module__", None) != __name__:
+    if getattr(system.lagrangian, "__module__", None) != __name__:
         return None
     return next((k for k, (x, _) in BY_NAME.items() if x().lagrangian == system.lagrangian), None)

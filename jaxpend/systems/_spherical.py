@@ -4,6 +4,7 @@ Each link's coordinates are the unit vector along it, held to its length by a co
 angles, these have no pole.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -68,6 +69,9 @@ class Spherical:
     n: int
     kind: str
 
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return _shared, (self.n, self.kind)
+
     def __call__(self, q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
         L, height, velocity = 0.0, 0.0, jnp.zeros(3, q.dtype)  # of the next link's joint
         for i, (along, turning) in enumerate(
@@ -97,6 +101,11 @@ def _unit_length(q: Vector, t: Scalar, p: Params) -> Vector:
 
 def _force(q: Vector, v: Vector, t: Scalar, p: Params, u: Vector) -> Vector:
     return jnp.concatenate([jnp.cross(jnp.append(u, 0), q[:3]), jnp.zeros_like(q[3:])])
+
+
+def _shared(n: int, kind: str) -> object:
+    """Unpickle as the one `Spherical` of this structure, since only its methods compare equal."""
+    return _default_system(Spherical(n, kind)).lagrangian
 
 
 @cache

@@ -131,7 +131,7 @@ def test_after_a_zoom_a_slider_and_a_pan_the_saved_picture_is_the_commands(page,
         page.click("#save")
     command = copied(page, "#copy-command")
     assert "=7.5" in command
-    run_command(command, "--size", "64", "--bare")
+    run_command(command, "64", "--bare")
     # The figure has the map at (152, 72), with 16 pixels for each of its own.
     picture = imread(saved.value.path())[72 + 8 :: 16, 152 + 8 :: 16][:64, :64, :3]
     expected = imread("map.png")[..., :3]

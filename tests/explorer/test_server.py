@@ -81,7 +81,7 @@ def test_the_copied_command_makes_the_values_of_the_tiles(port, run_command):
     assert resolutions == sorted(resolutions) and resolutions[0] <= 64
     assert stream[-1] == {"type": "end", "complete": True, "note": ""}
 
-    run_command(stream[0]["command"], "--size", "256", "-o", "map.nc")
+    run_command(stream[0]["command"], "256", "-o", "map.nc")
     chaos = jp.load("map.nc")
     assert (chaos.params["l1"], chaos.params["r1"], chaos.params["g"]) == (1.5, 0.5, 9)
     assert chaos.tol == stream[0]["tol"] == 1e-9
@@ -93,7 +93,7 @@ def test_a_parameter_axis_and_a_start_reach_the_command_and_the_motion(port, run
     view = SMALL | {"x": ["I1", 0.1, 1], "y": ["theta1_dot", 0, 1], "measure": "final_theta1"}
     view["values"] = [["theta1", 2]]
     stream = messages(port, "tiles", view=view)
-    run_command(stream[0]["command"], "--size", "64", "-o", "map.nc")
+    run_command(stream[0]["command"], "64", "-o", "map.nc")
     chaos = jp.load("map.nc")
     np.testing.assert_allclose(assembled(stream, 64), chaos.values, atol=1e-12)
 

@@ -96,16 +96,18 @@ def test_pictures_are_written(name, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".zarr", ".csv", ".png", ".pdf", ".gif", ".mp4"])
-def test_a_full_disk_is_one_error_and_leaves_the_old_file(suffix, tmp_path, capfd):
+def test_a_full_disk_is_one_error_and_leaves_the_old_file(suffix, tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     resource = pytest.importorskip("resource")
 
     def contents():
         return {x: x.read_bytes() for x in tmp_path.rglob("*") if x.is_file()}
 
-    path, run = tmp_path / f"run{suffix}", example("run")
-    run.save(path) if suffix == ".zarr" else path.write_bytes(b"old")
+    path = tmp_path / f"run{suffix}"
+    run = jp.simulate(jp.systems.pendulum(), [1], t=[0, 0.25])
+    run.save(path)  # also fills the caches of bytecode and compiled code, which the limit would cut
     before, limits = contents(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50, limits[1]))
     try:
         with pytest.raises(jp.Error, match="could not be written, and is as it was"):
             run.save(path)

@@ -70,11 +70,12 @@ def test_a_model_has_constraints_friction_and_impacts():
 
 def test_the_fit_command_writes_the_fitted_model_and_keeps_its_comments(tmp_path, capsys):
     model, data, fitted = (str(tmp_path / x) for x in ("swing.toml", "data.csv", "fitted.toml"))
+    first = tmp_path / "first.toml"
     (tmp_path / "swing.toml").write_text(SWING, encoding="utf-8")
     for command in (
         f"simulate {model} --set l=0.4 --check -o {data}",
-        f"fit {model} {data} --free l --json -o {fitted}",
-        f"fit {fitted} {data} --free l -o {fitted}",
+        f"fit {model} {data} --free l --json -o {first}",
+        f"fit {first} {data} --free l -o {fitted}",
     ):
         with pytest.raises(SystemExit) as stop:
             main(command.split())

@@ -310,3 +310,34 @@ def test_junk_among_the_lines_is_read_or_refused_but_never_called_damage(
         assert "damaged" not in str(error)
     else:
         assert np.isin(Q.round(7), data.q).all()
+
+
+def test_one_unit_of_length_is_for_the_coordinates_that_are_no_angles(tmp_path):
+    (path := tmp_path / "a.csv").write_text("t (s),x,theta1\n0,20,0.1\n0.1,30,0.2\n")
+    data = jp.read(path, jp.systems.cart_pole(), units="mm", quiet=True)
+    np.testing.assert_allclose(data.q, [[0.02, 0.1], [0.03, 0.2]])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rate": 30}, "its own times, 10 a second"),
+        ({"units": "mm"}, "no column that units='mm'"),
+        ({"columns": ["t", "theta", "theta_dot"]}, "for the 2 columns"),
+        ({"columns": ["theta", "theta"]}, "each role once"),
+    ],
+)
+def test_an_option_that_would_be_dropped_is_refused(options, message, tmp_path):
+    (path := tmp_path / "a.csv").write_text("t (s),theta\n0,0.1\n0.1,0.2\n")
+    with pytest.raises(jp.Error, match=message):
+        jp.read(path, jp.systems.pendulum(), **options)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+@pytest.mark.parametrize(("start", "first"), [(5, 5), (1.7e9, 0)])
+def test_only_a_clocks_times_are_counted_from_the_first(scale, start, first, tmp_path):
+    t = np.arange(30) / 16
+    table = np.c_[scale * (start + t), np.cos(t)]
+    np.savetxt(tmp_path / "a.csv", table, delimiter=",", header="t (s),theta (rad)")
+    data = jp.read(tmp_path / "a.csv", jp.systems.pendulum(), quiet=True)
+    np.testing.assert_allclose(data.t / scale, first + t, atol=1e-6)

@@ -208,3 +208,19 @@ PENDULUM = jp.systems.pendulum()
 def test_bad_input_is_refused_with_the_cause(call, message):
     with pytest.raises(jp.Error, match=message):
         call()
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_equations_hold_at_any_scale(scale):
+    def L(q, v, t, p):
+        return (v[0] ** 2 + scale**2 * v[1] ** 2) / 2 - 0.37 * scale**2 * q[1] ** 2 / 2
+
+    module = {}
+    with jax.enable_x64(False):
+        exec(jp.equations(jp.System(L, ("x", "theta"))).export("numpy"), module)
+    assert module["acceleration"]([0, 1], [0, 0]) == pytest.approx([0, -0.37], rel=1e-14)
+
+
+def test_too_long_equations_are_refused():
+    with pytest.raises(jp.Error, match="over 15,000 terms"):
+        jp.equations(jp.systems.chain(40, relative=True))

@@ -10,7 +10,7 @@ from jaxpend.io.languages import c, latex, matlab, python, text, wolfram
 from jaxpend.io.languages.latex import for_a_notebook
 from jaxpend.symbolic.equations import Equations
 
-__all__ = ["LANGUAGES", "check_destination", "export", "for_a_notebook", "save"]
+__all__ = ["LANGUAGES", "SUFFIXES", "check_destination", "export", "for_a_notebook", "save"]
 
 LANGUAGES: dict[str, Callable[[Equations], str]] = {
     "text": text.write,
@@ -23,7 +23,7 @@ LANGUAGES: dict[str, Callable[[Equations], str]] = {
     "numpy": python.write,
     "python": python.write,
 }
-_SUFFIXES = {
+SUFFIXES = {
     ".txt": "text",
     ".tex": "latex",
     ".c": "c",
@@ -40,9 +40,9 @@ def export(equations: Equations, language: str) -> str:
 
 def check_destination(path: str | os.PathLike[str]) -> Path:
     path = Path(path).expanduser()
-    if path.suffix.lower() not in _SUFFIXES or path.is_dir():
+    if path.suffix.lower() not in SUFFIXES or path.is_dir():
         raise InputError(
-            f"{path}: name a file, whose suffix picks the language: {', '.join(_SUFFIXES)}."
+            f"{path}: name a file, whose suffix picks the language: {', '.join(SUFFIXES)}."
         )
     if path.suffix.lower() == ".m" and not matlab.NAME.fullmatch(path.stem):
         raise InputError(
@@ -54,7 +54,7 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
 
 def save(equations: Equations, path: str | os.PathLike[str]) -> None:
     path = check_destination(path)
-    language = _SUFFIXES[path.suffix.lower()]
+    language = SUFFIXES[path.suffix.lower()]
     content = (
         matlab.write(equations, path.stem) if language == "matlab" else export(equations, language)
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxpend._errors import InputError, unknown_name
+from jaxpend._precision import in_float64
 from jaxpend.io.models.document import LONGEST, Document, Key
 from jaxpend.io.models.names import FIXED, INPUT, POSITION, RATE, Names
 from jaxpend.io.reading.text import decoded
@@ -39,10 +40,11 @@ def load_model(path: str | os.PathLike[str]) -> System:
     return from_text(decoded(str(path), content, "Save it as plain text."), str(path), path.stem)
 
 
+@in_float64
 def from_text(text: str, source: str, name: str) -> System:
     document = Document(text, source)
     version = document.get(("format",), object, FORMAT_VERSION)
-    if version != FORMAT_VERSION:
+    if version != FORMAT_VERSION or version is True:
         cause = f"this jaxpend reads format {FORMAT_VERSION}. Upgrade it, if the file is newer."
         raise document.error(("format",), cause)
     _check_keys(document)
@@ -142,7 +144,7 @@ def _laws(document: Document, names: Names) -> dict[tuple[str, int], tuple[list[
 
 def _direction(document: Document, key: Key) -> int:
     direction = document.get((*key, "direction"), object, 0)
-    if direction not in (-1, 0, 1):
+    if direction not in (-1, 0, 1) or isinstance(direction, bool):
         raise document.error((*key, "direction"), "it is 1 for upward, -1 for downward, or 0.")
     return direction
 

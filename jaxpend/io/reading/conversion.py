@@ -8,10 +8,11 @@ import numpy as np
 from jaxpend._errors import InputError, unknown_name
 from jaxpend.fitting.data import Data, stretch
 from jaxpend.io.reading import gyroscope, matching, plausibility, units
-from jaxpend.io.reading.matching import Match
-from jaxpend.io.reading.table import EPOCH, Column, Table
+from jaxpend.io.reading.matching import GROUPS, Match
+from jaxpend.io.reading.table import Column, Table, is_clock, usual_step
 from jaxpend.mechanics.system import System
 
+_RATE_SLACK = 0.25  # times with few digits, and a camera's jitter, stay within this
 _SI = {"time": "s", "angle": "rad", "angular rate": "rad/s"}
 
 
@@ -57,6 +58,11 @@ def to_runs(
     if "t" in assumed and rate and plausibility.counts(t):
         t, assumed = t / rate, [role for role in assumed if role != "t"]
         notes.append(f"The first column counts samples, at {rate:g} a second.")
+    elif rate and "t" in match and not np.isclose(rate * usual_step(t), 1, rtol=_RATE_SLACK):
+        raise InputError(
+            f"{table.source} has its own times, {1 / usual_step(t):.4g} a second and not {rate:g}. "
+            "Leave out rate=, or ignore the times with columns={'t': None}."
+        )
     if assumed:
         listed = ", ".join(
             role + f" ({_SI.get(kinds[role])})" * bool(kinds[role]) for role in assumed
@@ -75,7 +81,7 @@ def to_runs(
         if len(rows) < 2:
             raise InputError(f"{source} has too few samples: {len(rows)}. Record a few swings.")
         # Clock time would leave a step too few digits.
-        times, remarks = t[rows] - t[rows[0]] * (t[rows[0]] > EPOCH), list(notes)
+        times, remarks = t[rows] - t[rows[0]] * is_clock(t[rows]), list(notes)
         if between:
             kept = _between(source, times, *between)
             rows, times = rows[kept], times[kept]
@@ -108,10 +114,25 @@ def _stated_units(table: Table, system: System, match: Match, given: Any) -> dic
         if unit is None:
             raise InputError(f"Unknown unit {given!r}. Use, for example, {units.EXAMPLES}.")
         text, given = given, {role: given for role in match if kinds[role] == unit.kind}
+        if not given and unit.kind not in ("time", "angle", "angular rate"):
+            # The system does not say which of its coordinates are lengths, or its inputs torques.
+            names = system.inputs if unit.kind in ("force", "torque") else (*system.coords, *GROUPS)
+            given = {role: text for role in match if role in names and not kinds[role]}
+        if unit.kind == "length":
+            rates = dict(zip(system.coords, system.rates, strict=True))
+            unstated = [
+                r for x, r in rates.items() if r in match and not kinds[x] and not match[r][0].unit
+            ]
+            given |= dict.fromkeys(unstated, f"{text}/s")
         if unit.kind == "angle":
             given |= {
                 r: f"{text}/s" for r in match if kinds[r] == "angular rate" and not match[r][0].unit
             }
+        if not given and unit.kind != "any":
+            raise InputError(
+                f"{table.source} has no column that units={text!r} could be for. Leave it out, or "
+                f"name the role, as in units={{{list(match)[-1]!r}: {text!r}}}."
+            )
     if not isinstance(given, Mapping | None):
         raise InputError("units must be a dict by role or column, as in {'theta': 'deg'}.")
     stated = {}

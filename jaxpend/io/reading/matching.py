@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxpend._errors import InputError, check_choice, unknown_name
 from jaxpend.io.reading import gyroscope, layouts, units, vocabulary
-from jaxpend.io.reading.table import EPOCH, Column, Table
+from jaxpend.io.reading.table import Column, Table, is_clock
 from jaxpend.mechanics.system import System
 
 Match = dict[str, list[Column]]  # by role; only the GROUPS and a gyroscope have several columns
@@ -105,7 +105,7 @@ def _time(columns: list[Column]) -> list[Column]:
     if times:
         times = [x for x in times if np.nanmax(x.values) > np.nanmin(x.values)] or times
         # Beside a clock in no stated unit, loggers write the time since the start.
-        clock = not times[0].unit and np.nanmin(times[0].values) > EPOCH
+        clock = not times[0].unit and is_clock(times[0].values)
         return ([x for x in times if clock and "elapsed" in meaning(x).words] or times)[:1]
     first = next((x for x in columns if meaning(x).kind not in ("count", "run")), None)
     if (
@@ -191,6 +191,12 @@ def _is_gyroscope(columns: list[Column]) -> bool:
 def _as_given(table: Table, system: System, given: Any) -> Match:
     known = roles(system)
     if isinstance(given, list | tuple):  # the roles of the file's columns, in order
+        roles_in_order = [role for role in given if role]
+        if any(given[len(table.columns) :]) or len(set(roles_in_order)) < len(roles_in_order):
+            raise InputError(
+                f"columns must list each role once, for the {len(table.columns)} columns of "
+                f"{table.source}. For a role with several, give a dict."
+            )
         given = {role: x.number for role, x in zip(given, table.columns, strict=False) if role}
     if not isinstance(given, Mapping | None):
         raise InputError(
@@ -202,6 +208,8 @@ def _as_given(table: Table, system: System, given: Any) -> Match:
             role, value = value, role
         role = "t" if role == "time" and role not in known else role
         check_choice("role in columns:", role, known)
+        if role in found:
+            raise InputError(f"columns names {role} twice. Keep one.")
         keys = [] if value is None else list(np.ravel(np.array(value, dtype=object)))
         most = len(gyroscope.AXES) if known[role] == "angular rate" else 1
         if len(keys) > most and not is_group(system, role):

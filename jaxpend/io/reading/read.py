@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxpend._arguments import bound_pair, positive_number
+from jaxpend._arguments import bound_pair, flag, positive_number
 from jaxpend._errors import InputError, check_choice
+from jaxpend._precision import in_float64
+from jaxpend._text import printable
 from jaxpend.fitting.data import Data
 from jaxpend.io import files
 from jaxpend.io.reading import arrays, conversion, matching, sheets, text
@@ -21,6 +23,7 @@ _BINARY = (".mat", ".npz", ".npy", ".xlsx", ".xlsm", ".ods", ".zip")
 _VIDEOS = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".gif")
 
 
+@in_float64
 def read(
     source: Any,
     system: System,
@@ -53,6 +56,7 @@ def read(
         quiet: Print nothing.
     """
     check_system(system)
+    split, quiet = flag("split", split), flag("quiet", quiet)
     rate = None if rate is None else positive_number("rate", rate)
     if between is not None and (not isinstance(between, Sized) or len(between) != 2):
         raise InputError("between takes the first and the last time, as in between=(2.5, 30).")
@@ -84,7 +88,7 @@ def read(
         for run in conversion.to_runs(table, system, match, units, rate, split, span)
     ]
     if not quiet:
-        print(describe(name, runs))
+        print(printable(describe(name, runs)))
     return runs if len(runs) > 1 else runs[0]
 
 

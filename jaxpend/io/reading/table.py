@@ -10,7 +10,7 @@ from jaxpend._errors import InputError
 MOST_COLUMNS = 1000
 MOST_BYTES = 2**28  # of a file; an hour of a dozen channels at 1 kHz is about this
 MOST_UNPACKED = 2**30
-EPOCH = 1e6  # a time that starts later than this is a clock's
+_CLOCK_STEPS = 1e8  # times that start more steps than this from zero are a clock's
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,3 +55,14 @@ def check_size(source: str, size: float, most: int, what: str) -> None:
             f"{source} has {size:,.0f} {what}, past the limit of {most:,}. Export only the part "
             "that is needed, or pass arrays to jp.Data."
         )
+
+
+def usual_step(t: np.ndarray) -> float:
+    """Return the median of the steps forward, or infinity if there is none."""
+    steps = np.diff(t[np.isfinite(t)])
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else np.inf
+
+
+def is_clock(t: np.ndarray) -> bool:
+    """Tell whether times count from long before the recording, as a date does."""
+    return bool(np.nanmin(t) > _CLOCK_STEPS * usual_step(t))
