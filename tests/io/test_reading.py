@@ -341,3 +341,15 @@ def test_only_a_clocks_times_are_counted_from_the_first(scale, start, first, tmp
     np.savetxt(tmp_path / "a.csv", table, delimiter=",", header="t (s),theta (rad)")
     data = jp.read(tmp_path / "a.csv", jp.systems.pendulum(), quiet=True)
     np.testing.assert_allclose(data.t / scale, first + t, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Größenmaß", "cp1252"), ("Ángulo", "cp1252"), ("Угол", "cp1251"), ("θ", "utf-16-be")],
+)
+def test_a_columns_name_survives_its_encoding(name, encoding, tmp_path):
+    (path := tmp_path / "a.csv").write_text(
+        f"t;{name}\n" + rows(T, DEG, sep=";") + "\x1a", encoding
+    )
+    data = jp.read(path, jp.systems.pendulum(), columns={"theta": name}, units="deg")
+    np.testing.assert_allclose(data.q[:, 0], np.radians(DEG), atol=1e-4)

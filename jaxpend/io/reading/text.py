@@ -1,20 +1,25 @@
 """Text files: their encoding and their separator."""
 
-import codecs
 import csv
 import re
 from collections.abc import Sequence
+
+import chardet
 
 from jaxpend._errors import InputError
 from jaxpend.io.reading import cells, grid
 from jaxpend.io.reading.table import Table, check_size
 
 _SEPARATORS = ("\t", ";", "|", ",", " ", ":")  # the first wins a tie
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+_ENCODINGS = (
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "cp1252",
+    "cp1251",
 )
 _LONGEST_LINE = 100_000
 
@@ -62,22 +67,10 @@ def read(source: str, content: bytes) -> list[Table]:
 
 def decoded(source: str, content: bytes, cure: str) -> str:
     """Return a file's text. `cure` says what to do about one that is none."""
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
-    head = content[:2000]
-    if encoding is None and head.count(0) > len(head) / 4:
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        if encoding:
-            raise InputError(
-                f"{source} is cut off or damaged: it is not {encoding} throughout. Export it again."
-            ) from None
-        # Digits are the same in every Windows code page. Whole words above ASCII are Cyrillic.
-        text = content.decode(
-            "cp1251" if re.search(rb"[\xc0-\xff]{3}", head) else "cp1252", "replace"
-        )
-    if "\0" in text:
+    # Rows of plain numbers would drown the few words that tell one code page from another.
+    words = re.sub(rb"(?m)^[^\0\n\x80-\xff]*$\n?", b"", content)
+    encoding = chardet.detect(words, include_encodings=_ENCODINGS)["encoding"]
+    if not encoding or "\0" in (text := content.decode(encoding, "replace")):
         raise InputError(f"{source} is not text, or is damaged. {cure}")
     return text.rstrip("\x1a")
 
