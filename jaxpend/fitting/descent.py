@@ -4,6 +4,7 @@ A gradient costs the same for any number of parameters, which suits a network.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,6 +16,8 @@ from jaxpend.fitting import gauss_newton, joining
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.recordings import Survey
 from jaxpend.fitting.shooting import Model, Point, Shooting, cuts
+from jaxpend.fitting.unknowns import places
+from jaxpend.mechanics.parameters import is_number
 from jaxpend.mechanics.signatures import check_function
 from jaxpend.simulation.functions import count
 
@@ -43,16 +46,13 @@ def descend(
     recordings, unknowns = start.shooting.recordings[: len(seen)], model.unknowns
     ends = zip(recordings, seen, strict=True)
     bounds = [cuts(r.t[: edges[-1] + 1], survey.half_period) for r, edges in ends]
-    shooting = Shooting(
-        Model(model.system, model.sensor, unknowns, _TOL), recordings, bounds, _MOST_SAMPLES
-    )
+    shooting = Shooting(replace(model, tol=_TOL), recordings, bounds, _MOST_SAMPLES)
     first = shooting.starts_from(start.shooting.per_sample(start.solved.values.x)[: len(seen)])
-    sizes = joining.join_scale(first, survey.half_period)
-    motion = np.maximum(survey.motion, 1e-3 * survey.motion.max())
+    sizes = joining.join_scale(first, survey.half_period, survey)
     weights = start.weights._replace(
-        joins=np.diag(1 / sizes) / np.max(start.weights.channels / motion)
+        joins=np.diag(1 / sizes) / np.max(start.weights.channels / survey.sizes)
     )
-    scales, p = _scales(start, unknowns.free), count(model.sensor.structure)
+    scales, p = _scales(start, model), count(model.sensor.structure)
     per_chi_square = 0.0
     if loss is not None:
         check_function("loss", "residuals", loss, (shooting.y,), ((),))
@@ -70,7 +70,8 @@ def descend(
         residuals, defects = shooting.differences(y, x[shooting.edges[1:] - 1], starts, jnp)
         if loss is None:
             return shooting.cost(w, residuals, defects, weights, jnp) / (shooting.thinning * y.size)
-        return loss(residuals) + per_chi_square * jnp.sum((defects @ weights.joins.T) ** 2)
+        joins_and_priors = shooting.cost(w, jnp.zeros_like(residuals), defects, weights, jnp)
+        return loss(residuals) + per_chi_square * joins_and_priors
 
     lower = np.maximum(unknowns.lower, np.where(unknowns.positive, 1e-3 * start.w, -np.inf))
     room = [(bound - start.w)[unknowns.free] / scales for bound in (lower, unknowns.upper)]
@@ -101,10 +102,13 @@ def descend(
     return np.clip(w_of(best), unknowns.lower, unknowns.upper)
 
 
-def _scales(start: Joined, free: np.ndarray) -> np.ndarray:
-    """Return each number's unit: its own size, or one for the entries of an array."""
+def _scales(start: Joined, model: Model) -> np.ndarray:
+    """Return each number's unit: its own size, its array's, or one for a network's weights."""
     fitted = start.shooting.model.unknowns.free
     held = gauss_newton.parameter_scales(start.shooting, start.solved)
     scales = np.ones(len(start.w))
+    for name, at in places(model.sensor.structure).items():
+        if is_number(model.system.params[name]) and start.w[at].any():
+            scales[at] = np.abs(start.w[at]).max()
     scales[fitted] = np.maximum(np.abs(start.w[fitted]), np.sqrt(start.shooting.seen.sum()) / held)
-    return scales[free]
+    return scales[model.unknowns.free]

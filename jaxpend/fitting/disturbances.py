@@ -32,7 +32,8 @@ def notes(joined: Joined, runs: list[Data]) -> list[str]:
             continue
         first = t[before + _MARGIN] if before >= 0 else data.t[0]
         last = t[after - _MARGIN] if after < len(t) else data.t[-1]
-        quiet = round(float(first), 2), round(float(last), 2)
+        digits = 1 - int(np.floor(np.log10(np.median(np.diff(t)))))
+        quiet = round(float(first), digits), round(float(last), digits)
         found.append(
             f"A force that the model lacks acts on part of {data.source}, as a hand would.\n"
             f"If it was touched, read only the free swing: between={quiet}."

@@ -28,7 +28,7 @@ def estimate(
 ) -> Estimate:
     """Fit. The `doubtful` channels get an offset if they plainly need one."""
     system, sensor = model.system, model.sensor
-    offsets, least = sensor.first_offset + np.array(doubtful, int), _PLAIN_OFFSET * survey.motion
+    offsets, least = sensor.first_offset + np.array(doubtful, int), _PLAIN_OFFSET * survey.sizes
     guess, hinted = first_guess(system, sensor, model.unknowns, survey), bool(doubtful)
     if doubtful and np.isfinite(guess.misfit):
         other = first_guess(system, sensor, model.unknowns.freeing(offsets), survey)

@@ -15,6 +15,7 @@ from scipy.interpolate import CubicHermiteSpline
 from scipy.optimize import least_squares
 
 from jaxpend.fitting.recordings import Recording, Survey
+from jaxpend.fitting.scales import floored
 from jaxpend.fitting.sensors import Sensor
 from jaxpend.fitting.unknowns import Unknowns
 from jaxpend.mechanics.angles import wrap
@@ -26,12 +27,15 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _GOOD = 0.1  # a misfit, relative to the acceleration, that ends the search
 _STARTS, _SCATTER = 6, 3.0
 _TETHER = 1e-3  # keeps what the data cannot tell near its guess
+_SLIP = 0.1  # rad, or of another coordinate's amplitude: a jump that its rate does not explain
 _STRETCH, _CONSTANTS = 12, 200  # half periods over which a rate is integrated; constants tried
 
 
 class _Windows(NamedTuple):
     points: np.ndarray  # (windows · nodes, q v u t)
     change: np.ndarray  # the mean acceleration over each, (windows, n)
+    scales: np.ndarray  # of the coordinates
+    units: np.ndarray  # the same, but a radian for angles
 
 
 class Guess(NamedTuple):
@@ -46,7 +50,7 @@ def first_guess(system: System, sensor: Sensor, unknowns: Unknowns, survey: Surv
     from_rates = any(_only_rates(r.x).any() for r in recordings)
     for attempt in range(1 + 2 * from_rates):
         recordings = [_with_positions(system, sensor, w, r, survey, rng) for r in survey.recordings]
-        windows = _windows(system, recordings, survey.half_period)
+        windows = _windows(system, recordings, survey)
         if windows is not None:
             w, misfit = _Equations(system, sensor, unknowns, windows).search(w, rng, attempt == 0)
     shift = np.zeros(2 * n)
@@ -60,8 +64,9 @@ def _only_rates(x: np.ndarray) -> np.ndarray:
     return v & ~q
 
 
-def _windows(system: System, recordings: list[Recording], half_period: float) -> _Windows | None:
-    n, length = len(system.coords), _WINDOW * half_period
+def _windows(system: System, recordings: list[Recording], survey: Survey) -> _Windows | None:
+    n, length = len(system.coords), _WINDOW * survey.half_period
+    units = np.where(np.isin(system.coords, system.angles), 1.0, survey.scales[:n])
     total = sum(r.t[-1] - r.t[0] for r in recordings)
     points, changes = [], []
     for r in recordings:
@@ -71,8 +76,8 @@ def _windows(system: System, recordings: list[Recording], half_period: float) ->
             continue
         begin = np.arange(t[2], t[-3] - length, max(length / 2, total / _MOST_WINDOWS))
         # Leave out windows that a gap reaches into, or the seam between two stretches.
-        slip = np.abs(np.diff(q, axis=0) - np.diff(t)[:, None] * (v[1:] + v[:-1]) / 2).max(axis=1)
-        broken = (np.diff(t) > max(length, 3 * np.median(np.diff(t)))) | (slip > 0.1)
+        slip = np.abs(np.diff(q, axis=0) - np.diff(t)[:, None] * (v[1:] + v[:-1]) / 2) / units
+        broken = (np.diff(t) > max(length, 3 * np.median(np.diff(t)))) | (slip > _SLIP).any(axis=1)
         faults = np.interp([begin, begin + length], t, np.r_[0, np.cumsum(broken)])
         begin = begin[faults[0] == faults[1]]
         curve = CubicHermiteSpline(t, q, v)
@@ -83,7 +88,7 @@ def _windows(system: System, recordings: list[Recording], half_period: float) ->
         changes.append((curve(begin + length, 1) - curve(begin, 1)) / length)
     if sum(map(len, changes)) < 2:
         return None
-    return _Windows(np.concatenate(points), np.concatenate(changes))
+    return _Windows(np.concatenate(points), np.concatenate(changes), survey.scales[:n], units)
 
 
 def _means(values: np.ndarray) -> np.ndarray:
@@ -92,9 +97,8 @@ def _means(values: np.ndarray) -> np.ndarray:
     return np.einsum("...kn,k->...n", by_window, _WEIGHTS / 2)
 
 
-def _scale(change: np.ndarray) -> np.ndarray:
-    scale = np.sqrt(np.mean(change**2, axis=0))
-    return np.maximum(scale, 1e-3 * scale.max()) + 1e-300
+def _scale(change: np.ndarray, windows: _Windows) -> np.ndarray:
+    return floored(np.sqrt(np.mean(change**2, axis=0)), windows.scales, 1e-3) + 1e-300
 
 
 class _Equations:
@@ -108,9 +112,10 @@ class _Equations:
         self.shifts = np.zeros((len(self.free), windows.points.shape[1]))
         for row, index in zip(self.shifts, self.free, strict=True):
             row[: len(system.coords)] = shifts.get(index, 0.0)
-        self.scale = _scale(windows.change) * np.sqrt(windows.change.size)
+        self.scale = _scale(windows.change, windows) * np.sqrt(windows.change.size)
         self.dp = np.eye(len(unknowns.guess))[self.free, : self.count]
-        size = np.where(self.shifts.any(axis=1), 0.1, unknowns.size[self.free])
+        shifted = np.max(np.abs(self.shifts[:, : len(system.coords)]) * windows.units, axis=1)
+        size = np.where(shifted > 0, 0.1 * shifted, unknowns.size[self.free])
         self.tether = _TETHER / np.where(size > 0, size, np.inf)
 
     def search(
@@ -142,18 +147,24 @@ class _Equations:
         centred = self.unknowns.guess.copy()
         centred[: self.count] = w[: self.count]
         centred[self.free] -= np.linalg.lstsq(self.shifts[:, :n].T, away)[0]
-        return [centred] if np.abs(centred - w).max() > 0.1 else []
+        shift = (centred - w)[self.free] @ self.shifts[:, :n]
+        return [centred] if np.abs(shift / self.windows.units).max() > 0.1 else []
 
     def _solve(self, start: np.ndarray) -> tuple[np.ndarray, float]:
         unknowns, free = self.unknowns, self.free
         lower = np.where(unknowns.positive, 1e-3 * unknowns.guess, -np.inf)
         lower = np.maximum(lower, unknowns.lower)[free]
         anchor = np.where(self.shifts.any(axis=1), start[free], unknowns.guess[free])
+        first = np.maximum(start[free], lower)
+        # SciPy's tolerances are absolute. Count a number of unknown size by its effect.
+        effect = np.linalg.norm(self._slopes(first), axis=0)
+        unit = np.divide(1, effect, out=np.where(first, np.abs(first), 1.0), where=effect > 0)
+        unit = np.where(unknowns.size[free] > 0, unknowns.size[free], unit)
         fitted = least_squares(
-            lambda x: np.r_[self._misfit(x), self.tether * (x - anchor)],
-            np.maximum(start[free], lower),
-            lambda x: np.vstack([self._slopes(x), np.diag(self.tether)]),  # pyright: ignore[reportArgumentType]
-            (lower, unknowns.upper[free]),
+            lambda z: np.r_[self._misfit(unit * z), self.tether * (unit * z - anchor)],
+            first / unit,
+            lambda z: unit * np.vstack([self._slopes(unit * z), np.diag(self.tether)]),  # pyright: ignore[reportArgumentType]
+            (lower / unit, unknowns.upper[free] / unit),
             x_scale="jac",  # pyright: ignore[reportArgumentType]
             ftol=1e-4,
             max_nfev=40,
@@ -161,7 +172,7 @@ class _Equations:
             f_scale=0.5 / np.sqrt(self.windows.change.size),
         )
         w = start.copy()
-        w[free] = fitted.x
+        w[free] = np.clip(unit * fitted.x, lower, unknowns.upper[free])
         return w, float(np.sqrt(2 * fitted.cost))
 
     def _arguments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -209,7 +220,7 @@ def _with_positions(
             states = part.x.copy()
             states[:, lone] = q - q.mean(axis=0) - np.outer(times, bias) + system.hanging[lone]
             states[:, n + lone] -= bias
-            windows = _windows(system, [replace(part, x=states)], survey.half_period)
+            windows = _windows(system, [replace(part, x=states)], survey)
             misfit = 0.0
             if windows is not None:
                 constants, misfit = _constants(lambda x: acceleration(p, x), windows, angles, rng)
@@ -233,6 +244,7 @@ def _constants(
         points[:, angles] += constants
         a = _means(acceleration(points))
         # Compare shapes, since the sizes are off while the parameters are.
-        misfit = float(np.linalg.norm(a / _scale(a) - windows.change / _scale(windows.change)))
+        shapes = [x / _scale(x, windows) for x in (a, windows.change)]
+        misfit = float(np.linalg.norm(shapes[0] - shapes[1]))
         best, least = (constants, misfit) if misfit < least else (best, least)
     return wrap(best), least

@@ -117,8 +117,8 @@ def run(system: System, data: Any, free: Any, options: Options) -> Outcome:
         unknowns = declare(
             system, sensor, w, free, offsets, options.bounds or {}, options.priors or {}
         )
-        model = Model(system, sensor, unknowns, options.tol)
         surveyed = survey(system, sensor, unknowns.guess, runs)
+        model = Model(system, sensor, unknowns, options.tol, surveyed.scales)
         _check_size(model, surveyed, options)
 
         loss = LOSSES["squared" if callable(options.loss) else options.loss]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from jaxpend.fitting.elimination import Linearized, Reduced, eliminate
+from jaxpend.fitting.scales import floored
 from jaxpend.fitting.shooting import Point, Shooting, Values, Weights
 
 _LEAST_DAMPING, _MOST_DAMPING = 1e-10, 1e8
@@ -20,10 +21,11 @@ class Solved(NamedTuple):
     values: Values
     cost: float
     problem: Linearized
+    start_scales: np.ndarray
     converged: bool = False
 
     def reduced(self) -> Reduced:
-        return eliminate(self.problem, _LEAST_DAMPING * _start_scales(self.problem, self.point))
+        return eliminate(self.problem, _LEAST_DAMPING * self.start_scales)
 
 
 def at(
@@ -37,7 +39,9 @@ def at(
             return None
         problem = shooting.linearized(point.w, values, weights)
     finite = np.isfinite(problem.data).all() and np.isfinite(problem.joins).all()
-    return Solved(point, values, cost, problem) if finite else None
+    return (
+        Solved(point, values, cost, problem, _start_scales(shooting, problem)) if finite else None
+    )
 
 
 def minimize(
@@ -66,11 +70,10 @@ def minimize(
     return best._replace(converged=False)
 
 
-def _start_scales(problem: Linearized, point: Point) -> np.ndarray:
+def _start_scales(shooting: Shooting, problem: Linearized) -> np.ndarray:
     """Return how strongly the data hold each start, or a floor where they do not."""
-    size = point.starts.shape[1]
-    scales = np.linalg.norm(problem.data[..., :size], axis=1)
-    return np.maximum(scales, 1e-3 * scales.max())
+    scales = shooting.model.scales
+    return floored(np.linalg.norm(problem.data[..., : len(scales)], axis=1), 1 / scales, 1e-3)
 
 
 def parameter_scales(shooting: Shooting, solved: Solved) -> np.ndarray:
@@ -83,14 +86,15 @@ def parameter_scales(shooting: Shooting, solved: Solved) -> np.ndarray:
     )
     sizes = np.where(unknowns.size > 0, np.maximum(unknowns.size, np.abs(solved.point.w)), np.inf)
     scales = np.maximum(scales, _NO_EFFECT * signal / sizes[unknowns.free])
-    return np.where(scales > 0, scales, 1.0)
+    w = np.abs(solved.point.w[unknowns.free])
+    return np.where(scales > 0, scales, 1 / np.where(w > 0, w, 1.0))
 
 
 def _step(shooting: Shooting, solved: Solved, damping: float) -> tuple[Point, float]:
     """Return the next point, and the fall in χ² that the linear problem promises."""
     unknowns, (w, starts) = shooting.model.unknowns, solved.point
     root, free = np.sqrt(damping), unknowns.free
-    reduced = eliminate(solved.problem, root * _start_scales(solved.problem, solved.point))
+    reduced = eliminate(solved.problem, root * solved.start_scales)
     scales = parameter_scales(shooting, solved)
     A = np.vstack([reduced.R[:, :-1] / scales, root * np.eye(len(free))])
     b = np.r_[-reduced.R[:, -1], np.zeros(len(free))]

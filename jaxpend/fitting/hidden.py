@@ -24,12 +24,12 @@ def following(model: Model, recording: Recording, share: float) -> np.ndarray:
         if (known := np.isfinite(column)).any():
             column[:] = np.interp(t, t[known], column[known])
     rest = np.r_[model.system.hanging, np.zeros(n)]
-    away = (x - rest).reshape(len(t), 2, n)
+    away = ((x - rest) / model.scales).reshape(len(t), 2, n)
     measured = np.flatnonzero(np.isfinite(away[0]).all(axis=0))
     for k in np.flatnonzero(np.isnan(away[0, 0])) if len(measured) else ():
         followed = share * away[..., measured[np.abs(measured - k).argmin()]]
         away[..., k] = np.where(np.isnan(away[..., k]), followed, away[..., k])
-    return rest + np.nan_to_num(away.reshape(x.shape), nan=0.1)
+    return rest + model.scales * np.nan_to_num(away.reshape(x.shape), nan=0.1)
 
 
 def searched(
@@ -49,12 +49,14 @@ def searched(
     plain = [following(model, r, 0.0) for r in recordings]
     point = Point(w, stretches.starts_from(plain))
     hidden = stretches.starts_from([np.isnan(r.x) for r in recordings])
-    q, v = np.hsplit(point.starts, 2)
-    sizes = np.where(stretches.angles[: q.shape[1]], np.pi, max(np.ptp(q), 0.1))
-    sizes = np.r_[sizes, np.full(len(sizes), max(2 * np.abs(v).max(), np.pi / survey.half_period))]
-    noise = np.tile(
-        np.maximum(survey.noise, 1e-3 * survey.motion.max()), (recordings[-1].run + 1, 1)
+    q, v = np.hsplit(point.starts / model.scales, 2)
+    sizes = model.scales * np.repeat(
+        [max(np.ptp(q, axis=0).max(), 1), 2 * np.abs(v).max()], len(q.T)
     )
+    turning = np.tile(stretches.angles[: len(q.T)], 2)
+    sizes = np.maximum(sizes, turning * np.pi / survey.half_period * ~stretches.angles)
+    sizes = np.where(stretches.angles, np.pi, sizes)
+    noise = np.tile(np.maximum(survey.noise, 1e-3 * survey.sizes), (recordings[-1].run + 1, 1))
     weights = Weights(noise, np.diag(1 / sizes), LOSSES["cauchy"])
     for _ in range(_TURNS):
         known = np.where(hidden, point.starts, stretches.starts_from(plain))

@@ -9,6 +9,7 @@ from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.uncertainty import Uncertainty
 
 _NUDGE, _REACH = 30, 100  # standard errors
+_LARGEST_SIMPLE = 12  # any large float is a whole number
 _ROUNDING, _NEGLIGIBLE = 1e-6, 1e-3
 
 
@@ -82,9 +83,8 @@ def _written(
     """Return the product of powers, or the sum, whose slopes are these factors."""
 
     def simple(numbers: np.ndarray) -> bool:
-        return bool(
-            np.abs(2 * numbers - np.round(2 * numbers)).max() < 1e-4 and numbers.round(2).all()
-        )
+        halves = np.abs(2 * numbers - np.round(2 * numbers)).max() < 1e-4
+        return bool(halves and numbers.round(2).all() and np.abs(numbers).max() <= _LARGEST_SIMPLE)
 
     powers = factors * x / x[0] if may_multiply else np.zeros(len(x))
     exact = simple(powers) and not (simple(factors) and (factors > 0).all())

@@ -16,6 +16,7 @@ from jaxpend.fitting import gauss_newton, hidden
 from jaxpend.fitting.gauss_newton import Solved
 from jaxpend.fitting.losses import LOSSES, Loss
 from jaxpend.fitting.recordings import Recording, Survey
+from jaxpend.fitting.scales import floored
 from jaxpend.fitting.shooting import Model, Point, Shooting, Weights, cuts
 
 # The gap that a join allows, as a share of the motion.
@@ -105,18 +106,17 @@ def _scattered(model: Model, w: np.ndarray, rng: np.random.Generator) -> np.ndar
     return replace(model.unknowns, guess=w).scattered(rng, _SCATTER)
 
 
-def join_scale(starts: np.ndarray, length: float) -> np.ndarray:
+def join_scale(starts: np.ndarray, length: float, survey: Survey) -> np.ndarray:
     """Return the size of each component of the state: what a force that is missed would change."""
     rates = np.sqrt(np.mean(np.hsplit(starts, 2)[1] ** 2, axis=0))
-    rates = np.maximum(rates, 0.1 * rates.max()) if rates.any() else np.ones_like(rates)
+    scales = survey.scales[len(rates) :]
+    rates = floored(rates, scales, 0.1) if rates.any() else scales
     return np.r_[rates * length / 2, rates]
 
 
 def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Joined | None:
-    scale, least = (
-        join_scale(point.starts, _length(shooting.recordings, survey.half_period)),
-        _least_noise(survey),
-    )
+    scale = join_scale(point.starts, _length(shooting.recordings, survey.half_period), survey)
+    least = least_noise(survey)
     runs = 1 + max(r.run for r in shooting.recordings)
     channels = np.tile(np.maximum(survey.noise, 1e3 * least), (runs, 1))
     best, values, baseline = None, None, np.inf
@@ -136,7 +136,7 @@ def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Jo
         giving = np.sum((values.defects @ weights.joins.T) ** 2) / shooting.thinning
         if best and giving > shooting.seen.sum() * _STUCK:
             break
-        tight = slack < 0.1 * np.min(baseline / (least / _LEAST_NOISE)) and giving < _CLOSED
+        tight = slack < 0.1 * np.min(baseline / survey.sizes) and giving < _CLOSED
         best, channels = (
             joined._replace(closed=tight or slack == _SLACKS[-1]),
             _noise(joined, survey),
@@ -159,8 +159,8 @@ def _whitening(gaps: np.ndarray) -> np.ndarray:
     return np.linalg.inv(factor) * np.exp(np.log(np.diag(factor)).mean())
 
 
-def _least_noise(survey: Survey) -> np.ndarray:
-    return _LEAST_NOISE * np.maximum(survey.motion, 1e-3 * survey.motion.max())
+def least_noise(survey: Survey) -> np.ndarray:
+    return _LEAST_NOISE * survey.sizes
 
 
 def _noise(joined: Joined, survey: Survey) -> np.ndarray:
@@ -173,7 +173,7 @@ def _noise(joined: Joined, survey: Survey) -> np.ndarray:
         channels[run] = np.sqrt((count * own**2 + _POOLED * pooled**2) / (count + _POOLED))
     # No channel may win all the weight by being fitted exactly.
     return np.maximum(
-        channels, np.maximum(survey.noise / 2 * (not joined.closed), _least_noise(survey))
+        channels, np.maximum(survey.noise / 2 * (not joined.closed), least_noise(survey))
     )
 
 

@@ -93,6 +93,9 @@ class Markers(Sensor):
         states[:, : angles.shape[1]] = angles + self.hanging[: angles.shape[1]]
         return states
 
+    def channel_scales(self, scales: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.ones(len(self.channels))
+
     def shifts(self) -> dict[int, np.ndarray]:
         n = len(self.hanging)
         return {count(self.structure) + _TILT: -(np.eye(n)[0] if self.relative else np.ones(n))}
@@ -104,9 +107,9 @@ class Markers(Sensor):
 
 def _centre(points: np.ndarray) -> np.ndarray:
     """Return the centre of the circle that is nearest to the points."""
-    mean = points.mean(axis=0)
+    mean, size = points.mean(axis=0), np.ptp(points, axis=0).max() or 1.0
     axes = np.linalg.svd(points - mean, full_matrices=False)[2]
-    along, across = axes @ (points - mean).T
+    along, across = axes @ (points - mean).T / size
     # The algebraic fit is good for a long arc, and a parabola for a short and noisy one.
     ones = np.ones_like(along)
     algebraic = np.linalg.lstsq(np.c_[along, across, ones], along**2 + across**2)[0][:2] / 2
@@ -118,4 +121,4 @@ def _centre(points: np.ndarray) -> np.ndarray:
         return distance - distance.mean()
 
     fits = [least_squares(misfit, start, x_scale="jac") for start in starts]
-    return mean + min(fits, key=lambda fit: fit.cost).x @ axes
+    return mean + size * min(fits, key=lambda fit: fit.cost).x @ axes

@@ -17,6 +17,7 @@ from jaxpend.simulation.structure import Structure
 
 _STARTS, _ITERATIONS = 4, 20  # of the search for each row's state
 _LONGEST_STEP = 0.7  # rad
+_DISTANCES = 2.0 ** np.arange(-150, 150)  # from rest, in whatever unit the state has
 _DETERMINED = 0.99  # the share of a component that must lie in the Jacobian's row space
 
 
@@ -33,6 +34,8 @@ class Observed(Sensor):
             return observe(q, v, SuggestingDict(as_jax(system.params)))
 
         check_function("observe", "q, v, p", call, (q, q), ((k,), ())[: 1 + (k == 1)])
+        self._rest = np.r_[q, np.zeros(len(q))]
+        self._angles = np.isin(system.coords + system.rates, system.angles)
         self._function = self.compile(2 * len(q))
 
     def function(self, size: int) -> Function:
@@ -49,19 +52,36 @@ class Observed(Sensor):
         params = as_jax(unflatten(self.structure, p).params)
         return jnp.asarray(self._observe(*jnp.split(x, 2), params), x.dtype).reshape(-1)
 
+    def channel_scales(self, scales: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return _variation(y)
+
+    def reach(self, w: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Move each component from rest, and again from nearby, where products do not vanish."""
+        reach, size = 1.0 * self._angles, len(self._rest)
+        for _ in range(2):
+            centre = self._rest + 0.3 * reach
+            moved = centre + (np.eye(size)[:, None] * _DISTANCES[:, None]).reshape(-1, size)
+            with np.errstate(all="ignore"):
+                change = np.abs(self._function(w, moved) - self._function(w, centre[None]))
+                change = np.nan_to_num(change / _variation(y)).max(axis=1).reshape(size, -1)
+            for k in np.flatnonzero((reach == 0) & change.any(axis=1)):
+                enough = min(1, change[k].max() / 2)
+                far = np.argmax(change[k] >= enough)
+                near = [max(far - 1, 0), far]
+                reach[k] = np.interp(enough, change[k, near], _DISTANCES[near])
+        return reach
+
     def states(self, w: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Invert row by row, from several starts. Of equal answers, keep the first start's."""
         n, whole = len(self._system.coords), np.isfinite(y).all(axis=1)
         states, y = np.full((len(y), 2 * n), np.nan), y[whole]
         if not whole.any():
             return states
-        scale = np.where(y.std(axis=0) > 0, y.std(axis=0), 1.0)
-        rest = np.concatenate([self._system.hanging, np.zeros(n)])
-        angles = np.isin(self._system.coords + self._system.rates, self._system.angles)
-        rng, seeds = np.random.default_rng(0), (np.zeros((2 * n, len(w))), np.eye(2 * n)[:, None])
+        scale, reach, rest, angles = _variation(y), self.reach(w, y), self._rest, self._angles
+        rng, seeds = np.random.default_rng(0), (np.zeros((2 * n, len(w))), np.diag(reach)[:, None])
         best, least, share = np.tile(rest, (len(y), 1)), np.full(len(y), np.inf), np.zeros(2 * n)
         for start in range(_STARTS):
-            x = rest + rng.normal(size=best.shape) * np.where(angles & (start > 0), 2.0, 0.01)
+            x = rest + rng.normal(size=best.shape) * np.where(angles & (start > 0), 2, 0.01 * reach)
             for _ in range(_ITERATIONS):
                 value, slopes = self._function.jvp(w, x, *seeds)
                 J = np.nan_to_num(slopes.transpose(1, 2, 0)) / scale[:, None]
@@ -70,7 +90,7 @@ class Observed(Sensor):
                 inverse = np.linalg.solve(normal + damping * np.eye(2 * n), J.mT)
                 step = (inverse @ np.nan_to_num((y - value) / scale)[..., None])[..., 0]
                 longest = np.abs(step * angles).max(axis=1, keepdims=True)
-                x += step / np.maximum(1, longest / _LONGEST_STEP)
+                x += reach * step / np.maximum(1, longest / _LONGEST_STEP)
                 share = np.median(np.einsum("nij,nji->ni", inverse, J), axis=0)
                 if np.quantile(np.abs(step), 0.99) < 1e-6:
                     break
@@ -81,6 +101,12 @@ class Observed(Sensor):
                 break
         states[whole] = np.where(share > _DETERMINED, best, np.nan)
         return states
+
+
+def _variation(y: np.ndarray) -> np.ndarray:
+    """Return each channel's standard deviation, or the size of one that is constant."""
+    columns = [column[np.isfinite(column)] for column in y.T]
+    return np.array([(x.std() if np.ptp(x) else abs(x[0])) if x.any() else 1.0 for x in columns])
 
 
 def _values(data: Data) -> np.ndarray:

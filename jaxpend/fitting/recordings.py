@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend.fitting.data import Data, columns_of, stretch
+from jaxpend.fitting.scales import floored, state_scales
 from jaxpend.fitting.sensors import Sensor
 from jaxpend.fitting.smoothing import LEAST_SAMPLES, Smooth, smooth_without_outliers
 from jaxpend.mechanics.angles import wrap
@@ -17,6 +18,7 @@ from jaxpend.simulation.inputs import Samples
 _GAP = 8  # usual sample intervals; a curve is not drawn across more
 _BLOCK, _MARGIN = 1500, 100  # samples
 _STILL = 4.0  # a motion of fewer standard deviations of the noise is none
+_LEAST_SIZE = 1e-3  # of a channel, beside the one that moves most
 _RAD = "rad"
 
 
@@ -41,6 +43,8 @@ class Survey:
     recordings: list[Recording]
     noise: np.ndarray  # each channel's standard deviation about a smooth curve
     motion: np.ndarray  # and that of the curve
+    sizes: np.ndarray  # the motion, with a floor for channels that barely move
+    scales: np.ndarray  # an amplitude for each component of the state
     half_period: float  # of a sine that bends as the channels do
     notes: list[str]
 
@@ -84,7 +88,11 @@ def survey(system: System, sensor: Sensor, w: np.ndarray, runs: list[Data]) -> S
     parts = [part for part in parts if len(part.t) >= LEAST_SAMPLES and np.isfinite(part.y).any()]
     if not parts:
         raise InputError(f"{runs[0].source} has no {LEAST_SAMPLES} samples between its long gaps.")
-    return Survey(parts, noise, motion, float(half_period), list(dict.fromkeys(notes)))
+    x, y = np.concatenate([r.x for r in parts]), np.concatenate([r.y for r in parts])
+    scales = state_scales(system, x, parts[0].t[0], half_period, sensor.reach(w, y))
+    sizes = floored(motion, sensor.channel_scales(scales, y), _LEAST_SIZE)
+    notes = list(dict.fromkeys(notes))
+    return Survey(parts, noise, motion, sizes, scales, float(half_period), notes)
 
 
 def _between_gaps(t: np.ndarray, gap: float) -> list[np.ndarray]:

@@ -170,5 +170,8 @@ def with_error(value: float, error: float) -> str:
     """Write a value to the second digit of its error."""
     if not 0 < error < math.inf:
         return f"{value:.4g}" + " (not determined)" * math.isinf(error)
-    decimals = min(15, max(0, 1 - math.floor(math.log10(error))))
+    power = math.floor(math.log10(max(abs(value), error)))
+    if not -7 < power < 7:
+        return f"({with_error(value / 10.0**power, error / 10.0**power)})e{power:+03d}"
+    decimals = min(15 - min(power, 0), max(0, 1 - math.floor(math.log10(error))))
     return f"{value:.{decimals}f} ± {error:.{decimals}f}"

@@ -20,6 +20,7 @@ from jaxpend.simulation.functions import Function, count
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 
 _ROUGHER = 4.0
+_FASTER = 3.0  # rates that far outrun the coordinates' slopes show motion between the samples
 _SMOOTH = 0.02  # the roughness of noise that is a thousandth of the motion
 
 
@@ -48,6 +49,14 @@ class Sensor(abc.ABC):
     def first_guess(self, ys: list[np.ndarray]) -> np.ndarray:
         """Return its own unknowns."""
         return np.zeros(0)
+
+    @abc.abstractmethod
+    def channel_scales(self, scales: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return amounts of the channels that are alike, given such amounts of the state."""
+
+    def reach(self, w: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return how far each component of the state must move to make y vary; 0 if unknown."""
+        return np.zeros(self.states(w, y[:1]).shape[1])
 
     def shifts(self) -> dict[int, np.ndarray]:
         """Return the entries of w that shift `states`, each with its shift of the coordinates."""
@@ -96,7 +105,7 @@ class Direct(Sensor):
             [np.isfinite(_state_table(run, system.coords)).any(axis=0) for run in runs], 0
         )
         n = len(system.coords)
-        useless = np.mean([_adds_nothing(run, system.coords) for run in runs], axis=0) > 0.5
+        useless = np.mean([_adds_nothing(run, system) for run in runs], axis=0) > 0.5
         useless &= np.all(
             [np.isfinite(columns_of(run, "q", system.coords)).any(axis=0) for run in runs], axis=0
         )
@@ -125,6 +134,9 @@ class Direct(Sensor):
         states[:, self.components] = y - w[self.first_offset :]
         return states
 
+    def channel_scales(self, scales: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return scales[list(self.components)]
+
     def shifts(self) -> dict[int, np.ndarray]:
         n, pairs = len(self.coords), enumerate(self.components, self.first_offset)
         return {index: -np.eye(n)[k] for index, k in pairs if k < n}
@@ -136,11 +148,12 @@ class Direct(Sensor):
         return np.flatnonzero(self.wrapped | lone).tolist()
 
 
-def _adds_nothing(data: Data, coords: tuple[str, ...]) -> np.ndarray:
+def _adds_nothing(data: Data, system: System) -> np.ndarray:
     """Tell which rates add nothing, and may lag: those of precise coordinates, and differences."""
-    useless = np.zeros(len(coords), bool)
+    coords, useless = system.coords, np.zeros(len(system.coords), bool)
     for k, (q, v) in enumerate(zip(*(columns_of(data, x, coords).T for x in "qv"), strict=True)):
-        q, v = np.unwrap(q[np.isfinite(q)]), v[np.isfinite(v)]
+        t, q, v = data.t[np.isfinite(q)], q[np.isfinite(q)], v[np.isfinite(v)]
+        q = np.unwrap(q) if coords[k] in system.angles else q
         if len(q) >= max(10, 0.8 * len(v)):
             # Sixth differences pass noise and stop the motion.
             roughness = [
@@ -149,7 +162,7 @@ def _adds_nothing(data: Data, coords: tuple[str, ...]) -> np.ndarray:
             useless[k] = (
                 len(roughness) < 2
                 or roughness[1] > _ROUGHER * roughness[0]
-                or roughness[0] < _SMOOTH
+                or (roughness[0] < _SMOOTH and v.std() < _FASTER * np.std(np.diff(q) / np.diff(t)))
             )
     return useless
 

@@ -51,6 +51,7 @@ class Model:
     sensor: Sensor
     unknowns: Unknowns
     tol: float
+    scales: np.ndarray  # an amplitude for each component of the state
 
     def fixing(self, indices: Any = None) -> "Model":
         """Return the model with some numbers held, or all."""

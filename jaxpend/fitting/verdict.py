@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,7 +13,6 @@ from jaxpend.fitting.recordings import Survey
 from jaxpend.mechanics import euler_lagrange
 from jaxpend.mechanics.dynamics import bound_lagrangian
 from jaxpend.mechanics.parameters import as_jax
-from jaxpend.mechanics.system import System
 from jaxpend.simulation.functions import Function, count, unflatten
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 
@@ -27,7 +27,7 @@ def motion_sizes(joined: Joined, survey: Survey) -> np.ndarray:
     """Return each channel's motion. One that barely moves is judged by its like."""
     units = np.array([channel.unit for channel in joined.shooting.model.sensor.channels])
     likes = np.array([survey.motion[units == unit].max() if unit else 0 for unit in units])
-    return np.max([survey.motion, 0.5 * likes, 1e-3 * survey.motion.max() + 0 * likes], axis=0)
+    return np.maximum(survey.sizes, 0.5 * likes)
 
 
 def problems(joined: Joined, survey: Survey, trial: Trial, predicted: np.ndarray) -> list[str]:
@@ -47,9 +47,7 @@ def problems(joined: Joined, survey: Survey, trial: Trial, predicted: np.ndarray
                 f"{what} {share if missed.max() < 1 else 'all'} of the motion of {name}. {_CURE}",
             ]
     if not joined.closed and abs(gained := _energy_at_joins(joined)) > _MOST_ENERGY:
-        cure = (
-            _friction_cure(joined.shooting.model.system) if gained < 0 else "Is an input missing?"
-        )
+        cure = _friction_cure(joined) if gained < 0 else "Is an input missing?"
         found.append(
             f"The motion {'loses' if gained < 0 else 'gains'} energy that the model does not. "
             f"{cure}"
@@ -57,17 +55,16 @@ def problems(joined: Joined, survey: Survey, trial: Trial, predicted: np.ndarray
     return found
 
 
-def _friction_cure(system: System) -> str:
+def _friction_cure(joined: Joined) -> str:
     """Name the parameters that are zero, and would dissipate energy if they were not."""
+    system, scales = joined.shooting.model.system, joined.shooting.model.scales
     if (dissipation := system.dissipation) is None:
         return "Give it friction, and free that."
     q, p = jnp.asarray(system.hanging), as_jax(system.params)
-    at = (q, jnp.arange(1.0, len(q) + 1), jnp.zeros(()))
-    names = [
-        name
-        for name, x in system.params.items()
-        if np.isscalar(x) and x == 0 and dissipation(*at, p | {name: 1.0}) > dissipation(*at, p)
-    ]
+    at = (q, scales[len(q) :] * jnp.arange(1.0, len(q) + 1), jnp.zeros(()))
+    zeros = {name: 0.0 for name, x in system.params.items() if np.isscalar(x) and x == 0}
+    slopes = jax.jacfwd(lambda zeros: dissipation(*at, p | zeros))(zeros) if zeros else {}
+    names = [name for name in zeros if slopes[name] > 0]
     return "Free a friction parameter" + f", such as {', '.join(names)}" * bool(names) + "."
 
 
