@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxpend._errors import InputError, check_choice, unknown_name
+from jaxpend._precision import in_float64
 from jaxpend.fitting import fit
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.result import Fit, with_unit
@@ -56,6 +56,7 @@ class Comparison(Summarised):
         return Table(f"Models by their error over {self.horizon:.3g} s on data not fitted", rows)
 
 
+@in_float64
 def compare(
     models: Mapping[str, Any] | Sequence[Any],
     data: Data | Sequence[Data],
@@ -81,8 +82,7 @@ def compare(
         raise InputError("The models measure different channels. Give them the same coordinates.")
 
     def errors(horizon: float) -> dict[str, float]:
-        with jax.enable_x64(True):
-            return {name: _mean(x.trial.errors(horizon)) for name, x in outcomes.items()}
+        return {name: _mean(x.trial.errors(horizon)) for name, x in outcomes.items()}
 
     horizon, longest = first.trial.usual, first.trial.longest
     found, good = (
@@ -114,7 +114,11 @@ def _candidates(models: Any, free: Any) -> dict[str, tuple[System, Any]]:
         models if isinstance(models, Mapping) else {f"model {k}": x for k, x in enumerate(models)}
     )
     free, candidates = [free] if isinstance(free, str) else free, {}
+    if free is not None and not any(isinstance(model, System) for model in named.values()):
+        raise InputError("Each model names its own free parameters. Leave free= out.")
     for name, model in named.items():
+        if str(name) in candidates:
+            raise InputError(f"Two models are called {name}. Give each its own name.")
         if isinstance(model, System) and free:
             model = model, [key for key in free if key in model.params]
         if (

@@ -39,7 +39,11 @@ class Data:
         notes: Sequence[str] = (),
     ) -> None:
         self.t: np.ndarray = increasing_times("t", t, at_least=2)
-        self.source, self.notes = str(source), tuple(notes)
+        self.source, self.notes = str(source), (notes,) if isinstance(notes, str) else tuple(notes)
+        # A table's headers, so that columns named in another order are not taken by position.
+        self._headers = {
+            k: list(getattr(x, "columns", ())) for k, x in zip("qvu", (q, v, u), strict=True)
+        }
         self.q: Any = self._named("q", q)
         self.v: Any = self._named("v", v)
         self.u: Any = u if isinstance(u, Samples) else self._named("u", u)
@@ -48,11 +52,23 @@ class Data:
         self.markers: Any = self._array("markers", markers, (2, 3))
         if all(x is None for x in (q, v, markers, y)):
             raise InputError("The data hold no measurement. Give q, v, markers or y.")
+        if pivot is not None and markers is None:
+            raise InputError("A pivot is where markers are counted from. Give markers too.")
         if self.markers is not None and self.markers.ndim == 2:
             self.markers = self.markers[:, None]
         for name, points in (("markers", self.markers), ("pivot", self.pivot)):
             if points is not None and points.shape[-1] != 2:
                 raise InputError(f"The last axis of {name} must be x and y, not {points.shape}.")
+
+    @property
+    def _kinds(self) -> list[str]:
+        """The kinds of measurement that it holds."""
+        held = {
+            "q or v": self.v if self.q is None else self.q,
+            "markers": self.markers,
+            "y": self.y,
+        }
+        return [kind for kind, x in held.items() if x is not None]
 
     def _named(self, name: str, value: Any) -> Any:
         if not isinstance(value, Mapping):
@@ -66,7 +82,7 @@ class Data:
         if value is None:
             return None
         try:
-            if np.iscomplexobj(value):
+            if np.asarray(value).dtype.kind in "cmM":  # complex numbers, durations and dates
                 raise TypeError
             array = np.ma.filled(np.ma.array(value, dtype=np.float64, copy=True), np.nan)
         except (TypeError, ValueError):
@@ -92,9 +108,13 @@ def columns_of(data: Data, field: str, names: tuple[str, ...]) -> np.ndarray:
     """Return `q`, `v` or `u` with a column for each name, and NaN for what was not measured."""
     value, table = getattr(data, field), np.full((len(data.t), len(names)), np.nan)
     if isinstance(value, dict):
+        given: set[str] = set()
         for key, column in value.items():
             key = key.removesuffix("_dot") if field == "v" and key not in names else key
             check_choice(f"name in {field} of {data.source}:", key, names)
+            if key in given:
+                raise InputError(f"{data.source}: v holds the rate of {key} twice. Leave one out.")
+            given.add(key)
             table[:, names.index(key)] = column
     elif value is not None:
         if value.shape[1] != len(names):
@@ -103,7 +123,8 @@ def columns_of(data: Data, field: str, names: tuple[str, ...]) -> np.ndarray:
                 f"{len(names)} ({', '.join(names) or 'none'}). Give each a column, or name those "
                 f"that were measured, as in {field}={{name: values}}."
             )
-        table = value
+        headers = [str(x).removesuffix("_dot" * (field == "v")) for x in data._headers[field]]
+        table = value[:, list(map(headers.index, names))] if {*headers} == {*names} else value
     return table
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpend.fitting import hidden, joining
+from jaxpend.fitting import aliases, hidden, joining
 from jaxpend.fitting.first_guess import first_guess
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.losses import Loss
@@ -21,6 +21,7 @@ _CLEARLY_BETTER = 0.9
 class Estimate(NamedTuple):
     joined: Joined
     held: bool  # the inputs are held between their samples
+    rivals: list[np.ndarray]  # aliases: other w that explain the data as well
 
 
 def estimate(
@@ -53,7 +54,18 @@ def estimate(
     if hinted and not off and not joined.closed and not hidden.any_hidden(recordings):
         other = joining.join(model.freeing(offsets), joined.w, recordings, survey, loss)
         joined = other if other.closed else joined
-    return Estimate(joining.with_all_samples(joined, survey), held)
+    joined, rivals = aliases.resolve(joining.with_all_samples(joined, survey), survey)
+    return Estimate(joined, held, rivals)
+
+
+def follow(estimate: Estimate, survey: Survey) -> Joined:
+    """Find the states along other runs, with the estimate's parameters held."""
+    model, w = estimate.joined.shooting.model.fixing(), estimate.joined.w
+    model = replace(model, unknowns=replace(model.unknowns, guess=w), scales=survey.scales)
+    recordings = first_guess(model.system, model.sensor, model.unknowns, survey).recordings
+    recordings = holding(recordings) if estimate.held else recordings
+    joined = joining.join(model, w, recordings, survey, estimate.joined.weights.loss)
+    return aliases.resolve(joining.with_all_samples(joined, survey), survey).joined
 
 
 def holding(recordings: list[Recording]) -> list[Recording]:

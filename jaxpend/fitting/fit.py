@@ -4,17 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from jaxpend._arguments import check_fits_in_memory, positive_integer, positive_number
+from jaxpend._arguments import check_fits_in_memory, flag, positive_integer, positive_number
 from jaxpend._errors import InputError, check_choice
-from jaxpend._precision import check_tolerance
+from jaxpend._precision import check_tolerance, in_float64
 from jaxpend.fitting import descent, joining, prediction, reporting
 from jaxpend.fitting.data import Data, as_runs
-from jaxpend.fitting.estimation import estimate, holding
-from jaxpend.fitting.first_guess import first_guess
+from jaxpend.fitting.estimation import estimate, follow
 from jaxpend.fitting.losses import LOSSES
 from jaxpend.fitting.markers import Markers
 from jaxpend.fitting.observed import Observed
@@ -24,15 +22,16 @@ from jaxpend.fitting.result import Fit
 from jaxpend.fitting.sensors import Direct, Sensor
 from jaxpend.fitting.shooting import Model
 from jaxpend.fitting.unknowns import declare
-from jaxpend.mechanics.system import System, functions_of
+from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_single
 from jaxpend.simulation.functions import FLOAT64
 from jaxpend.simulation.inputs import Samples
 from jaxpend.simulation.kernel_engine import flat
-from jaxpend.simulation.structure import Structure, split
+from jaxpend.simulation.structure import Structure, flatten
 from jaxpend.systems._catalogue import with_terms
 
 MOST_FREE = 300  # numbers for which the Jacobian is formed
+_STEPS = 500
 
 
 class Options(NamedTuple):
@@ -42,7 +41,7 @@ class Options(NamedTuple):
     priors: Any = None
     loss: Any = "squared"
     optimizer: Any = None
-    steps: int = 500
+    steps: int | None = None
     validation: Any = None
     tol: float = 1e-10
 
@@ -53,6 +52,7 @@ class Outcome(NamedTuple):
     survey: Survey
 
 
+@in_float64
 def fit(
     system: System,
     data: Data | Sequence[Data],
@@ -64,7 +64,7 @@ def fit(
     priors: Mapping[str, Any] | None = None,
     loss: str | Callable[..., Any] = "squared",
     optimizer: Any = None,
-    steps: int = 500,
+    steps: int | None = None,
     validation: Data | Sequence[Data] | None = None,
     tol: float = 1e-10,
 ) -> Fit:
@@ -86,7 +86,7 @@ def fit(
         loss: "squared", or "huber" or "cauchy" against outliers. With an optimizer, also a
             function from the residuals, (samples, channels), to a scalar.
         optimizer: An Optax optimizer, for a custom loss or a network's weights.
-        steps: How many steps the optimizer takes.
+        steps: How many steps the optimizer takes; 500 by default.
         validation: Runs on which to measure the predictions. By default that is the last fifth of
             the data, with parameters fitted to the rest.
         tol: The tolerance of an integration step.
@@ -103,20 +103,14 @@ def run(system: System, data: Any, free: Any, options: Options) -> Outcome:
     for name in free:
         check_choice("parameter in free:", name, system.params)
     options = _checked(options)
-    functions = functions_of(system)
+    structure, numbers = flatten(system)
+    sensor = _sensor(system, structure, runs, options.observe)
+    own = sensor.first_guess([sensor.measured(data) for data in runs])
+    w = np.concatenate([flat(numbers), own, np.zeros(len(sensor.channels))])
+    offsets, doubtful = _offsets(sensor, options.offsets)
+    unknowns = declare(system, sensor, w, free, offsets, options.bounds, options.priors)
     # The matrices are small, and BLAS's idle threads would hold the cores that the kernel needs.
-    with (
-        jax.enable_x64(True),
-        threadpool_limits(1),
-        split(system, functions) as (structure, numbers),
-    ):
-        sensor = _sensor(system, structure, runs, options.observe)
-        own = sensor.first_guess([sensor.measured(data) for data in runs])
-        w = np.concatenate([flat(numbers), own, np.zeros(len(sensor.channels))])
-        offsets, doubtful = _offsets(sensor, options.offsets)
-        unknowns = declare(
-            system, sensor, w, free, offsets, options.bounds or {}, options.priors or {}
-        )
+    with threadpool_limits(1):
         surveyed = survey(system, sensor, unknowns.guess, runs)
         model = Model(system, sensor, unknowns, options.tol, surveyed.scales)
         _check_size(model, surveyed, options)
@@ -125,29 +119,25 @@ def run(system: System, data: Any, free: Any, options: Options) -> Outcome:
         may_hold = not any(isinstance(data.u, Samples) for data in runs)
         arrays = [k for k in unknowns.free if unknowns.names[k].endswith("]")]
         first = model if options.optimizer is None else model.fixing(arrays)
-        joined, held = estimate(first, surveyed, loss, doubtful, may_hold)
+        found = estimate(first, surveyed, loss, doubtful, may_hold)
         if options.optimizer is not None:
-            model = joined.shooting.model.freeing(arrays)
-            joined = _descended(model, joined, surveyed, options)
+            model = found.joined.shooting.model.freeing(arrays)
+            found = found._replace(joined=_descended(model, found.joined, surveyed, options))
         if others is None:
-            trial = prediction.by_holding_out(joined, surveyed, refit=options.optimizer is None)
+            trial = prediction.by_holding_out(found.joined, surveyed, options.optimizer is None)
         else:
-            there = survey(system, sensor, joined.w, others)
-            known = replace(unknowns, guess=joined.w, free=np.zeros(0, int))
-            recordings = first_guess(system, sensor, known, there).recordings
+            there = survey(system, sensor, found.joined.w, others)
             there = replace(there, half_period=surveyed.half_period)
-            trial = prediction.on_other_runs(
-                joined, holding(recordings) if held else recordings, there
-            )
-        notes = reporting.notes(runs, joined, surveyed, held)
-        return Outcome(reporting.as_fit(joined, surveyed, trial, free, notes), trial, surveyed)
+            trial = prediction.on_own_runs(follow(found, there), there)
+        return Outcome(reporting.as_fit(found, runs, surveyed, trial, free), trial, surveyed)
 
 
 def _descended(model: Model, start: joining.Joined, surveyed: Survey, options: Options) -> Any:
     """Descend on the data that are not held out, and follow all the data with what is found."""
     recordings, custom = start.shooting.recordings, options.loss if callable(options.loss) else None
     bounds = start.shooting.bounds if options.validation else prediction.seen_bounds(start.shooting)
-    w = descent.descend(model, start, bounds, surveyed, options.optimizer, options.steps, custom)
+    steps = options.steps or _STEPS
+    w = descent.descend(model, start, bounds, surveyed, options.optimizer, steps, custom)
     followed = joining.join(model.fixing(), w, recordings, surveyed, start.weights.loss)
     followed = joining.with_all_samples(followed, surveyed)
     return (
@@ -173,12 +163,22 @@ def _checked(options: Options) -> Options:
         raise InputError("optimizer must be one of Optax, as in optimizer=optax.adam(1e-2).")
     tol = positive_number("tol", options.tol)
     check_tolerance(tol, FLOAT64)
+    if options.steps is None:
+        return options._replace(tol=tol)
+    if options.optimizer is None:
+        raise InputError("steps counts an optimizer's steps. Pass optimizer=, or leave steps out.")
     return options._replace(tol=tol, steps=positive_integer("steps", options.steps))
 
 
 def _sensor(system: System, structure: Structure, runs: list[Data], observe: Any) -> Sensor:
     if observe is not None:
         return Observed(observe, system, structure, runs)
+    for data in runs:
+        if len(data._kinds) > 1:
+            raise InputError(
+                f"{data.source} holds {' and '.join(data._kinds)}, but one fit takes one kind of "
+                "measurement. Leave one out, or give them all as y, with observe=."
+            )
     if all(data.q is None and data.v is None for data in runs):
         if runs[0].markers is None:
             raise InputError("The data hold only y. Say what it measures with observe=.")
@@ -194,8 +194,10 @@ def _offsets(sensor: Sensor, offsets: Any) -> tuple[list[int], list[int]]:
         return [k for k in likely if not sensor.wrapped[k]], [
             k for k in likely if sensor.wrapped[k]
         ]
-    if offsets is True or not offsets:
-        return list(range(len(names) * (offsets is True))), []
+    if not isinstance(offsets, str | list | tuple | set):
+        return list(range(len(names) * flag("offsets, if it lists no names,", offsets))), []
+    if not isinstance(offsets, str) and not offsets:
+        return [], []
     for name in _names("offsets", offsets):
         check_choice("measured channel in offsets:", name, names)
     return [names.index(name) for name in _names("offsets", offsets)], []

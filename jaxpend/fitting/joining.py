@@ -22,6 +22,7 @@ from jaxpend.fitting.shooting import Model, Point, Shooting, Weights, cuts
 # The gap that a join allows, as a share of the motion.
 _SLACKS = 0.3 * 10 ** -np.arange(0, 6.6, 0.5)
 _MOST_GROWTH = 2.0  # of the residuals
+_OVERSTATED = 1.5
 _STUCK = 10  # the joins' χ² over the data's, past which the steps have failed to close them
 _CLOSED = 0.05  # the joins' χ² when they no longer give
 # A segment's length in half periods. On real recordings these predicted best, for free swings
@@ -137,10 +138,11 @@ def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Jo
         if best and giving > shooting.seen.sum() * _STUCK:
             break
         tight = slack < 0.1 * np.min(baseline / survey.sizes) and giving < _CLOSED
-        best, channels = (
-            joined._replace(closed=tight or slack == _SLACKS[-1]),
-            _noise(joined, survey),
-        )
+        # A spline through sparse samples overstates the noise, beside which any join looks tight.
+        if tight and (_noise(joined._replace(closed=True), survey) < channels / _OVERSTATED).any():
+            survey, tight = replace(survey, noise=np.minimum(survey.noise, joined.spread)), False
+        best = joined._replace(closed=tight or slack == _SLACKS[-1])
+        channels = _noise(joined, survey)
         if best.closed:
             break
     return best

@@ -102,9 +102,7 @@ def by_holding_out(joined: Joined, survey: Survey, refit: bool) -> Trial:
     return Trial(shooting.model, (refitted or joined).w, joined.weights, unseen, survey.half_period)
 
 
-def on_other_runs(joined: Joined, recordings: list[Recording], survey: Survey) -> Trial:
-    model = joined.shooting.model
-    followed = joining.join(model.fixing(), joined.w, recordings, survey, joined.weights.loss)
-    followed = joining.with_all_samples(followed, survey)
-    unseen = [(r, r.t[0]) for r in _with_states(followed)]
-    return Trial(model, joined.w, followed.weights, unseen, survey.half_period, followed.closed)
+def on_own_runs(followed: Joined, survey: Survey) -> Trial:
+    """Predict all of the runs that it follows."""
+    model, unseen = followed.shooting.model, [(r, r.t[0]) for r in _with_states(followed)]
+    return Trial(model, followed.w, followed.weights, unseen, survey.half_period, followed.closed)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxpend.fitting import disturbances, identifiability, uncertainty, verdict
 from jaxpend.fitting.data import Data
+from jaxpend.fitting.estimation import Estimate
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.prediction import Trial
 from jaxpend.fitting.recordings import Survey
@@ -19,27 +20,33 @@ from jaxpend.simulation.functions import count, unflatten
 from jaxpend.simulation.result import provenance
 
 
-def notes(runs: list[Data], joined: Joined, survey: Survey, held: bool) -> list[str]:
+def _notes(runs: list[Data], joined: Joined, survey: Survey, held: bool) -> list[str]:
     found = [note for data in runs for note in data.notes] + survey.notes
     sensor = joined.shooting.model.sensor
     names = [channel.name for channel in sensor.channels]
     had_rates = isinstance(sensor, Direct) and any(data.v is not None for data in runs)
     if had_rates and not any(name.endswith("_dot") for name in names):
         found.append("The rates are left out: they add nothing to the coordinates.")
+    if any(len(data._kinds) > 1 and data.y is not None for data in runs):
+        found.append("Only y is fitted, since observe is given.")
     if any(r.u for r in survey.recordings) and all(
         isinstance(x.u, np.ndarray | dict) for x in runs
     ):
         found.append(
             f"The inputs fit best as {'held' if held else 'linear'} between their samples."
         )
-    return list(dict.fromkeys(found + disturbances.notes(joined, runs)))
+    return list(dict.fromkeys(found))
 
 
-def as_fit(joined: Joined, survey: Survey, trial: Trial, free: list[str], notes: list[str]) -> Fit:
+def as_fit(
+    estimate: Estimate, runs: list[Data], survey: Survey, trial: Trial, free: list[str]
+) -> Fit:
+    joined = estimate.joined
     shooting, w = joined.shooting, joined.w
     model, sensor = shooting.model, shooting.model.sensor
     unknowns, p = model.unknowns, count(sensor.structure)
     names, values = [unknowns.names[k] for k in unknowns.free], w[unknowns.free]
+    problems: list[str] = []
     stderr, lost = np.full(len(w), np.nan), np.zeros(len(w), bool)
     covariance, widening, combinations = np.zeros((0, 0)), np.zeros(0), []
     if names:
@@ -56,12 +63,26 @@ def as_fit(joined: Joined, survey: Survey, trial: Trial, free: list[str], notes:
         lost = np.isinf(stderr) | (
             (unknowns.size > 0) & (stderr > np.maximum(unknowns.size, abs(w)))
         )
+        problems = verdict.about_values(estimate, stderr, lost, bool(combinations))
+        if estimate.rivals:  # the errors hold only within one alias
+            lost |= np.any(
+                np.abs(np.array(estimate.rivals) - w) > verdict.DECISIVE * stderr, axis=0
+            )
+            between = lost[unknowns.free]
+            covariance[between] = covariance[:, between] = np.nan
+            covariance[between, between] = stderr[lost] = np.inf
+            combinations = []
 
     fitted = unflatten(sensor.structure, w[:p]).params
     system = with_raw_params(model.system, {name: fitted[name] for name in model.system.params})
     errors, where = unflatten(sensor.structure, stderr[:p]).params, places(sensor.structure)
     at_bound = (values <= unknowns.lower[unknowns.free]) | (values >= unknowns.upper[unknowns.free])
     predicted = trial.errors(trial.usual)
+    touched = disturbances.notes(joined, runs)
+    problems += verdict.problems(joined, survey, trial, predicted)
+    problems += ["Part of the data was disturbed. Fit the stretch that the notes name."] * bool(
+        touched
+    )
     channels = [channel.name for channel in sensor.channels]
 
     def by_channel(numbers: np.ndarray) -> dict[str, float]:
@@ -82,14 +103,14 @@ def as_fit(joined: Joined, survey: Survey, trial: Trial, free: list[str], notes:
         unidentifiable=tuple(name for name in free if lost[where[name]].any()),
         combinations=tuple(map(tuple, combinations)),
         at_bound=tuple(name for name, at in zip(names, at_bound, strict=True) if at),
-        problems=tuple(verdict.problems(joined, survey, trial, predicted)),
+        problems=tuple(problems),
         joined=bool(joined.closed),
         units=dict(sensor.channels),
         noise=by_channel(survey.noise),
         rms_residual=by_channel(joined.spread),
         prediction_error=by_channel(predicted),
         horizon=float(trial.usual),
-        notes=tuple(notes),
+        notes=(*_notes(runs, joined, survey, estimate.held), *touched),
         t=by_sample(shooting.t),
         run=by_sample(shooting.run),
         measured=measured,

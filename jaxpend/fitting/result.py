@@ -71,7 +71,7 @@ class Fit(Result):
 
     @property
     def ok(self) -> bool:
-        """Whether the fit converged and the model explains the data."""
+        """Whether the fit converged, the model explains the data, and they settle its values."""
         return not self.problems
 
     @property

@@ -15,7 +15,7 @@ from jaxpend.fitting.unknowns import Unknowns
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.flow import Flow, Segment
-from jaxpend.simulation.functions import count
+from jaxpend.simulation.functions import count, unflatten
 from jaxpend.simulation.trajectory import Settings
 
 # A wild trial step must fail soon. Each sample of an input may take a few steps more.
@@ -106,8 +106,10 @@ class Shooting:
         )
         most_steps = _MOST_STEPS + _STEPS_PER_SAMPLE * int(breaks)
         interval = np.median(np.diff(recordings[0].t))
-        max_dt = max(3 * interval, longest / 100) if system._time_dependent else np.inf
-        self.flow = Flow(model.sensor.structure, segments, Settings(model.tol, max_dt, most_steps))
+        structure = model.sensor.structure
+        timed = unflatten(structure, model.unknowns.guess)._time_dependent  # traced already
+        max_dt = max(3 * interval, longest / 100) if timed else np.inf
+        self.flow = Flow(structure, segments, Settings(model.tol, max_dt, most_steps))
         self._observe = model.sensor.function(len(self.angles))
 
     def starts_from(self, states: list[np.ndarray]) -> np.ndarray:

@@ -68,8 +68,8 @@ def declare(
     guess: np.ndarray,
     free: Sequence[str],
     offsets: Sequence[int],
-    bounds: Mapping[str, Any],
-    priors: Mapping[str, Any],
+    bounds: Mapping[str, Any] | None,
+    priors: Mapping[str, Any] | None,
 ) -> Unknowns:
     """Check a fit's arguments, and return what they say."""
     where, frictions = places(sensor.structure), _friction_numbers(sensor.structure)
@@ -98,12 +98,13 @@ def declare(
     indices += [sensor.first_offset + channel for channel in offsets]
     guess = np.clip(guess, lower, upper)
     order = [k for declaration in system._declarations for k in where[declaration.name]]
-    order = np.array([*order, *range(len(order), len(guess))], int)
+    order = np.array([*order, *np.setdiff1d(range(len(guess)), order)], int)
     arrays = (guess, lower, upper, positive, size, mean, weight)
     return Unknowns(order[np.isin(order, indices)], order, tuple(names), *arrays)
 
 
 def _pairs(argument: str, given: Any, free: Sequence[str], form: str) -> Mapping[str, Any]:
+    given = {} if given is None else given
     if not isinstance(given, Mapping) or any(np.shape(x) != (2,) for x in given.values()):
         raise InputError(f"{argument} must be a dict of pairs, as in {{'l': {form}}}.")
     for name in given:

@@ -1,4 +1,4 @@
-"""Does the model explain the data?"""
+"""Does the model explain the data, and do the data settle its values?"""
 
 import functools
 from typing import Any
@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpend.fitting.estimation import Estimate
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.prediction import Trial
 from jaxpend.fitting.recordings import Survey
+from jaxpend.fitting.stuck import stuck
 from jaxpend.mechanics import euler_lagrange
 from jaxpend.mechanics.dynamics import bound_lagrangian
 from jaxpend.mechanics.parameters import as_jax
@@ -20,6 +22,7 @@ from jaxpend.simulation.structure import MOST_CACHED, Structure
 _MOST_RESIDUAL, _MOST_PREDICTED = 0.15, 0.2
 _MOST_ENERGY = 0.3  # of the energy of the motion, that the joins may add or take on the whole
 _AS_NOISE = 1.3
+DECISIVE = 5.0  # standard deviations
 _CURE = "Free more parameters, add a term to the model, or check the units and the angles' zero."
 
 
@@ -53,6 +56,34 @@ def problems(joined: Joined, survey: Survey, trial: Trial, predicted: np.ndarray
             f"{cure}"
         )
     return found
+
+
+def about_values(
+    estimate: Estimate, stderr: np.ndarray, lost: np.ndarray, combined: bool
+) -> list[str]:
+    """Say why the values cannot be trusted. `lost` marks those that are not determined."""
+    joined, problems = estimate.joined, []
+    unknowns, w = joined.shooting.model.unknowns, joined.w
+    for rival in estimate.rivals[:1]:
+        k = np.argmax(np.nan_to_num(np.abs(rival - w) / stderr))
+        problems.append(
+            f"The samples are too far apart to tell {unknowns.names[k]} = {w[k]:.4g} from its "
+            f"alias {rival[k]:.4g}. Sample faster or unevenly, record the rates, or give bounds."
+        )
+    if names := stuck(joined):
+        problems.append(
+            f"The fit cannot move {', '.join(names)}: the derivative is zero, as for a switch. "
+            "Try another guess, hold it at a known value, or smooth the switch."
+        )
+    elif lost[unknowns.free].all() and not combined:
+        problems.append("The data determine none of the free parameters. Free others.")
+    strain = np.abs(w - unknowns.prior_mean) * unknowns.prior_weight
+    if strain[k := strain.argmax()] > DECISIVE:
+        problems.append(
+            f"The data put {unknowns.names[k]} {strain[k]:.0f} deviations from its prior. Check "
+            "the prior, and the values that are held."
+        )
+    return problems
 
 
 def _friction_cure(joined: Joined) -> str:

@@ -1,10 +1,12 @@
 import ast
+import pickle
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.optimize import curve_fit
@@ -158,6 +160,7 @@ def test_a_hand_that_lifts_the_pendulum_is_noticed_and_the_free_swing_named():
     lifted = np.sin(np.pi / 4 * t[:60]) ** 2
     theta = noisy(np.r_[lifted, swing(t[60:])[0]], 0.002)
     touched = jp.fit(pendulum(), jp.Data(t, theta), ["l", "b"])
+    assert not touched.ok and "disturbed" in touched.problems[-1]
     (advice,) = [note for note in touched.notes if "between=" in note]
     first, last = ast.literal_eval(advice.partition("between=")[2].rstrip("."))
     assert 1.9 < first < 3 and last > 19.9
@@ -256,6 +259,48 @@ def test_validation_runs_are_predicted_and_not_fitted(plain):
     assert result.prediction_error["theta"] > 10 * plain.prediction_error["theta"]
 
 
+def test_data_fits_and_comparisons_can_be_pickled():
+    data = jp.Data(T, noisy(THETA), notes="by video")
+    ranked = jp.compare({"free": (pendulum(), "l"), "damped": (pendulum(), ["l", "b"])}, data)
+    for value in (data, ranked, ranked.fits["damped"]):
+        assert repr(pickle.loads(pickle.dumps(value))) == repr(value)
+    assert data.notes == ("by video",)
+
+
+def test_a_fit_is_the_same_without_64_bit_mode(plain):
+    with jax.enable_x64(False):
+        result = jp.fit(pendulum(), jp.Data(T, noisy(THETA)), ["l", "b"])
+        assert result.params == plain.params and result.summary() == plain.summary()
+
+
+def test_a_value_that_observe_closes_over_is_read_at_each_call():
+    gain = [1.0]
+
+    def observe(q, v, p):
+        return gain[0] * q
+
+    for gain[0] in (1.0, 2.0):
+        data = jp.Data(T, y=gain[0] * noisy(THETA))
+        assert_finds(jp.fit(pendulum(), data, ["l", "b"], observe=observe), l=L, b=B)
+
+
+def test_a_lagrangian_may_hold_numbers_of_its_own():
+    class Lagrangian(eqx.Module):
+        g: float
+
+        def __call__(self, q, v, t, p):
+            return v[0] ** 2 / 2 + self.g / p["l"] * jnp.cos(q[0])
+
+    system = jp.System(Lagrangian(G), "theta", {"l": 1.0}, angles="theta")
+    assert_finds(jp.fit(system, jp.Data(T, noisy(swing(b=0)[0])), ["l"]), l=L)
+
+
+def test_the_columns_of_a_table_are_matched_by_their_names():
+    q = noisy(jp.simulate(double(l1=0.5, l2=0.3), [0.4, -0.2], t=T).q, 0.003)
+    data = jp.Data(T, pd.DataFrame({"theta2": q[:, 1], "theta1": q[:, 0]}))
+    assert_finds(jp.fit(double(l1=0.6, l2=0.4), data, ["l1", "l2"]), l1=0.5, l2=0.3)
+
+
 def test_chaotic_wrapped_angles_are_fitted_from_far_guesses():
     assert fit_synthetic.reaching_the_truth(5) == 5
 
@@ -328,6 +373,17 @@ def test_optax_learns_a_neural_friction_law():
             "one kind of measurement",
         ),
         (lambda: jp.fit(pendulum(), jp.Data(T, y=THETA), ["l"]), "observe="),
+        (lambda: jp.fit(pendulum(), jp.Data(T, THETA, y=OMEGA), ["l"]), "holds q or v and y"),
+        (lambda: jp.fit(pendulum(), jp.Data(T, THETA), ["l"], steps=9), "Pass optimizer="),
+        (lambda: jp.fit(pendulum(), jp.Data(T, THETA), ["l"], offsets=0), "True or False"),
+        (lambda: jp.fit(pendulum(), jp.Data(T, THETA), ["l"], bounds=0), "dict of pairs"),
+        (
+            lambda: jp.fit(pendulum(), jp.Data(T, v={"theta": OMEGA, "theta_dot": T}), ["l"]),
+            "twice",
+        ),
+        (lambda: jp.compare([(pendulum(), "l")] * 2, jp.Data(T, THETA), "b"), "Leave free= out"),
+        (lambda: jp.Data(T, THETA, pivot=np.c_[T, T]), "Give markers too"),
+        (lambda: jp.Data(T, np.arange(len(T)).astype("m8[s]")), "real numbers"),
         (lambda: jp.Data(T[::-1], THETA), "not in order"),
         (lambda: jp.Data(T, THETA[1:]), "needs 360 rows"),
     ],
