@@ -23,7 +23,9 @@ from jaxpend.simulation.summary import Table, matrix_text
 
 # Twelve points integrate a wave over two turns to rounding.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
-_NEAR = 1e-4  # within this the quadrature is exact, and a correction would divide rounding by it
+# While the slopes change by less than this share the quadrature is exact, and a correction would
+# only divide rounding by a short way.
+_STRAIGHT = 1e-4
 
 
 class Linearization(NamedTuple):
@@ -200,26 +202,38 @@ def state_dependent(
     def force(q: Any, v: Any, u: Any = off) -> Any:
         return terms(p, q, v, t, u)[1]
 
-    by_q, at_origin = _secant(lambda q: force(q, v0), q0, q)
-    by_v, _ = _secant(lambda v: force(q, v), v0, v)
-    columns = jnp.column_stack([by_q, by_v, jax.jacfwd(force, 2)(q, v, off), at_origin])
     M = terms(p, q, v, t, off)[0]
+    by_q, at_origin = _secant(lambda q: force(q, v0), q0, q, jnp.diag(M))
+    by_v, _ = _secant(lambda v: force(q, v), v0, v, jnp.diag(M))
+    columns = jnp.column_stack([by_q, by_v, jax.jacfwd(force, 2)(q, v, off), at_origin])
     solved = jax.vmap(solve_definite, (None, 1), 1)(M, columns)
     top = jnp.eye(n, solved.shape[1], n).at[:, -1].set(v0)
     whole = jnp.concatenate([top, solved])
     return StateDependent(whole[:, : 2 * n], whole[:, 2 * n : -1], whole[:, -1])
 
 
-def _secant(f: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    """Return S with f(b) − f(a) = S (b − a), and f(a). What the quadrature misses is added."""
+def _secant(f: Any, a: Any, b: Any, masses: Any) -> tuple[Any, Any]:
+    """Return S with f(b) − f(a) = S (b − a), and f(a).
+
+    What the quadrature misses is shared among the columns by their masses.
+    """
     way = b - a
     shares = jnp.asarray(np.r_[0, 1, (_NODES + 1) / 2], way.dtype)
     slopes, values = jax.vmap(jax.jacfwd(lambda x: (f(x),) * 2, has_aux=True))(
         a + shares[:, None] * way
     )
     mean = jnp.sum(slopes[2:] * jnp.asarray(_WEIGHTS / 2, way.dtype)[:, None, None], axis=0)
-    missed, square = values[1] - values[0] - jnp.sum(mean * way, axis=1), jnp.sum(way * way)
-    far = square > _NEAR**2 * (1 if way.dtype == jnp.float64 else 1e4)
-    return mean + jnp.outer(missed, way) * jnp.where(far, 1 / jnp.where(far, square, 1), 0), values[
-        0
-    ]
+    missed, square = values[1] - values[0] - jnp.sum(mean * way, axis=1), jnp.sum(masses * way**2)
+
+    def work(forces: Any) -> Any:
+        """Return the size of some forces, in one unit for all coordinates."""
+        return jnp.max(jnp.abs(forces) / jnp.sqrt(masses))
+
+    steepest = jnp.abs(slopes).max(axis=0)
+    terms = jnp.abs(values[:2]).sum(axis=0) + jnp.sum(steepest * (jnp.abs(a) + jnp.abs(b)), axis=1)
+    bent = jnp.abs(missed) + jnp.sum(jnp.ptp(slopes, axis=0) * jnp.abs(way), axis=1)
+    far = (work(bent) > _STRAIGHT * work(jnp.sum(steepest * jnp.abs(way), axis=1))) & (
+        work(missed) > 4 * jnp.finfo(way.dtype).eps * work(terms)
+    )
+    share = masses * way * jnp.where(far, 1 / jnp.where(far, square, 1), 0)
+    return mean + jnp.outer(missed, share), values[0]

@@ -15,7 +15,7 @@ from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.result import Result, provenance
 from jaxpend.simulation.summary import Table
 
-_ROUNDING = 1e-10  # relative to the largest ω²
+_ROUNDING = 1e-10  # of the largest ω², or of a shape's largest share
 
 
 class Modes(Result):
@@ -69,7 +69,7 @@ class Modes(Result):
     def _table(self) -> Table:
         rows = {}
         for k, (square, shape) in enumerate(
-            zip(self.omega_squared, self.shapes.T.round(6) + 0.0, strict=True)
+            zip(self.omega_squared, self.shapes.T + 0.0, strict=True)
         ):
             rows[f"mode {k + 1}"] = f"ω² = {square:.9g}: {self._describe(k)}\nshape {listed(shape)}"
         return Table(
@@ -97,11 +97,14 @@ def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0
     q = position("q", q, system, system.hanging)
     plant, u, t = Plant(system), constant_input(system, u), real_number("t", t)
     check_equilibrium(plant, q, u, t)
-    free = plant.tangents(q, t)
+    units = 1 / plant.weights(q, t)
+    free = plant.free_directions(q, units, t)
     if not (n := free.shape[1]):
         raise InputError(f"The constraints leave {system.name} no freedom, so it has no modes.")
-    both = np.kron(np.eye(2), free)
-    A = both.T @ plant.at_rest(q, u, t)[1] @ both
+    onto, free = free.T / units, units[:, None] * free
+    A = plant.with_pull(0.0).at_rest(q, u, t)[1]
+    A = np.kron(np.eye(2), onto) @ A @ np.kron(np.eye(2), free)
+    A[:n] = np.eye(n, 2 * n, n)
     M = free.T @ plant.mass_matrix(np.r_[q, 0 * q], t) @ free
     K = -M @ A[n:, :n]
     # A position that is a little off its equilibrium makes K a little lopsided.
@@ -118,6 +121,8 @@ def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0
         squares, shapes = np.real(squares)[order], np.real(shapes)[:, order]
     squares = np.where(np.abs(squares) <= _ROUNDING * np.abs(squares).max(), 0.0, squares)
     pairs, shapes = _poles_by_mode(A, M, shapes), free @ shapes
+    shares = np.abs(shapes) / units[:, None]
+    shapes = np.where(shares < _ROUNDING * shares.max(axis=0), 0.0, shapes)
     largest = np.argmax(np.abs(shapes) >= (1 - 1e-9) * np.abs(shapes).max(axis=0), axis=0)
     shapes = shapes / shapes[largest, np.arange(n)]
     with np.errstate(all="ignore"):
@@ -136,7 +141,10 @@ def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0
 
 def _poles_by_mode(A: np.ndarray, M: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     """Give each mode the two eigenvalues whose motion is most like it, (n, 2)."""
-    n, (poles, motions) = len(M), np.linalg.eig(A)
+    n = len(M)
+    rate = max(np.abs(A[n:, :n]).max() ** 0.5, np.abs(A[n:, n:]).max()) or 1.0
+    units = np.repeat([1, rate], n)
+    poles, motions = np.linalg.eig(A * units / units[:, None] / rate)
     shares = (
         np.abs(np.linalg.solve(shapes, motions[:n])) ** 2 * np.diag(shapes.T @ M @ shapes)[:, None]
     )
@@ -150,4 +158,4 @@ def _poles_by_mode(A: np.ndarray, M: np.ndarray, shapes: np.ndarray) -> np.ndarr
     )
     _, chosen = scipy.optimize.linear_sum_assignment(-shares[np.ix_(rest, real)])
     pairs[rest[::2]] = poles[real[chosen]].reshape(-1, 2)
-    return pairs
+    return rate * pairs

@@ -1,13 +1,15 @@
 """A system's acceleration and its derivatives on plain numbers, compiled once."""
 
+import copy
 import functools
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from jaxpend._errors import InputError
-from jaxpend.mechanics import constraints, euler_lagrange
+from jaxpend.analysis.lengths import DISTANCES, first_bend
+from jaxpend.mechanics import constraints, dynamics, euler_lagrange, reactions
 from jaxpend.mechanics.dynamics import bound_lagrangian
 from jaxpend.mechanics.system import System, functions_of, without_sticking
 from jaxpend.simulation import functions
@@ -15,12 +17,12 @@ from jaxpend.simulation.checks import diagnose_start
 from jaxpend.simulation.kernel_engine import flat
 from jaxpend.simulation.structure import MOST_CACHED, Structure, split
 
-# A position counts as an equilibrium within about this many radians of one: enough for a value
-# that was typed with four or five digits.
+# A position counts as an equilibrium within about this share of each coordinate's length from
+# one: enough for a value that was typed with four or five digits.
 NEAR = 1e-4
-
-
+ROUNDING = 1e-12  # of the terms that a force is the sum of
 _PROJECTIONS = 8
+_BENDS = 4  # a coordinate's length, in distances to the first bend; about a radian for a sine
 
 
 class Plant:
@@ -34,6 +36,87 @@ class Plant:
                 self.p = flat(numbers).astype(float)
             with split(without_sticking(system), functions_of(system)) as (smooth, _):
                 self.smooth_structure, self._acceleration = smooth, functions.acceleration(smooth)
+        self._shared = self.p
+
+    def with_pull(self, rate: float) -> Self:
+        """Return the plant whose states decay back to the constraints at this rate."""
+        if self.system.constraint is None:
+            return self
+        plant = copy.copy(self)
+        with jax.enable_x64(True):
+            plant._acceleration = _drawn_back(self.smooth_structure, self.n, self.m)
+        plant._shared = np.r_[self.p, rate]
+        return plant
+
+    def frequencies(self, q: np.ndarray, u: Any = 0.0, t: float = 0.0) -> np.ndarray:
+        """Return each mode's |ω| without damping at each row of positions; 0 where not finite."""
+        J = self.with_pull(0.0).stiffness(np.atleast_2d(q), u, t)[1]
+        J = np.where(np.isfinite(J).all(axis=(1, 2), keepdims=True), J, 0)
+        return np.sqrt(np.abs(np.linalg.eigvals(J)))
+
+    def weights(self, q: np.ndarray, t: float = 0.0) -> np.ndarray:
+        """Return the roots of M's diagonal, which bring all coordinates to one unit."""
+        masses = np.diag(self.mass_matrix(np.r_[q, 0 * q], t))
+        known = np.isfinite(masses) & (masses > 0)
+        return np.sqrt(np.where(known, masses, masses[known].min() if known.any() else 1.0))
+
+    def lengths(self, q: np.ndarray, u: Any = 0.0, t: float = 0.0) -> np.ndarray:
+        """Return the distance from q over which each coordinate's forces change their law.
+
+        An angle's is a radian. Where the forces are linear it is how far they displace the rest.
+        It is 0 if the system has no length of its own.
+        """
+        lengths = np.where(self.angles, 1.0, np.inf)
+        if self.angles.all():
+            return lengths
+        plant, weights = self.with_pull(0.0), self.weights(q, t)
+
+        def along(way: np.ndarray) -> np.ndarray:
+            return q + np.outer(np.r_[DISTANCES, -DISTANCES], way)
+
+        def bend(way: np.ndarray) -> float:
+            points = self._points(np.pad(along(way), [(0, 0), (0, self.n)]), u, t)
+            seeds = np.zeros((1, len(plant._shared))), np.pad(way, (0, self.n + self.m + 1))
+            slopes = plant._acceleration.jvp(plant._shared, points, *seeds)[1][0]
+            origin = np.abs(q / np.where(way, way, np.inf)).max()
+            return _BENDS * first_bend((slopes @ (weights**2 * way)).reshape(2, -1), origin)
+
+        with np.errstate(all="ignore"):
+            for k in np.flatnonzero(~self.angles):
+                lengths[k] = bend(np.eye(self.n)[k])
+            if np.isinf(lengths).any():
+                way = np.random.default_rng(0).uniform(0.5, 1, self.n) / weights
+                size = bend(way)
+                if size == np.inf and self.system.constraint is not None:
+                    size = first_bend(self._constraints(along(way), t)[0][:, 0].reshape(2, -1), 0)
+                if size == np.inf:
+                    a, J = (x[0] for x in plant.stiffness(q[None], u, t))
+                    force = weights * (np.abs(a) + plant._terms(q, a, J, u, t))
+                    size = force.max() / np.abs(weights[:, None] * J / weights).max()
+                size = size if np.isfinite(size) else 0.0
+                lengths = np.where(np.isinf(lengths), size / weights, lengths)
+        return np.where(self.angles, 1.0, np.maximum(lengths, np.abs(q)))
+
+    def _terms(self, q: np.ndarray, a: np.ndarray, J: np.ndarray, u: Any, t: float) -> np.ndarray:
+        """Return the size of the terms that cancel in the acceleration a, whose slope is J."""
+        point = self._points(np.r_[q, 0 * q], u, t)
+        seeds = np.diag(np.r_[self._shared, point[0]])
+        dp, dx = np.hsplit(seeds[seeds.any(axis=1) | (np.arange(len(seeds)) == 0)], [-point.size])
+        terms = np.abs(
+            np.nan_to_num(self._acceleration.jvp(self._shared, point, dp, dx[:, None])[1])
+        )
+        # Constants show no slope. But a part of Newton's step is lost on them if a is rounding.
+        step = np.divide(a, np.diag(J), out=np.zeros(self.n), where=np.diag(J) != 0)
+        moved = self.acceleration(np.c_[q - np.diag(step) / 100, 0 * J], u, t)
+        lost = (np.diag(moved) == a) & (step != 0)
+        return terms.sum(axis=(0, 1)) + lost * np.abs(a) / np.finfo(float).eps
+
+    @functools.cached_property
+    def _units(self) -> np.ndarray:
+        """A radian for each angle, and one length of the system's for the other coordinates."""
+        if self.angles.all() or not self.angles.any():
+            return np.ones(self.n)
+        return np.where(self.angles, 1, self.lengths(self.system.hanging)[~self.angles].max() or 1)
 
     def _constraints(self, q: np.ndarray, t: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return g at each row of positions, and its slopes by q and by t."""
@@ -43,12 +126,18 @@ class Plant:
         g, slopes = function.jvp(self.p, np.c_[q, np.broadcast_to(t, len(q))], *seeds)
         return np.nan_to_num(g)[..., None], np.nan_to_num(slopes.transpose(1, 2, 0))
 
+    def free_directions(self, q: np.ndarray, units: np.ndarray, t: float = 0.0) -> np.ndarray:
+        """Return the directions that the constraints leave free, orthonormal in these units."""
+        if self.system.constraint is None:
+            return np.eye(self.n)
+        G = self._constraints(q[None], t)[1][0, :, :-1] * units
+        return np.linalg.svd(G / _row_sizes(G))[2][len(G) :].T
+
     def tangents(self, q: np.ndarray, t: float = 0.0) -> np.ndarray:
         """Return orthonormal columns for the directions that the constraints leave free at q."""
         if self.system.constraint is None:
             return np.eye(self.n)
-        G = self._constraints(q[None], t)[1][0, :, :-1]
-        return np.linalg.svd(G)[2][len(G) :].T
+        return np.linalg.qr(self._units[:, None] * self.free_directions(q, self._units, t))[0]
 
     def projected(self, x: np.ndarray, t: Any = 0.0) -> np.ndarray:
         """Return each row of positions, or of states, moved to or toward the constraints."""
@@ -56,7 +145,8 @@ class Plant:
         for _ in range(_PROJECTIONS * bool(self.system._constraints)):
             g, slopes = self._constraints(q, t)
             G = slopes[..., :-1]
-            inverse = np.linalg.pinv(G, rcond=1e-6)
+            sizes = _row_sizes(scaled := G * self._units)
+            inverse = self._units[:, None] * np.linalg.pinv(scaled / sizes, rcond=1e-6) / sizes.mT
             q = q - (inverse @ g)[..., 0]
             if v.size:
                 v = v - (inverse @ (G @ v[..., None] + slopes[..., -1:]))[..., 0]
@@ -70,7 +160,7 @@ class Plant:
 
     def acceleration(self, x: Any, u: Any = 0.0, t: Any = 0.0) -> np.ndarray:
         """Return the acceleration at each row of states, (N, n)."""
-        return self._acceleration(self.p, self._points(x, u, t))
+        return self._acceleration(self._shared, self._points(x, u, t))
 
     def mass_matrix(self, x: np.ndarray, t: float = 0.0) -> np.ndarray:
         with jax.enable_x64(True):
@@ -85,13 +175,20 @@ class Plant:
         points, size = self._points(x, u, t), 2 * self.n
         seeds = np.eye(size + self.m, points.shape[1])
         a, slopes = self._acceleration.jvp(
-            self.p, points, np.zeros((len(seeds), len(self.p))), seeds[:, None]
+            self._shared, points, np.zeros((len(seeds), len(self._shared))), seeds[:, None]
         )
         kinematics = np.broadcast_to(
             np.eye(self.n, len(seeds), self.n), (len(a), self.n, len(seeds))
         )
         both = np.concatenate([kinematics, slopes.transpose(1, 2, 0)], axis=1)
         return a, both[..., :size], both[..., size:]
+
+    def stiffness(self, q: np.ndarray, u: Any, t: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the acceleration at rest, and its slope by q, at each row of positions."""
+        points = self._points(np.c_[q, 0 * q], u, t)
+        seeds = np.zeros((self.n, len(self._shared))), np.eye(self.n, points.shape[1])[:, None]
+        a, slopes = self._acceleration.jvp(self._shared, points, *seeds)
+        return a, slopes.transpose(1, 2, 0)
 
     def at_rest(self, q: np.ndarray, u: Any = 0.0, t: float = 0.0) -> tuple[np.ndarray, ...]:
         """Return `linearized` at one position, or raise if the equations have no solution there."""
@@ -101,20 +198,30 @@ class Plant:
                 raise diagnose_start(self.system, q, 0 * q, t, "at rest", functions.FLOAT64)[0]
         return a, A, B
 
-    def imbalance(self, q: np.ndarray, u: Any = 0.0, t: float = 0.0) -> str | None:
-        """Say what accelerates at q, unless it is an equilibrium under the input u."""
-        a, A, _ = self.at_rest(q, u, t)
-        if np.abs(a).max() <= NEAR * np.abs(A[self.n :, : self.n]).max() + 1e-12:
+    def imbalance(
+        self, q: np.ndarray, u: Any = 0.0, t: float = 0.0, near: float = NEAR
+    ) -> str | None:
+        """Say what accelerates at q, unless it is `near` an equilibrium under the input u."""
+        plant = self
+        if self.system.constraint is not None:
+            plant = self.with_pull(self.frequencies(q, u, t).max() or 1.0)
+        a, A, _ = plant.at_rest(q, u, t)
+        J = A[self.n :, : self.n]
+        if (np.abs(a) <= near * np.abs(J) @ np.where(self.angles, 1, np.abs(q))).all():
             return None
-        k = int(np.abs(a).argmax())
+        weights, slack = self.weights(q, t), np.abs(J) @ self.lengths(q, u, t)
+        rounding = ROUNDING * (weights * (slack + plant._terms(q, a, J, u, t))).max()
+        excess = weights * (np.abs(a) - near * slack)
+        if excess[k := int(excess.argmax())] <= rounding:
+            return None
         return f"{self.system.coords[k]} accelerates by {a[k]:.3g} there"
 
     def holding_input(self, q: np.ndarray, what: str, t: float = 0.0) -> np.ndarray:
         """Return the least input that keeps the system at rest at q, or raise."""
-        u = np.zeros(self.m)
+        u, weights = np.zeros(self.m), self.weights(q, t)
         for _ in range(20 * bool(self.m)):
             a, _, B = self.at_rest(q, u, t)
-            u -= (step := np.linalg.lstsq(B[self.n :], a)[0])
+            u -= (step := _least_squares(weights[:, None] * B[self.n :], weights * a))
             if np.abs(step).max() <= 1e-13 * np.abs(u).max():
                 break
         if cause := self.imbalance(q, u, t):
@@ -127,10 +234,45 @@ class Plant:
 
     def periodic(self) -> np.ndarray:
         """Tell which coordinates can turn by 2π with no change in the motion; a spring's cannot."""
-        x = np.random.default_rng(0).uniform(0.2, 0.7, 2 * self.n)
-        x[: self.n] += self.system.hanging
-        a = self.acceleration(np.vstack([x, x + 2 * np.pi * np.eye(self.n, 2 * self.n)]), 0.3)
-        return self.angles & (np.abs(a[1:] - a[0]).max(axis=1) <= 1e-9 * np.abs(a[0]).max())
+        if not self.angles.any():
+            return self.angles
+        plant, rest = self.with_pull(0.0), self.system.hanging
+        lengths = self.lengths(rest)
+        q, v = np.random.default_rng(0).uniform(0.2, 0.7, (2, self.n)) * np.where(
+            lengths, lengths, 1
+        )
+        q, weights = rest + q, self.weights(rest + q)
+        turns, periodic = 2 * np.pi * np.eye(self.n + 1, 2 * self.n, -1), self.angles
+        # One at a time, so that no kind of force hides another.
+        for rates, u in ((0 * v, 0.0), (v * (self.frequencies(q).max() or 1), 0.0), (0 * v, 0.3)):
+            a = weights * plant.acceleration(np.r_[q, rates] + turns, u)
+            periodic = periodic & (np.abs(a[1:] - a[0]).max(axis=1) <= 1e-9 * np.abs(a[0]).max())
+        return periodic
+
+
+def _row_sizes(matrices: np.ndarray) -> np.ndarray:
+    sizes = np.abs(matrices).max(axis=-1, keepdims=True)
+    return np.where(sizes > 0, sizes, 1)
+
+
+def _least_squares(B: np.ndarray, a: np.ndarray) -> np.ndarray:
+    """Solve B u = a for the least u, judging the rank of B whatever the units of its columns."""
+    sizes = _row_sizes(B.T)[:, 0]
+    u, _, rank, _ = np.linalg.lstsq(B / sizes, a)
+    return u / sizes if rank == len(u) else np.linalg.lstsq(B, a)[0]
+
+
+@functools.lru_cache(MOST_CACHED)
+def _drawn_back(structure: Structure, n: int, m: int) -> functions.Function:
+    """Return the acceleration, with Baumgarte's rate as the last shared number."""
+
+    def terms(p: Any, x: Any) -> Any:
+        system, q, t, rate = functions.unflatten(structure, p[:-1]), x[:n], x[-1], p[-1]
+        found = dynamics.terms(system, q, x[n : 2 * n], t, x[2 * n : -1], sticks=False)
+        pull = rate * (2 * found.rates + rate * constraints.values(system, q, t))
+        return reactions.accelerate(found._replace(bias=found.bias + pull), found.limits)[0]
+
+    return functions.Function(terms, functions.count(structure) + 1, 2 * n + m + 1)
 
 
 @functools.lru_cache(MOST_CACHED)
