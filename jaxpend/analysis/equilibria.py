@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxpend._arguments import real_number
 from jaxpend._errors import InputError
+from jaxpend._precision import in_float64
 from jaxpend.analysis.linear import constant_input
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.analysis.search import SOLVED, Search
@@ -53,6 +54,7 @@ class Equilibria(Summarised, list[Equilibrium]):
         return Table(f"Equilibria ({', '.join(self._coords)})" if self else self._why_none, rows)
 
 
+@in_float64
 def equilibria(system: System, u: Any = None, *, t: float | None = None) -> list[Equilibrium]:
     """Return the positions at which the system can rest, the stable ones first.
 

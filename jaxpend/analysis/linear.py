@@ -10,15 +10,16 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError
+from jaxpend._precision import in_float64
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.mechanics.cholesky import solve_definite
 from jaxpend.mechanics.dynamics import equations_of_motion
-from jaxpend.mechanics.system import System, functions_of, without_sticking
+from jaxpend.mechanics.system import System, without_sticking
 from jaxpend.simulation.checks import check_start, check_unbatched, diagnose_start
 from jaxpend.simulation.engines import to_numpy
 from jaxpend.simulation.functions import unflatten
 from jaxpend.simulation.simplified import simplified_terms
-from jaxpend.simulation.structure import MOST_CACHED, Structure, split
+from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
 from jaxpend.simulation.summary import Table, matrix_text
 
 # Twelve points integrate a wave over two turns to rounding.
@@ -85,6 +86,12 @@ def constant_input(system: System, u: Any) -> Any:
     return values
 
 
+def _one_time(t: Any) -> Any:
+    if (t := real_array("t", t)).ndim:
+        raise InputError(f"t must be one time, not of shape {t.shape}. Use jax.vmap.")
+    return t
+
+
 def check_equilibrium(plant: Plant, q: np.ndarray, u: np.ndarray, t: float) -> None:
     if cause := plant.imbalance(q, u, t):
         raise InputError(
@@ -93,6 +100,7 @@ def check_equilibrium(plant: Plant, q: np.ndarray, u: np.ndarray, t: float) -> N
         )
 
 
+@in_float64
 def linearize(system: System, q: Any, u: Any = None, *, t: Any = 0.0) -> Linearization:
     """Return the linear system for small motions about an equilibrium.
 
@@ -104,7 +112,7 @@ def linearize(system: System, q: Any, u: Any = None, *, t: Any = 0.0) -> Lineari
     """
     check_unbatched(system, "linearize")
     q, u = check_start("q", q, system.coords, batch=False), constant_input(system, u)
-    system, size, t = without_sticking(system), 2 * len(q), real_array("t", t)
+    system, size, t = without_sticking(system), 2 * len(q), _one_time(t)
     if is_traced((system, q, u, t)):
 
         def rate(x: Any, u: Any) -> Any:
@@ -124,6 +132,7 @@ def linearize(system: System, q: Any, u: Any = None, *, t: Any = 0.0) -> Lineari
     return Linearization(A, B, np.eye(size), np.zeros((size, len(u))))
 
 
+@in_float64
 def sdc(system: System, q: Any, v: Any, about: Any = None, *, t: Any = 0.0) -> StateDependent:
     """Return the state-dependent coefficients at one state. `jit`, `vmap` and `grad` go through it.
 
@@ -141,14 +150,15 @@ def sdc(system: System, q: Any, v: Any, about: Any = None, *, t: Any = 0.0) -> S
     if system._contacts:
         raise InputError("Friction that sticks has no exact A(x). Use dry_friction='smooth'.")
     q, v = (check_start(name, x, system.coords, batch=False) for name, x in (("q", q), ("v", v)))
+    t = _one_time(t)
     x0 = np.zeros(len(q)) if about is None else real_array("about", about).reshape(-1)
     if len(x0) not in (len(q), 2 * len(q)):
         raise InputError(
             f"about must be a position of {len(q)} values or a state of {2 * len(q)}, not "
             f"{len(x0)}."
         )
-    with split(system, functions_of(system)) as (structure, numbers):
-        found = _compiled(structure)(numbers, q, v, x0, real_array("t", t))
+    structure, numbers = flatten(system)
+    found = _compiled(structure)(numbers, q, v, x0, t)
     if not is_traced(found) and not all(np.isfinite(x).all() for x in to_numpy(found)):
         if np.isfinite(found.B).all() and not np.isfinite(found.c).all() and len(found.B.T):
             raise InputError(

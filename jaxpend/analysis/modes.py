@@ -7,6 +7,7 @@ import scipy  # its submodules load on first use, which spares every command hal
 
 from jaxpend._arguments import real_number
 from jaxpend._errors import InputError
+from jaxpend._precision import in_float64
 from jaxpend.analysis.linear import check_equilibrium, constant_input
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.mechanics.system import System
@@ -84,6 +85,7 @@ class Modes(Result):
         return plot_modes(self, ax)
 
 
+@in_float64
 def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0) -> Modes:
     """Return the modes of small motions about an equilibrium.
 

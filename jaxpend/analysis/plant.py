@@ -11,11 +11,11 @@ from jaxpend._errors import InputError
 from jaxpend.analysis.lengths import DISTANCES, first_bend
 from jaxpend.mechanics import constraints, dynamics, euler_lagrange, reactions
 from jaxpend.mechanics.dynamics import bound_lagrangian
-from jaxpend.mechanics.system import System, functions_of, without_sticking
+from jaxpend.mechanics.system import System, without_sticking
 from jaxpend.simulation import functions
 from jaxpend.simulation.checks import diagnose_start
 from jaxpend.simulation.kernel_engine import flat
-from jaxpend.simulation.structure import MOST_CACHED, Structure, split
+from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
 
 # A position counts as an equilibrium within about this share of each coordinate's length from
 # one: enough for a value that was typed with four or five digits.
@@ -32,11 +32,11 @@ class Plant:
         self.system, self.n, self.m = system, len(system.coords), len(system.inputs)
         self.angles = np.isin(system.coords, system.angles)
         with jax.enable_x64(True):
-            with split(system, functions_of(system)) as (self.structure, numbers):
-                self.p = flat(numbers).astype(float)
-            with split(without_sticking(system), functions_of(system)) as (smooth, _):
-                self.smooth_structure, self._acceleration = smooth, functions.acceleration(smooth)
-        self._shared = self.p
+            self.structure, numbers = flatten(system)
+            self.smooth_structure, smooth = flatten(without_sticking(system))
+            self._acceleration = functions.acceleration(self.smooth_structure)
+        self.p, self._smooth = flat(numbers).astype(float), flat(smooth).astype(float)
+        self._shared = self._smooth
 
     def with_pull(self, rate: float) -> Self:
         """Return the plant whose states decay back to the constraints at this rate."""
@@ -45,7 +45,7 @@ class Plant:
         plant = copy.copy(self)
         with jax.enable_x64(True):
             plant._acceleration = _drawn_back(self.smooth_structure, self.n, self.m)
-        plant._shared = np.r_[self.p, rate]
+        plant._shared = np.r_[self._smooth, rate]
         return plant
 
     def frequencies(self, q: np.ndarray, u: Any = 0.0, t: float = 0.0) -> np.ndarray:
@@ -77,9 +77,10 @@ class Plant:
         def bend(way: np.ndarray) -> float:
             points = self._points(np.pad(along(way), [(0, 0), (0, self.n)]), u, t)
             seeds = np.zeros((1, len(plant._shared))), np.pad(way, (0, self.n + self.m + 1))
-            slopes = plant._acceleration.jvp(plant._shared, points, *seeds)[1][0]
-            origin = np.abs(q / np.where(way, way, np.inf)).max()
-            return _BENDS * first_bend((slopes @ (weights**2 * way)).reshape(2, -1), origin)
+            a, slopes = plant._acceleration.jvp(plant._shared, points, *seeds)
+            force, slope = (x.reshape(2, -1, self.n) @ (weights**2 * way) for x in (a, slopes))
+            slope[np.abs(slope) * DISTANCES < ROUNDING * np.abs(force)] = 0
+            return _BENDS * first_bend(slope, np.abs(q / np.where(way, way, np.inf)).max())
 
         with np.errstate(all="ignore"):
             for k in np.flatnonzero(~self.angles):

@@ -8,18 +8,19 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend._arguments import positive_number, real_number
+from jaxpend._arguments import check_fits_in_memory, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
-from jaxpend.chaos.options import Options, periods_of
+from jaxpend.chaos.options import Options, periods_of, probe
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.events import Event
+from jaxpend.mechanics.snapshot import traced_event
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import solving
 from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.inputs import NO_PIECES, Drive
 from jaxpend.simulation.result import Result
 from jaxpend.simulation.summary import failures_among
-from jaxpend.simulation.trajectory import Trajectory
+from jaxpend.simulation.trajectory import Settings, Solution, Trajectory
 
 _PILOT = 0.02  # the share of the run from which its number of crossings is guessed
 
@@ -62,6 +63,8 @@ def check_cut(system: System, section: Any, direction: Any, period: Any, usual: 
     if section is not None and period is not None:
         raise InputError("A section is either a surface or a period. Give section= or period=.")
     if section is None and (period is not None or system.period is not None):
+        if direction is not None:
+            raise InputError("A period has no direction. Give a section= too, or drop direction=.")
         if period is not None and not callable(period):
             period = _Fixed(positive_number("period", period))
         if (periods := periods_of(system, period)) is None:
@@ -70,6 +73,10 @@ def check_cut(system: System, section: Any, direction: Any, period: Any, usual: 
         return Cut(Event(_Strobe(period or system.period)), words, period=float(periods.max()))
     if section is None and system._time_dependent:
         raise InputError(f"{system.name} reads the time. Give its period=, or else a section=.")
+    if isinstance(section, Event) and (direction is not None or section.terminal or section.jump):
+        raise InputError(
+            "An event gives a section only its surface and its direction. Give its g as section=."
+        )
     if direction is None:
         direction = usual[1] if section is None else 1
     section = usual[0] if section is None else section
@@ -149,17 +156,25 @@ def crossings(
     """Return the crossings from the first of the `times` until the second."""
     (begin, end), n, drive = times, len(system.coords), Drive("none", len(system.inputs))
 
-    def solve(x: np.ndarray, t0: float, t1: float, capacity: int) -> Any:
+    event = traced_event(cut.event, system, options.dtype)
+
+    def solve(
+        x: np.ndarray, t0: float, t1: float, capacity: int, settings: Settings = options.settings
+    ) -> tuple[Solution, Choice]:
         span = np.array([0, t1 - t0])
-        start: Any = (x[:, :n], x[:, n:], np.float64(t0), span[1], drive, (cut.event,))
+        start: Any = (x[:, :n], x[:, n:], np.float64(t0), span[1], drive, (event,))
         trajectory = Trajectory(system, *start, records_states=True, **options.statics)
-        how = (options.settings, options.where, size, capacity, capacity > 1)
+        how = (settings, options.where, size, capacity, capacity > 1)
         return solving.solve(trajectory, NO_PIECES, span, *how)
 
     starts, lead = (
         np.hstack([np.broadcast_to(x, (size, n)) for x in (q0, v0)]),
         begin or _PILOT * end,
     )
+    count = probe(lambda brief: solve(starts, 0.0, end, 1, brief)[0], options.settings, end)
+    kept_bytes = size * count * (1 - begin / end) * (1 + 2 * n) * options.dtype.itemsize
+    what = f"Keeping the crossings from {begin:g} to {end:g} s"
+    check_fits_in_memory(what, int(kept_bytes), "Shorten the horizon, or take fewer orbits.")
     first, _ = solve(starts, 0.0, lead, 1)
     lost = (first.status != Status.DONE) & (begin > 0)
     if begin:

@@ -12,11 +12,13 @@ from jaxpend.chaos import kernel_tiles
 from jaxpend.chaos.tiles import Job
 from jaxpend.mechanics.parameters import array_leaves
 from jaxpend.simulation.kernel_engine import flat
-from jaxpend.simulation.structure import Structure, numbers_of
+from jaxpend.simulation.structure import Structure
 from jaxpend.simulation.switching import switched
 
 
-def identity(job: Job, structure: Structure, engine: str, verify: Any) -> dict[str, str]:
+def identity(
+    job: Job, structure: Structure, numbers: list[Any], engine: str, verify: Any
+) -> dict[str, str]:
     """Return it by name. The last two cover whatever the others leave out."""
     plane, system = job.plane, job.plane.system
     told = {"system": system.name, "coordinates": system.coords}
@@ -26,7 +28,7 @@ def identity(job: Job, structure: Structure, engine: str, verify: Any) -> dict[s
     told |= {"q0": _brief([plane.q0]), "v0": _brief([plane.v0])}
     told |= {"energy": plane.surface and plane.surface.energy, **job.settings._asdict()}
     told |= {"dtype": plane.precision, "method": plane.method, "engine": engine, "verify": verify}
-    told |= {"equations": _equations(job, structure), "numbers": _digest(flat(numbers_of(plane)))}
+    told |= {"equations": _equations(job, structure), "numbers": _digest(flat(numbers))}
     return {name: str(value) for name, value in told.items()}
 
 

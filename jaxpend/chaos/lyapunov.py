@@ -5,30 +5,34 @@ projected out (Benettin, Galgani, Giorgilli and Strelcyn). Here they follow the 
 the equations, and are made orthonormal after every step.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jaxpend._arguments import positive_integer
+from jaxpend._arguments import flag, positive_integer
 from jaxpend._errors import InputError
-from jaxpend.chaos.options import check_options, check_times, start_of
+from jaxpend._precision import in_float64
+from jaxpend.analysis.plant import ROUNDING, Plant
+from jaxpend.chaos.options import check_options, check_times, probe, start_of
+from jaxpend.chaos.scales import scales_of
 from jaxpend.chaos.starts import at_the_energy
 from jaxpend.chaos.surface import check_surface
+from jaxpend.chaos.verdict import BLOCKS, LOOKS, Growth
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, solving
+from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.inputs import NO_PIECES, Drive
-from jaxpend.simulation.observer import Observer
+from jaxpend.simulation.observer import Metric, Observer
 from jaxpend.simulation.result import Result, provenance
 from jaxpend.simulation.summary import Table, failures_among
-from jaxpend.simulation.trajectory import Trajectory
+from jaxpend.simulation.trajectory import Settings, Solution, Trajectory
 
-_BLOCKS, _LOOKS = 20, 100  # over whose means the error is estimated, and the outputs in each
+_USUAL_TIME = 1000  # in the system's units of time
 _TRANSIENT = 0.05  # of the horizon
-# How much the logarithm of a change grows from the second quarter of the time to the last. Growth
-# in proportion to the time, as in regular motion, gives log(7/3) = 0.85.
-_REGULAR, _CHAOTIC = 1.3, 5.0
-_LEAST_TURNS = 100  # of the motion, before slow growth says anything
+_FOLDINGS = 100  # by a factor of e, which are plenty for a neighbour to show its chaos
+_LEAST_NUDGE = 0.01  # of the speed. At a saddle the energy changes only by its square
 
 
 class Spectrum(Result):
@@ -92,11 +96,12 @@ class Spectrum(Result):
         return plot_spectrum(self, ax)
 
 
+@in_float64
 def lyapunov(
     system: System,
     q0: Any,
     v0: Any = None,
-    horizon: float = 1000.0,
+    horizon: float | None = None,
     *,
     transient: float | None = None,
     count: int | None = None,
@@ -116,7 +121,8 @@ def lyapunov(
         system: The system.
         q0: The coordinates at t = 0.
         v0: Their rates; at rest by default.
-        horizon: How long to follow the motion, in s.
+        horizon: How long to follow the motion, in s: 1,000 by default, for a system that is
+            neither very slow nor very fast.
         transient: How much of that to leave out; a twentieth by default.
         count: How many of the largest to find; all by default. Where friction sticks, one.
         energy: Start at this energy, by setting one rate.
@@ -126,12 +132,17 @@ def lyapunov(
             engine, or "stiff"; as for `jp.simulate`.
         engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
         project: Move a start that violates the constraints onto them, and do not refuse it.
-        dtype: "float64" or "float32"; JAX's default float type if not given.
+        dtype: "float64" or "float32"; float64 by default.
         max_dt: The longest step, as for `jp.chaos_map`.
         max_steps: The most steps that a trajectory may take; no limit by default.
     """
     checks.check_single(system, "lyapunov")
-    horizon, _ = check_times(horizon, 0)
+    q0, v0 = start_of(system, q0, v0)
+    q0, v0 = solving.projected(system, q0, v0, 0.0) if flag("project", project) else (q0, v0)
+    if surface := check_surface(energy, solve_for, system, list(system.rates)):
+        (v0,) = at_the_energy(system, surface, q0[None], v0[None])
+    scales = scales_of(system, q0, v0)
+    horizon, _ = check_times(_USUAL_TIME * scales.time if horizon is None else horizon, 0)
     _, transient = check_times(horizon, _TRANSIENT * horizon if transient is None else transient)
     if method == "symplectic":
         raise InputError("The symplectic method carries no small changes. Use method='auto'.")
@@ -142,33 +153,43 @@ def lyapunov(
     if not 0 < count <= most:
         why = "sticking destroys the others" if system._contacts else "two for each freedom"
         raise InputError(f"{system.name} has {most} exponent{'s' * (most != 1)} to find: {why}.")
-    q0, v0 = start_of(system, q0, v0)
-    q0, v0 = solving.projected(system, q0, v0, 0.0) if project else (q0, v0)
-    if surface := check_surface(energy, solve_for, system, list(system.rates)):
-        (v0,) = at_the_energy(system, surface, q0[None], v0[None])
+    observer = Observer(vectors=count, metric=Metric(scales.metric(horizon), orthogonal=True))
 
-    t = np.linspace(transient, horizon, _BLOCKS * _LOOKS + 1)
-    times, drive = np.union1d(0.0, t), Drive("none", len(system.inputs))
-    observer, span = Observer(vectors=count, orthogonal=True), (times[0], times[-1])
-    trajectory = Trajectory(system, q0, v0, *span, drive, (), observer, **options.statics)
-    s, choice = solving.solve(
-        trajectory, NO_PIECES, times, options.settings, options.where, None, 1, False
-    )
+    def follow(
+        v0: np.ndarray, share: float = 1.0, settings: Settings = options.settings
+    ) -> tuple[Growth, Solution, Choice]:
+        t = share * np.linspace(transient, horizon, BLOCKS * LOOKS + 1)
+        times, drive = np.union1d(0.0, t), Drive("none", len(system.inputs))
+        start = (q0, v0, times[0], times[-1])
+        trajectory = Trajectory(system, *start, drive, (), observer, **options.statics)
+        s, choice = solving.solve(
+            trajectory, NO_PIECES, times, settings, options.where, None, 1, False
+        )
+        v, logs = np.hsplit(s.saved[-len(t) :, n : 2 * n + count], [n])
+        logs = (logs - logs[0])[:, np.argsort(logs[0] - logs[-1], kind="stable")]
+        logs = logs if s.status == Status.DONE else np.nan * logs
+        return Growth(t, scales.weights * v, logs), s, choice
 
-    v, growth = np.hsplit(s.saved[-len(t) :, n : 2 * n + count], [n])
-    growth = (growth - growth[0])[:, np.argsort(growth[0] - growth[-1], kind="stable")]
-    blocks = np.diff(growth[::_LOOKS], axis=0) / (t[_LOOKS] - t[0])
-    history, stderr = growth[1:] / (t[1:, None] - t[0]), blocks.std(axis=0, ddof=1) / _BLOCKS**0.5
-    verdict, reason = _verdict(growth[:, 0], v, history[-1, 0], stderr[0])
-    if s.status != Status.DONE:
-        reason = f"at t = {s.t_end:g} s the run {failures_among(s.status)[0].removeprefix('1 ')}"
+    def neighbour(nudge: np.ndarray, share: float) -> Growth:
+        size = max(_LEAST_NUDGE, options.settings.tol**0.25)
+        return follow(
+            solving.projected(system, q0, v0 + size * nudge / scales.weights, 0.0)[1], share
+        )[0]
+
+    probe(lambda brief: follow(v0, 1.0, brief)[1], options.settings, horizon)
+    growth, s, choice = follow(v0)
+    if s.status == Status.DONE:
+        verdict, reason = _verdict(system, q0, v0, growth, neighbour)
+    else:
+        failure = failures_among(s.status)[0].removeprefix("1 ")
+        verdict, reason = "undecided", f"at t = {s.t_end:g} s the run {failure}"
     return Spectrum(
-        exponents=history[-1],
-        stderr=stderr,
+        exponents=growth.history[-1],
+        stderr=growth.stderr,
         verdict=verdict,
         reason=reason,
-        t=t[1:],
-        history=history.astype(options.dtype),
+        t=growth.t[1:],
+        history=growth.history.astype(options.dtype),
         q0=np.asarray(q0),
         v0=np.asarray(v0),
         horizon=horizon,
@@ -179,13 +200,27 @@ def lyapunov(
     )
 
 
-def _verdict(growth: np.ndarray, v: np.ndarray, largest: float, error: float) -> tuple[str, str]:
-    _, second, third, last = growth[1:].reshape(4, -1).mean(axis=1)
-    turns = np.sum(np.diff(np.sign(np.diff(v, axis=0)), axis=0) != 0, axis=0).max()
-    if last - second < -_CHAOTIC or (last - second < _REGULAR and turns >= _LEAST_TURNS):
-        return "regular", "nearby motions part no faster than in proportion to the time"
-    if not v.any():
-        return "undecided", "the start is an equilibrium, and nothing moves"
-    if last - second > _CHAOTIC and last - third > _REGULAR and largest > 3 * error:
-        return "chaotic", f"nearby motions part by a factor of e every {1 / largest:.3g} s"
-    return "undecided", "the run is too short to tell slow chaos from none. Lengthen the horizon"
+def _verdict(
+    system: System,
+    q0: np.ndarray,
+    v0: np.ndarray,
+    growth: Growth,
+    neighbour: Callable[[np.ndarray, float], Growth],
+) -> tuple[str, str]:
+    """Judge the growth. Changes also grow at a saddle and along its separatrix, without chaos.
+
+    `neighbour(nudge, share)` follows a start with slightly other rates for a share of the time.
+    """
+    if len(q0) - system._constraints == 1 and not system._time_dependent and not system.events:
+        return "regular", "one degree of freedom with no drive leaves no room for chaos"
+    if (found := growth.verdict())[0] != "chaotic":
+        return found
+    plant, times = Plant(system), growth.t[[0, 1, -1]] if system._time_dependent else [0.0]
+    if not v0.any() and not any(plant.imbalance(q0, 0.0, t, ROUNDING) for t in times):
+        return "undecided", "the start is an unstable equilibrium, which only rounding leaves"
+    nudge = np.abs(growth.v).max() * np.random.default_rng(0).uniform(0.5, 1, len(q0))
+    brief = min(1.0, _FOLDINGS / growth.logs[-1, 0])
+    for sign, share in dict.fromkeys([(1, brief), (-1, brief), (1, 1.0), (-1, 1.0)]):
+        if neighbour(sign * nudge, share).verdict()[0] == "chaotic":
+            return found
+    return "undecided", "changes grow from this start but not from nearby ones, as on a separatrix"

@@ -1,5 +1,6 @@
 """Map a measure of the motion over a plane of starts or parameters."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -9,31 +10,36 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend._arguments import check_fits_in_memory, positive_integer
+from jaxpend._arguments import check_fits_in_memory, flag, positive_integer
 from jaxpend._errors import InputError, UnsupportedError
-from jaxpend._precision import x64_enabled
+from jaxpend._precision import in_float64
 from jaxpend.chaos import kernel_tiles, tiles
 from jaxpend.chaos.assembly import InMemory, assemble
 from jaxpend.chaos.barrier import flip_barrier
+from jaxpend.chaos.basins import check_attractors
+from jaxpend.chaos.continuation import followed
 from jaxpend.chaos.identity import identity
-from jaxpend.chaos.measures import check_measures
-from jaxpend.chaos.options import check_options, check_times, start_of
+from jaxpend.chaos.measures import Measures, check_measures
+from jaxpend.chaos.options import Options, check_options, check_times, periods_of, start_of
 from jaxpend.chaos.plane import Axis, Plane, check_axis, check_values
 from jaxpend.chaos.result import ChaosMap
+from jaxpend.chaos.scales import scales_of
 from jaxpend.chaos.surface import check_surface
 from jaxpend.kernel.graph import evaluate
 from jaxpend.mechanics.events import state_from
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_function
-from jaxpend.mechanics.system import RATE_SUFFIX, System, functions_of
+from jaxpend.mechanics.system import RATE_SUFFIX, System
 from jaxpend.simulation import checks, engines
 from jaxpend.simulation.kernel_engine import flat
+from jaxpend.simulation.observer import Metric
 from jaxpend.simulation.result import provenance
-from jaxpend.simulation.structure import Structure, numbers_of, split
+from jaxpend.simulation.structure import Structure
 
 _HEADROOM_SIDE = 129
 
 
+@in_float64
 def chaos_map(
     system: System,
     x: tuple[str, float, float] | None = None,
@@ -87,8 +93,8 @@ def chaos_map(
         energy: Start every pixel at this energy, by setting one rate.
         solve_for: That rate; by default the first that is no axis. It takes the larger root.
         transient: The time to leave out of exponents, counts and reductions, in s.
-        attractors: For "basin": each a position, a state, or rows of states. By default the stable
-            equilibria.
+        attractors: For "basin": each a position, a state, or rows of states. With a drive, those
+            at whole periods. By default the stable equilibria.
         verify: Solve again more tightly: "sample" on some pixels, True on all, or False.
         client: A `distributed.Client`, or a Dask scheduler's address, to compute the tiles.
         tile: The side of a tile, in pixels; by default about a second of work.
@@ -97,7 +103,7 @@ def chaos_map(
         dt: The step of the symplectic method, in s.
         order: Its order: 2, 4, 6 or 8; 6 by default.
         device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
-        dtype: "float64" or "float32"; JAX's default float type if not given.
+        dtype: "float64" or "float32"; float64 by default.
         max_dt: The longest step. No limit by default; where the system reads the time, half its
             period or else a hundredth of the horizon.
         max_steps: The most steps that a pixel may take; no limit by default.
@@ -114,13 +120,12 @@ def chaos_map(
     options = check_options("chaos_map", system, horizon, *stepping, engine, device, threads)
     if not isinstance(verify, bool) and verify != "sample":
         raise InputError(f"verify must be True, False or 'sample', not {verify!r}.")
-    measures = check_measures(measure, system, attractors, transient)
-    observed = sum(measures.observer.sizes(1)) and not measures.ends_early
-    if options.method.order and observed:
-        raise InputError(
-            "The symplectic method measures one time, or else final values and basins. Use "
-            "method='auto'."
-        )
+    progress = None if progress is None else flag("progress", progress)
+    measures = check_measures(measure, system, transient)
+    if attractors is not None and "basin" not in measures.sources:
+        raise InputError("attractors belongs to measure='basin'. Add that measure, or drop them.")
+    if start is not None and (q0 is not None or v0 is not None):
+        raise InputError("start(x, y, p) gives the whole start. Drop q0= and v0=.")
     x_axis, y_axis = _check_axes(x, y, system, start)
     rows, columns = _check_shape(shape)
     # A byte a pixel for each mask, and the two axes in float64.
@@ -135,19 +140,29 @@ def chaos_map(
 
     names, (q0, v0) = (x_axis.name, y_axis.name), start_of(system, q0, v0)
     surface = check_surface(energy, solve_for, system, [x for x in system.rates if x not in names])
+    if measures.observer.vectors:
+        metric = Metric(scales_of(system, q0, v0).metric(horizon))
+        measures = _observing(measures, metric=metric)
+    if "basin" in measures.sources:
+        axes = dict(zip(names, (xs, ys), strict=True))
+        measures = _with_basins(measures, attractors, system, axes, np.r_[q0, v0], horizon, options)
+    if options.method.order and sum(measures.observer.sizes(1)) and not measures.ends_early:
+        raise InputError(
+            "The symplectic method measures one time, or else final values and basins at whole "
+            "periods. Use method='auto'."
+        )
     parts: Any = (q0, v0, horizon, -math.inf, measures, start, surface, names, options.dtype.name)
     plane = Plane(system, *parts, method=options.method._replace(dt=0.0))
-    with split(plane, functions_of(system)) as (structure, _):
-        # A cluster's workers choose their own devices.
-        own = device if client is None else "cpu"
-        choice = engines.choose(
-            engine, own, rows * columns, lambda: kernel_tiles.prepare(structure).problem
-        )
-        job = tiles.Job(plane, options.settings, options.where, rows * columns, x64_enabled())
-        told = None if store is None else identity(job, structure, choice.engine, verify)
-        # The barrier changes no result, and its last digits depend on the processor.
-        plane, headroom = _with_barrier(plane, structure, xs, ys)
-        job = dataclasses.replace(job, plane=plane)
+    structure, numbers = plane.flattened()
+    own = device if client is None else "cpu"  # a cluster's workers choose their own devices
+    choice = engines.choose(
+        engine, own, rows * columns, lambda: kernel_tiles.prepare(structure).problem
+    )
+    job = tiles.Job(plane, options.settings, options.where, rows * columns)
+    told = None if store is None else identity(job, structure, numbers, choice.engine, verify)
+    # The barrier changes no result, and its last digits depend on the processor.
+    plane, headroom = _with_barrier(plane, structure, numbers, xs, ys)
+    job = dataclasses.replace(job, plane=plane)
 
     found = measures.attractors
     outline = ChaosMap(
@@ -159,7 +174,8 @@ def chaos_map(
         y=ys,
         q0=q0,
         v0=v0,
-        attractors=found and np.c_[found.points, found.owners],
+        attractors=found
+        and np.array(list(dict.fromkeys(map(tuple, np.c_[found.points, found.owners])))),
         headroom=headroom,
         stats={"verified": 0, "changed": {}},
         x_axis=x_axis,
@@ -169,12 +185,40 @@ def chaos_map(
         _kinds=tuple(layer[:2] for layer in measures.layers),  # pyright: ignore[reportArgumentType]
     )
     side = None if tile is None else positive_integer("tile", tile)
-    target: Any = InMemory()
+    opened: Any = contextlib.nullcontext(InMemory())
     if store is not None:
         from jaxpend.io.tile_store import TileStore
 
-        target = TileStore(store, outline, told)
-    return assemble(job, outline, verify, target, side, client, progress)
+        opened = TileStore(store, outline, told)
+    with opened as target:
+        return assemble(job, outline, verify, target, side, client, progress)
+
+
+def _observing(measures: Measures, **fields: Any) -> Measures:
+    return dataclasses.replace(measures, observer=dataclasses.replace(measures.observer, **fields))
+
+
+def _with_basins(
+    measures: Measures,
+    given: Any,
+    system: System,
+    axes: dict[str, np.ndarray],
+    start: np.ndarray,
+    horizon: float,
+    options: Options,
+) -> Measures:
+    """Add the attractors, and with a drive the strobe at which a motion is compared with them."""
+    pairs = zip(system.coords + system.rates, start, strict=True)
+    extent = np.array([np.abs(axes.get(name, value)).max() for name, value in pairs])
+    swept = {name: values for name, values in axes.items() if name in system.params}
+    found = check_attractors(given, system, horizon, extent)
+    found = followed(found, system, swept, options, discover=given is None)
+    period = periods_of(system) if system._time_dependent else None
+    if period is not None and (
+        swept or not np.isclose(horizon / period, np.rint(horizon / period), 0, 1e-9)
+    ):
+        measures = _observing(measures, strobe=horizon)
+    return dataclasses.replace(measures, attractors=found)
 
 
 def _check_axes(x: Any, y: Any, system: System, start: Any) -> tuple[Axis, Axis]:
@@ -217,15 +261,17 @@ def _check_shape(shape: Any) -> tuple[int, int]:
     return rows, columns
 
 
-def _with_barrier(plane: Plane, structure: Structure, xs: Any, ys: Any) -> tuple[Plane, Any]:
+def _with_barrier(
+    plane: Plane, structure: Structure, numbers: list[Any], xs: Any, ys: Any
+) -> tuple[Plane, Any]:
     """Return the plane with the energy that a flip needs, and on a grid each start's excess."""
-    if {layer.source for layer in plane.measures.layers} - {"flip_time", "flips"}:
+    if plane.measures.sources - {"flip_time", "flips"}:
         return plane, None
     try:
         prepared = kernel_tiles.prepare(structure)
     except UnsupportedError:  # no graph, so no bound
         return plane, None
-    fixed = dict(zip(prepared.problem.shared, flat(numbers_of(plane)), strict=True))
+    fixed = dict(zip(prepared.problem.shared, flat(numbers), strict=True))
     ranges = [(float(centres[0]), float(centres[-1])) for centres in (xs, ys)]
     axes = dict(zip(prepared.axes, ranges, strict=True))
     barrier = flip_barrier(prepared.traced, fixed, axes)

@@ -1,5 +1,6 @@
 """What a map can measure of each trajectory."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -10,15 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError, check_choice, unknown_name
-from jaxpend.chaos.basins import Attractors, check_attractors
+from jaxpend.chaos.basins import Attractors
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_of_state
+from jaxpend.mechanics.snapshot import example_state, traced_event
 from jaxpend.mechanics.system import System
+from jaxpend.mechanics.tracing import trace
 from jaxpend.simulation import observer
-from jaxpend.simulation.observer import NOT_YET, Observer
+from jaxpend.simulation.observer import NOT_YET, Metric, Observer
 from jaxpend.simulation.trajectory import State, Trajectory
 
 # Each built-in measure's kind, which says how it is compared, summed up and coloured.
@@ -61,7 +64,7 @@ class Measures(eqx.Module):
     """The layers of a map, and what a trajectory must carry for them."""
 
     observer: Observer
-    finals: tuple[Reduction, ...]
+    finals: tuple[Callable[..., Any], ...]
     attractors: Attractors | None
     layers: tuple[Layer, ...] = eqx.field(static=True)
 
@@ -69,6 +72,29 @@ class Measures(eqx.Module):
     def ends_early(self) -> bool:
         """Whether the one measure is a time, at which its trajectory can end."""
         return [layer.kind for layer in self.layers] == ["time"]
+
+    @property
+    def sources(self) -> set[str]:
+        return {layer.source for layer in self.layers}
+
+    def traced(self, system: System, dtype: str) -> "Measures":
+        """Return the measures with the user's functions as they compute now."""
+        if not (self.finals or self.observer.integrands or self.observer.resolved):
+            return self
+        q, t, p = example_state(system)
+
+        def each(functions: tuple[Callable[..., Any], ...]) -> tuple[Callable[..., Any], ...]:
+            return tuple(
+                trace("A measure's f(q, v, t, p)", f, q, q, t, p, dtype=dtype) for f in functions
+            )
+
+        watcher = dataclasses.replace(
+            self.observer,
+            integrands=each(self.observer.integrands),
+            peaking=each(self.observer.peaking),
+            marks=tuple(traced_event(mark, system, dtype) for mark in self.observer.marks),
+        )
+        return dataclasses.replace(self, observer=watcher, finals=each(self.finals))
 
     def values(self, trajectory: Trajectory, status: Any, t: Scalar, y: State) -> Vector:
         """Return each layer's value for a trajectory that has ended; NaN if it failed."""
@@ -92,15 +118,19 @@ class Measures(eqx.Module):
             case "megno":
                 return notes.megno[1] / age
             case "sali":
-                a, b = notes.vectors[:2]
+                a, b = self.observer.metric.weights * notes.vectors[:2]
                 return jnp.sqrt(jnp.minimum(jnp.sum((a - b) ** 2), jnp.sum((a + b) ** 2)))
             case "gali":
-                return jnp.prod(observer.gram_schmidt(notes.vectors[:k], 2 * trajectory.n)[1])
+                metric = Metric(self.observer.metric.weights, orthogonal=True)
+                return jnp.prod(
+                    observer.gram_schmidt(notes.vectors[:k], 2 * trajectory.n, metric)[1]
+                )
             case "state":
                 return y[k]
             case "basin":
                 assert self.attractors
-                return self.attractors.nearest(y[: 2 * trajectory.n])
+                x = self.observer.strobed(notes, y[: 2 * trajectory.n])
+                return self.attractors.nearest(x, trajectory.system.params)
             case "max" | "min":
                 peak = jnp.maximum(notes.maxima[k], observer.values(self.observer.peaking, at)[k])
                 return peak if layer.source == "max" else -peak
@@ -109,8 +139,11 @@ class Measures(eqx.Module):
         return observer.values(self.finals, at)[k]
 
 
-def check_measures(measure: Any, system: System, attractors: Any, transient: float) -> Measures:
-    """Return the measures from a name, an event or a reduction, or from a list or dict of those."""
+def check_measures(measure: Any, system: System, transient: float) -> Measures:
+    """Return the measures from a name, an event or a reduction, or from a list or dict of those.
+
+    Their metric and their attractors are still to be set.
+    """
     n, layers = len(system.coords), []
     own: dict[str, list[Any]] = {"event": [], "peak": [], "sum": [], "final": []}
     for name, given in _named(measure, system):
@@ -132,8 +165,10 @@ def check_measures(measure: Any, system: System, attractors: Any, transient: flo
         group.append(given)
 
     sources = {layer.source for layer in layers}
-    if attractors is not None and "basin" not in sources:
-        raise InputError("attractors belongs to measure='basin'. Add that measure, or drop them.")
+    if transient and sources <= {"flip_time", "event", "sali", "gali", "state", "final", "basin"}:
+        raise InputError(
+            "transient applies to exponents, counts and reductions, not to this measure. Drop it."
+        )
     needs = {"lyapunov": 1, "megno": 1, "sali": 2}
     vectors = max(x.number if x.source == "gali" else needs.get(x.source, 0) for x in layers)
     if vectors > 1 and system._contacts:
@@ -145,8 +180,7 @@ def check_measures(measure: Any, system: System, attractors: Any, transient: flo
         vectors=vectors,
         megno="megno" in sources,
     )
-    found = check_attractors(attractors, system) if "basin" in sources else None
-    return Measures(watcher, tuple(own["final"]), found, tuple(layers))
+    return Measures(watcher, tuple(own["final"]), None, tuple(layers))
 
 
 def hanging_angles(system: System) -> tuple[tuple[int, float], ...]:
@@ -198,18 +232,23 @@ def _built_in(name: str, system: System) -> Layer:
     raise unknown_name("measure", name, dict.fromkeys([*KINDS, *others]))
 
 
-def changed(kind: str, a: np.ndarray, b: np.ndarray, horizon: float, tol: float) -> np.ndarray:
-    """Tell where a tighter solve has changed a layer by enough to matter."""
+def changed(
+    kind: str, a: np.ndarray, b: np.ndarray, early: np.ndarray, horizon: float, tol: float
+) -> np.ndarray:
+    """Tell where a tighter solve has changed a layer by enough to matter.
+
+    `early` is the layer soon after the start. It gives a size to a number that has since died out.
+    """
     with np.errstate(all="ignore"):
         if kind == "alignment":  # below this, rounding is all that parts the vectors
             a, b = (np.log2(np.maximum(x, math.sqrt(tol))) for x in (a, b))
         size = np.minimum(np.abs(a), np.abs(b))
         most = {
-            "time": 1e-3 * size + 100 * tol,
+            "time": 1e-3 * size + 100 * tol * horizon,
             "rate": 0.01 * np.maximum(size, 1 / horizon),
             "megno": 0.01 * np.maximum(size, 1),
             "alignment": 1,
             "angle": 1e-3,
-            "number": 1e-3 * size + 100 * tol,
+            "number": 1e-3 * size + 100 * tol * np.abs(early),
         }.get(kind, 0)
         return ~((a == b) | (np.abs(a - b) <= most) | (np.isnan(a) & np.isnan(b)))

@@ -1,5 +1,6 @@
 """The arguments that the chaos tools share."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,14 +9,17 @@ import numpy as np
 from jaxpend._arguments import positive_integer, positive_number, real_number
 from jaxpend._errors import InputError
 from jaxpend._precision import resolve_dtype
+from jaxpend.kernel.status import Status
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, engines
 from jaxpend.simulation.methods import Method, check_method
 from jaxpend.simulation.solving import Where
-from jaxpend.simulation.trajectory import Settings
+from jaxpend.simulation.trajectory import Settings, Solution
 
 DEFAULT_TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
+_PROBE_STEPS = 256
+_MOST_STEPS = 1e10  # of one trajectory, which take hours on any device
 
 
 class Options(NamedTuple):
@@ -76,6 +80,25 @@ def check_times(horizon: Any, transient: Any) -> tuple[float, float]:
             f"not {transient:g}."
         )
     return horizon, transient
+
+
+def probe(solve: Callable[[Settings], Solution], settings: Settings, horizon: float) -> float:
+    """Take a few steps, and return how many events a typical trajectory would have in all.
+
+    Raises:
+        InputError: It would not reach the horizon in useful time.
+    """
+    if settings.max_steps:
+        return 0.0
+    s = solve(settings._replace(max_steps=_PROBE_STEPS))
+    shares = np.where(s.status == Status.MAX_STEPS, s.t_end / horizon, 1.0)
+    share = max(float(np.median(shares)), np.finfo(float).tiny ** 0.5)
+    if (steps := _PROBE_STEPS / share) > _MOST_STEPS:
+        raise InputError(
+            f"A horizon of {horizon:g} s would take about {steps:.0e} steps from each start. "
+            f"Shorten it to well under {horizon * _MOST_STEPS / steps:.0e} s, or set max_steps."
+        )
+    return float(np.median(s.event_counts[..., :1].sum(axis=-1))) / share
 
 
 def start_of(system: System, q0: Any, v0: Any, batch: bool = False) -> tuple[Any, Any]:

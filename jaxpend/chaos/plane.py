@@ -1,5 +1,6 @@
 """The plane of a map: its two axes, and the trajectory that belongs to each pixel."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,10 +16,13 @@ from jaxpend.chaos.surface import Surface
 from jaxpend.mechanics import constraints, parameters
 from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.mechanics.events import Event, state_from
+from jaxpend.mechanics.snapshot import example_state
 from jaxpend.mechanics.system import System, with_raw_params
+from jaxpend.mechanics.tracing import trace
 from jaxpend.simulation.inputs import Drive
 from jaxpend.simulation.methods import Method
 from jaxpend.simulation.observer import Observer
+from jaxpend.simulation.structure import Structure, flatten
 from jaxpend.simulation.trajectory import Trajectory
 
 
@@ -93,6 +97,15 @@ class Plane(eqx.Module):
         """Whether a pixel may have no start."""
         return any(x is not None for x in (self.starts, self.surface, self.system.constraint))
 
+    def flattened(self) -> tuple[Structure, list[Any]]:
+        """Return its structure and its numbers, with the user's functions as they compute now."""
+        starts, dtype = self.starts, self.precision
+        if starts is not None:
+            _, x, p = example_state(self.system)
+            starts = trace("start(x, y, p)", starts, x, x, p, dtype=dtype)
+        measures = self.measures.traced(self.system, dtype)
+        return flatten(dataclasses.replace(self, starts=starts, measures=measures), dtype=dtype)
+
     def start(self, x: Any, y: Any) -> tuple[System, Vector, Vector]:
         """Return a pixel's system and its start, which holds NaN if there is none."""
         system, state = self.system, [*self.q0, *self.v0]
@@ -114,6 +127,11 @@ class Plane(eqx.Module):
 
     def trajectory(self, x: Scalar, y: Scalar) -> Trajectory:
         (system, q0, v0), observer, events = self.start(x, y), self.measures.observer, []
+        if observer.strobe is not None:  # the last whole period, which an axis may change
+            assert system.period
+            period = jnp.abs(system.period(parameters.as_jax(system.params)))
+            whole = jnp.floor(observer.strobe / period + math.sqrt(self.eps)) * period
+            observer = dataclasses.replace(observer, strobe=whole.astype(q0.dtype))
         if self.measures.ends_early:
             events = [Event(mark.g, mark.direction, True) for mark in observer.marks]
             for k, hanging in observer.angles:

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxpend._arguments import positive_integer
+from jaxpend._arguments import flag, positive_integer, real_number
 from jaxpend._errors import InputError
+from jaxpend._precision import in_float64
 from jaxpend.chaos import starts
 from jaxpend.chaos.crossings import Orbits, check_cut, crossings
 from jaxpend.chaos.options import check_options, check_times, start_of
+from jaxpend.chaos.scales import scales_of
 from jaxpend.chaos.surface import check_surface
 from jaxpend.mechanics.parameters import common_batch
 from jaxpend.mechanics.system import System
@@ -17,7 +19,7 @@ from jaxpend.simulation import checks, solving
 from jaxpend.simulation.result import provenance
 from jaxpend.simulation.summary import Table
 
-_USUAL_SECONDS, _USUAL_PERIODS = 2000.0, 5000
+_USUAL_TIME, _USUAL_PERIODS, _USUAL_ORBITS = 2000, 5000, 24
 
 
 class Section(Orbits):
@@ -58,6 +60,7 @@ class Section(Orbits):
         return plot_section(self, ax, x or self.axes[0], y or self.axes[1])
 
 
+@in_float64
 def poincare(
     system: System,
     q0: Any = None,
@@ -69,7 +72,7 @@ def poincare(
     period: float | Callable[..., Any] | None = None,
     energy: float | None = None,
     solve_for: str | None = None,
-    orbits: int = 24,
+    orbits: int = _USUAL_ORBITS,
     transient: float = 0.0,
     tol: float | None = None,
     method: str = "auto",
@@ -89,7 +92,8 @@ def poincare(
         system: The system.
         q0: The coordinates at t = 0, (n,) or (orbits, n). With `energy` they may be left out.
         v0: Their rates; at rest by default.
-        horizon: How long to follow each orbit, in s: by default 5,000 periods, or else 2,000 s.
+        horizon: How long to follow each orbit, in s: by default 5,000 periods, or else 2,000 s
+            for a system that is neither very slow nor very fast.
         section: `(name, value)` of a coordinate or a rate, or a function `g(q, v, t, p)` that is
             zero there. An angle counts modulo 2π. By default it is the system's period, or else
             the first coordinate at its hanging value.
@@ -108,15 +112,22 @@ def poincare(
         engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
         device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
         project: Move a start that violates the constraints onto them, and do not refuse it.
-        dtype: "float64" or "float32"; JAX's default float type if not given.
+        dtype: "float64" or "float32"; float64 by default.
         max_dt: The longest step, as for `jp.chaos_map`.
         max_steps: The most steps that a trajectory may take; no limit by default.
         threads: The CPU kernel's threads; one for each core by default.
     """
     checks.check_single(system, "poincare")
     cut = check_cut(system, section, direction, period, ((system.coords[0], system.hanging[0]), 1))
-    usual = _USUAL_PERIODS * cut.period if cut.period else _USUAL_SECONDS
-    horizon, transient = check_times(transient + usual if horizon is None else horizon, transient)
+    project = flag("project", project)
+    if q0 is not None and orbits != _USUAL_ORBITS:
+        raise InputError("orbits counts the starts to spread at an energy. Drop it, or drop q0=.")
+    if horizon is None and cut.period:
+        horizon = real_number("transient", transient) + _USUAL_PERIODS * cut.period
+    elif horizon is None:
+        first = (np.atleast_2d(x)[0] for x in start_of(system, q0, v0, batch=True))
+        horizon = real_number("transient", transient) + _USUAL_TIME * scales_of(system, *first).time
+    horizon, transient = check_times(horizon, transient)
     stepping = (tol, method, dt, order, max_dt, max_steps, dtype, engine, device, threads)
     options, n = check_options("poincare", system, horizon, *stepping), len(system.coords)
 

@@ -89,13 +89,21 @@ class ChaosMap(Result):
 
     @property
     def ok(self) -> bool:
-        """Whether every pixel that has a start was solved."""
+        """Whether every pixel that has a start was solved, and a map of basins has found one."""
         return not self.problems
 
     @property
     def problems(self) -> tuple[str, ...]:
         """Why `ok` is false."""
-        return failures({way: int(self.stats[way.name.lower()]) for way in FAILURES})
+        found = failures({way: int(self.stats.get(way.name.lower(), 0)) for way in FAILURES})
+        for name in (name for name, kind in self._kinds if kind == "basin"):
+            basins = overview(self.measures[name])
+            if (basins == UNSETTLED).any() and not (basins > UNSETTLED).any():
+                return (
+                    *found,
+                    "no motion reached an attractor. Lengthen the horizon, or give others",
+                )
+        return found
 
     @property
     def energy_error(self) -> float:

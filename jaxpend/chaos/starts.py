@@ -10,7 +10,9 @@ from jaxpend.chaos.crossings import Cut
 from jaxpend.chaos.surface import Surface
 from jaxpend.mechanics.system import System
 
-_REACHES = 10 ** np.linspace(-6, 4, 1001)  # at which the allowed region's edge is looked for
+_REACHES = 10 ** np.linspace(-36, 36, 3601)  # at which the allowed region's edge is looked for
+_FINER, _REFINEMENTS = np.linspace(0, 1, 1001), 3
+_CHUNK = 2**15  # XLA compiles for one number of points
 _CANDIDATES, _ON_THE_WAY = 2048, 8
 
 
@@ -38,10 +40,9 @@ def spread(system: System, cut: Cut, surface: Surface, count: int) -> list[np.nd
     left = jax.jit(jax.vmap(lambda x: surface.parabola(system, x[:n], x[n:])[0]))
 
     def room(steps: np.ndarray) -> np.ndarray:
-        rows = np.resize(
-            centre + steps.reshape(-1, 2 * n), (max(steps.size // (2 * n), 2**15), 2 * n)
-        )
-        return np.asarray(left(rows))[: steps.size // (2 * n)].reshape(steps.shape[:-1])
+        rows = centre + steps.reshape(-1, 2 * n)
+        parts = [left(np.resize(rows[k:], (_CHUNK, 2 * n))) for k in range(0, len(rows), _CHUNK)]
+        return np.concatenate(parts)[: len(rows)].reshape(steps.shape[:-1])
 
     if not (at_centre := room(np.zeros((1, 2 * n)))[0]) > 0:
         raise InputError(
@@ -49,11 +50,15 @@ def spread(system: System, cut: Cut, surface: Surface, count: int) -> list[np.nd
             f"{surface.energy - at_centre:.6g}. Raise the energy, or give q0."
         )
     ways = np.array([-1, 1])[:, None, None] * np.diag(free)
-    beyond, angles = (
-        ~(room(ways[..., None, :] * _REACHES[:, None]) > 0),
-        np.isin(system.coords + system.rates, system.angles),
-    )
-    reach = np.where(beyond.any(axis=-1), _REACHES[beyond.argmax(axis=-1)], np.inf)
+    angles = np.isin(system.coords + system.rates, system.angles)
+    beyond = ~(room(ways[..., None, :] * _REACHES[:, None]) > 0)
+    reach = _REACHES[beyond.argmax(axis=-1)]
+    width = reach * (1 - _REACHES[0] / _REACHES[1])
+    for _ in range(_REFINEMENTS):  # so that the starts do not depend on the units
+        tried = reach[..., None] - width[..., None] * _FINER
+        outside = ~(room(ways[..., None, :] * tried[..., None]) > 0)
+        reach, width = np.where(outside, tried, reach[..., None]).min(axis=-1), width * _FINER[1]
+    reach = np.where(beyond.any(axis=-1), reach, np.inf)
     reach = np.where(angles, np.minimum(1.5 * reach, np.pi), 1.5 * reach)[:, free]
     if np.isinf(reach).any():
         raise InputError(f"At the energy {surface.energy:g} the motion is not bounded. Give q0.")

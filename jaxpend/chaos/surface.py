@@ -30,8 +30,13 @@ class Surface(eqx.Module):
 
     def parabola(self, system: System, q: Vector, v: Vector) -> tuple[Scalar, Scalar, Scalar]:
         """Return the energy left for the rate, where that takes none, and half its mass."""
-        below, middle, above = (self._excess(system, q, v, rate) for rate in (-1.0, 0.0, 1.0))
-        bend, slope = (above + below) / 2 - middle, (above - below) / 2
+        zero = jnp.zeros((), q.dtype)
+
+        def with_slope(rate: Scalar) -> tuple[Scalar, Scalar]:
+            return jax.jvp(lambda x: self._excess(system, q, v, x), (rate,), (zero + 1,))
+
+        (middle, slope), (_, mass) = jax.jvp(with_slope, (zero,), (zero + 1,))
+        bend = mass / 2
         return slope**2 / (4 * bend) - middle, -slope / (2 * bend), bend
 
     def rates(self, system: System, q: Vector, v: Vector) -> Vector:

@@ -5,17 +5,15 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from jaxpend._precision import in_float64
 from jaxpend.chaos import kernel_tiles
 from jaxpend.chaos.measures import changed
 from jaxpend.chaos.plane import Plane
-from jaxpend.mechanics.system import functions_of
 from jaxpend.simulation import engines
 from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.solving import Where
-from jaxpend.simulation.structure import split
 from jaxpend.simulation.trajectory import Settings
 from jaxpend.simulation.trust import tighter
 
@@ -24,6 +22,7 @@ _LARGEST_SIDE = {"cpu": 512, "gpu": 4096}
 _LEAST_SIDE = {"cpu": 32, "gpu": 512}
 # About a second of work: a stop loses little, and storing or sending it costs little.
 _TILE_STEPS = {"cpu": 2e7, "gpu": 2e9}
+_EARLY = 1e-3  # of the horizon
 
 Box = tuple[slice, slice]  # rows and columns
 Progress = Callable[[int], None]
@@ -47,23 +46,33 @@ class Job:
     settings: Settings
     where: Where
     pixels: int  # of the whole map
-    x64: bool
 
+    @in_float64
     def tile(self, task: Task, progress: Progress = lambda done: None) -> Tile:
-        with jax.enable_x64(self.x64):
-            tile = self._solve(task, lambda done: progress(done // (1 + task.verify)))
-            if not task.verify:
-                return tile
-            size = len(task.x) * len(task.y)
-            finer = self._tightened()._solve(task, lambda done: progress((size + done) // 2))
-        pairs = zip(self.plane.measures.layers, tile.arrays, finer.arrays, strict=False)
+        tile = early = self._solve(task, lambda done: progress(done // (1 + task.verify)))
+        if not task.verify:
+            return tile
+        size, layers = len(task.x) * len(task.y), self.plane.measures.layers
+        finer = self._tightened()._solve(task, lambda done: progress((size + done) // 2))
+        if any(layer.kind == "number" for layer in layers):
+            early = self._shortened()._solve(task, lambda done: None)
         scales = float(self.plane.horizon), self.settings.tol
-        marks = [changed(layer.kind, a, b, *scales) for layer, a, b in pairs]
+        versions = zip(layers, tile.arrays, finer.arrays, early.arrays, strict=False)
+        marks = [changed(layer.kind, a, b, c, *scales) for layer, a, b, c in versions]
         return tile._replace(arrays=[*tile.arrays, *marks])
 
     def brief(self) -> "Job":
         """Return the job that ends each pixel after one step."""
         return dataclasses.replace(self, settings=self.settings._replace(max_steps=1))
+
+    def _shortened(self) -> "Job":
+        plane, observer = self.plane, self.plane.measures.observer
+        transient = observer.transient and _EARLY * observer.transient
+        measures = dataclasses.replace(
+            plane.measures, observer=dataclasses.replace(observer, transient=transient)
+        )
+        plane = dataclasses.replace(plane, horizon=_EARLY * plane.horizon, measures=measures)
+        return dataclasses.replace(self, plane=plane)
 
     def _tightened(self) -> "Job":
         tol, max_dt, max_steps = self.settings
@@ -76,20 +85,20 @@ class Job:
 
     def _solve(self, task: Task, progress: Progress) -> Tile:
         plane, (engine, device, threads) = self.plane, self.where
-        with split(plane, functions_of(plane.system)) as (structure, numbers):
+        structure, numbers = plane.flattened()
 
-            def on(choice: Choice) -> Any:
-                job = (structure, numbers, task.x, task.y, self.settings, choice.device)
-                if choice.engine == "kernel":
-                    return kernel_tiles.solve(*job, threads, progress)
-                from jaxpend.chaos import diffrax_tiles
+        def on(choice: Choice) -> Any:
+            job = (structure, numbers, task.x, task.y, self.settings, choice.device)
+            if choice.engine == "kernel":
+                return kernel_tiles.solve(*job, threads, progress)
+            from jaxpend.chaos import diffrax_tiles
 
-                return diffrax_tiles.solve(*job, self.pixels, progress)
+            return diffrax_tiles.solve(*job, self.pixels, progress)
 
-            def problem() -> Any:
-                return kernel_tiles.prepare(structure).problem
+        def problem() -> Any:
+            return kernel_tiles.prepare(structure).problem
 
-            (reports, figures), choice = engines.run(engine, device, self.pixels, problem, on)
+        (reports, figures), choice = engines.run(engine, device, self.pixels, problem, on)
         layers, count = reports.T.reshape(-1, len(task.y), len(task.x)), len(plane.measures.layers)
         excluded = [layers[count] > 0] if plane.may_exclude else []
         return Tile([*layers[:count], *excluded], figures, choice)

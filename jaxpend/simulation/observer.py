@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import jax
@@ -27,13 +28,27 @@ class Notes(NamedTuple):
     maxima: Any
     firsts: Any  # the time of each mark, and last of a flip
     flips: Any
+    strobed: Any  # q and v at the strobe's time
     centres: Any  # of the turn that each angle is in
-    sides: Any  # the sign of each mark, of each peaking function's rate, and of t − transient
+    sides: (
+        Any  # the sign of each mark, of each peaking function's rate, t − strobe and t − transient
+    )
+
+
+@record
+class Metric:
+    """How small changes of (q, v) are measured, and whether they are kept at right angles."""
+
+    weights: Any = None  # that bring their components to one unit
+    orthogonal: bool = static(False)
+
+    def dot(self, a: Vector, b: Vector) -> Scalar:
+        return times(self.weights * a, self.weights * b)
 
 
 @record
 class Observer:
-    """Marks, peaks, flips and the end of the transient are located as guards that move nothing.
+    """Marks, peaks, flips, the strobe and the transient's end are guards that move nothing.
 
     The transient's end starts all notes anew, but for the first times.
     """
@@ -42,10 +57,16 @@ class Observer:
     peaking: tuple[Callable[..., Any], ...] = ()
     marks: tuple[Event, ...] = ()
     transient: Any = None
+    strobe: Any = None  # a time at which to keep the state
+    metric: Metric = field(default_factory=Metric)
     angles: tuple[tuple[int, float], ...] = static(())  # index, hanging
     vectors: int = static(0)
-    orthogonal: bool = static(False)
     megno: bool = static(False)
+
+    @property
+    def orthogonal(self) -> Metric:
+        """The metric in which `gram_schmidt` treats the vectors."""
+        return self.metric
 
     @property
     def resolved(self) -> int:
@@ -57,10 +78,11 @@ class Observer:
         return self.sizes(0).sides + 2 * len(self.angles)
 
     def sizes(self, n: int) -> Notes:
-        flips, signed = int(bool(self.angles)), self.resolved + (self.transient is not None)
+        flips, strobes = int(bool(self.angles)), self.strobe is not None
+        signed = self.resolved + strobes + (self.transient is not None)
         functions = (len(self.integrands), len(self.peaking), len(self.marks) + flips)
         tangent = (2 * n * self.vectors, self.vectors, 2 * self.megno)
-        return Notes(*tangent, *functions, flips, len(self.angles), signed)
+        return Notes(*tangent, *functions, flips, 2 * n * strobes, len(self.angles), signed)
 
     def split(self, flat: Vector, n: int) -> Notes:
         notes = Notes(*jnp.split(flat, np.cumsum(self.sizes(n)[:-1])))
@@ -70,10 +92,10 @@ class Observer:
         n = len(q)
         notes = self.split(jnp.zeros(sum(self.sizes(n)), q.dtype), n)
         generic = np.linalg.qr(np.random.default_rng(0).normal(size=(2 * n, 2 * n)))[0]
+        generic = generic[: self.vectors] / (self.metric.weights if self.vectors else 1)
         centres = [rest + math.tau * jnp.round((q[k] - rest) / math.tau) for k, rest in self.angles]
         return notes._replace(
-            vectors=jnp.asarray(generic[: self.vectors], q.dtype),
-            maxima=notes.maxima - NOT_YET,
+            vectors=jnp.asarray(generic, q.dtype),
             firsts=notes.firsts + NOT_YET,
             centres=jnp.array(centres, q.dtype),
         )
@@ -89,7 +111,9 @@ class Observer:
             age = age if self.transient is None else jnp.where(notes.sides[-1] > 0, age, 0)
             mean = jnp.where(age > 0, 2 * notes.megno[0] / jnp.where(age > 0, age, 1), 0)
             rates = rates._replace(
-                megno=jnp.stack([age * times(w, changes[0]) / times(w, w), mean])
+                megno=jnp.stack(
+                    [age * self.metric.dot(w, changes[0]) / self.metric.dot(w, w), mean]
+                )
             )
         return rates._replace(integrals=values(self.integrands, at))
 
@@ -98,7 +122,7 @@ class Observer:
         (q, v, t, p), count = at, len(self.marks)
         functions = (*(mark.g for mark in self.marks), *self.peaking)
         now, rates = jax.jvp(lambda *x: values(functions, (*x, p)), (q, v, t), (v, a, t * 0 + 1))
-        waiting = [] if self.transient is None else [self.since(elapsed)[None]]
+        waiting = [(elapsed - x)[None] for x in (self.strobe, self.transient) if x is not None]
         return jnp.concatenate([now[:count], rates[count:], *waiting]), rates[:count]
 
     def watched(self, notes: Notes, at: At, a: Vector, elapsed: Scalar) -> list[Scalar]:
@@ -123,10 +147,14 @@ class Observer:
             crossed, -notes.sides, jnp.where(jnp.abs(g) > near, jnp.sign(g), notes.sides)
         )
         peaks = jnp.maximum(values(self.peaking, before), now := values(self.peaking, at))
-        notes = notes._replace(
-            sides=jnp.where(notes.sides == 0, first, sides),
-            maxima=jnp.maximum(notes.maxima, peaks),
-        )
+        begun = notes.sides != 0
+        maxima = jnp.where(begun[marks : self.resolved], jnp.maximum(notes.maxima, peaks), peaks)
+        if self.strobe is not None:
+            strobed = jnp.where(
+                notes.sides[self.resolved] > 0, notes.strobed, jnp.concatenate(at[:2])
+            )
+            notes = notes._replace(strobed=strobed)
+        notes = notes._replace(sides=jnp.where(begun, sides, first), maxima=maxima)
         if self.angles:
             hits = jnp.append(hits, over.any())
             turned = math.tau * (over[:, 0].astype(g.dtype) - over[:, 1])
@@ -139,19 +167,25 @@ class Observer:
         anew = scaled._replace(maxima=now, **zeros)
         return Notes(*(jnp.where(crossed[-1], *pair) for pair in zip(anew, notes, strict=True)))
 
+    def strobed(self, notes: Notes, x: Vector) -> Vector:
+        """Return q and v at the strobe's time, or else those that the motion has ended with."""
+        if self.strobe is None:
+            return x
+        return jnp.where(notes.sides[self.resolved] > 0, notes.strobed, x)
+
     def rescaled(self, notes: Notes) -> Notes:
         """Return the notes with vectors of length 1, orthogonal if asked, and their growth kept."""
-        vectors, lengths = gram_schmidt(notes.vectors, notes.vectors.shape[1], self.orthogonal)
+        vectors, lengths = gram_schmidt(notes.vectors, notes.vectors.shape[1], self.metric)
         return notes._replace(vectors=vectors, logs=notes.logs + jnp.log(lengths))
 
 
-def gram_schmidt(rows: Matrix, width: int, orthogonal: bool = True) -> tuple[Matrix, Vector]:
+def gram_schmidt(rows: Matrix, width: int, metric: Metric) -> tuple[Matrix, Vector]:
     """Return rows of length 1, and the lengths that they had. Only `width` columns are measured."""
     done, lengths = [], []
     for row in rows:
-        for other in done if orthogonal else ():
-            row = row - times(row[:width], other[:width]) * other
-        lengths.append(jnp.sqrt(times(row[:width], row[:width])))
+        for other in done if metric.orthogonal else ():
+            row = row - metric.dot(row[:width], other[:width]) * other
+        lengths.append(jnp.sqrt(metric.dot(row[:width], row[:width])))
         done.append(row * (1 / jnp.where(lengths[-1] > 0, lengths[-1], 1)))
     return jnp.stack(done) if done else rows, jnp.array(lengths, rows.dtype)
 

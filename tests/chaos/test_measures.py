@@ -63,7 +63,9 @@ def test_the_measures_of_chaos_equal_finite_differences():
         DOUBLE, shape=(2, 3), measure=["lyapunov", "megno", "sali", "gali3"], horizon=3
     )
     t = np.linspace(0, 3, 6001)
-    w = np.array([parted(DOUBLE, chaos, change, t) for change in first_vectors(4)[:3]])
+    roots = np.sqrt([4 / 3, 1 / 3])  # of M's diagonal; the slow mode has ω² = 0.732 g
+    weights = np.r_[roots, roots / np.sqrt(0.73221316 * 9.81)]
+    w = weights * np.array([parted(DOUBLE, chaos, x / weights, t) for x in first_vectors(4)[:3]])
     growth = np.log(np.linalg.norm(w[0], axis=-1))
     Y = 2 * growth[:, 1:] - 2 * np.cumsum(growth[:, 1:] + growth[:, :-1], axis=1) * t[1] / 2 / t[1:]
     ends = w[:, :, -1] / np.linalg.norm(w[:, :, -1], axis=-1, keepdims=True)
@@ -78,7 +80,8 @@ def test_the_measures_of_chaos_equal_finite_differences():
 
 def test_a_small_change_is_carried_across_bounces(engine):
     chaos = jp.chaos_map(BALL, ("y", 1, 2), ("y_dot", -1, 1), 2, "lyapunov", 2, engine=engine)
-    w = parted(BALL, chaos, first_vectors(2)[0], [0, 2])[:, 1]
+    weights = np.array([1, 2 / 100])  # with no frequency, a hundredth of the horizon is the unit
+    w = weights * parted(BALL, chaos, first_vectors(2)[0] / weights, [0, 2])[:, 1]
     assert_allclose(chaos.values.ravel(), np.log(np.linalg.norm(w, axis=1)) / 2, atol=1e-6)
 
 

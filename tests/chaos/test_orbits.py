@@ -109,7 +109,7 @@ def test_a_swept_frequency_is_strobed_at_its_own_period():
 def test_the_period_of_a_cycle_is_found_through_whole_turns(period, seed):
     cycle = np.random.default_rng(seed).normal(size=(period, 2))
     x = np.resize(cycle, (200, 2)) + np.c_[2 * pi * np.arange(200), np.zeros(200)]
-    assert period_of(x, np.array([True, False]), 1e-9) == period
+    assert period_of(x, np.ones(2), np.array([True, False]), 1e-9) == period
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,145 @@
+"""Follow attractors along the parameters that are a map's axes.
+
+Each node of a grid starts from where each attractor was at the nearest node that had it. So an
+attractor keeps its number wherever it exists, and one that is born on the way gets the next.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxpend.analysis.plant import Plant
+from jaxpend.analysis.search import SOLVED, Search
+from jaxpend.chaos.basins import MOST_POINTS, REACH, SHARED, Attractors, in_order, rounded
+from jaxpend.chaos.options import Options, periods_of
+from jaxpend.kernel.status import Status
+from jaxpend.mechanics.system import System
+from jaxpend.simulation import solving
+from jaxpend.simulation.inputs import NO_PIECES, Drive
+from jaxpend.simulation.trajectory import Trajectory
+
+_STEPS = {1: 32, 2: 8}  # of the grid along each parameter, by how many are axes
+_APPROACH = 16  # steps from the system's own parameters to the grid, at most
+_STARTS = 48  # of the search for new rests at each node
+_SETTLING, _SAMPLES = 100, 4  # periods of a drive: to settle in, and to keep in case it has doubled
+
+
+def followed(
+    found: Attractors,
+    system: System,
+    axes: Mapping[str, np.ndarray],
+    options: Options,
+    discover: bool,
+) -> Attractors:
+    """Return the attractors over these values of parameters; with `discover`, new rests too."""
+    if not axes or (system._time_dependent and periods_of(system) is None):
+        return found
+    steps, driven, n = _STEPS[len(axes)], system._time_dependent, len(system.coords)
+    nodes = [_nodes(values, steps) for values in axes.values()]
+    grid = np.array(list(itertools.product(*nodes)))
+    own = np.array([float(system.params[name]) for name in axes])
+    spacing = np.array([x[1] - x[0] if len(x) > 1 else abs(x[0]) or 1.0 for x in nodes])
+    order = np.argsort(np.linalg.norm((grid - own) / spacing, axis=1), kind="stable")
+    gap = grid[order[0]] - own
+    approach = np.linspace(0, 1, min(int(np.abs(gap / spacing).max()), _APPROACH) + 1, False)
+    places = np.vstack([own + approach[:, None] * gap, grid[order]])
+
+    samples = min(_SAMPLES, MOST_POINTS // len(found.points)) if driven else 1
+    owners, first = np.repeat(found.owners, samples), np.repeat(found.points, samples, axis=0)
+    seen, fixed = np.full((len(places), *first.shape), np.nan), np.zeros(len(first), bool)
+    for k, place in enumerate(places):
+        here = system.with_params(**dict(zip(axes, place.tolist(), strict=True)))
+        distances = np.linalg.norm((places - place) / spacing, axis=1)[:, None]
+        nearest = np.where(np.isnan(seen[..., 0]), np.inf, distances).argmin(axis=0)
+        seeds = seen[nearest, np.arange(len(first))]
+        seeds = np.where(np.isnan(seeds), first, seeds)
+        if driven:
+            points, new = _settled(here, seeds[::samples], samples, options), np.zeros((0, 2 * n))
+        else:
+            points, new = _rests(here, seeds, discover and k >= len(approach))
+            if k == 0:  # what was given and is no rest, such as a cycle, stays as it is
+                fixed = ~(found.distances(points, seeds) < found.reach)
+            points[fixed] = first[fixed]
+        seen[k] = _distinct(found, points, seeds, owners)
+        if len(new := new[: MOST_POINTS - len(first)]):
+            owners = np.r_[owners, owners.max() + 1 + np.arange(len(new))]
+            seen = np.pad(seen, [(0, 0), (0, len(new)), (0, 0)], constant_values=np.nan)
+            seen[k, len(first) :] = new
+            first, fixed = np.vstack([first, new]), np.pad(fixed, (0, len(new)))
+
+    seen = seen[len(approach) + np.argsort(order)]
+    reach = np.array([min(REACH * found.least_distance(x, owners), found.reach) for x in seen])
+    table = np.dstack([np.nan_to_num(seen), np.isfinite(seen[..., 0])])
+
+    def padded(x: np.ndarray) -> np.ndarray:
+        """Lay out the nodes as a grid of one size, so that one kernel serves any map."""
+        x = x.reshape(*map(len, nodes), *x.shape[1:])
+        return x[np.ix_(*(np.minimum(np.arange(steps + 1), len(y) - 1) for y in nodes))]
+
+    return dataclasses.replace(
+        found,
+        points=first,
+        table=padded(table),
+        reach=padded(reach),
+        owners=tuple(owners.tolist()),
+        grid=np.c_[grid[0], spacing],
+        names=tuple(axes),
+        smooth=not driven,
+    )
+
+
+def _nodes(values: np.ndarray, steps: int) -> np.ndarray:
+    """Return evenly spaced nodes, which include the values themselves if those are few."""
+    gaps = len(values) - 1
+    return np.linspace(values[0], values[-1], 1 + (gaps and (steps // gaps * gaps or steps)))
+
+
+def _rests(system: System, seeds: np.ndarray, discover: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stable rest that Newton's method finds from each state, or NaN; and any others."""
+    search = Search(Plant(system), np.zeros(len(system.inputs)), 0.0, _STARTS)
+    n, count, others = len(system.coords), len(seeds), []
+    starts = [
+        seeds[:, :n] / search.units,
+        *([search.starts, search.downhill()] if discover else []),
+    ]
+    z, misfit = search.solve(np.vstack(starts))
+    stable = [
+        x < SOLVED and search.judged(root)[0] for root, x in zip(z, misfit[:count], strict=False)
+    ]
+    known = np.where(np.array(stable)[:, None], z[:count], np.nan)
+    for root in search.distinct(z[count:][misfit[count:] < SOLVED]):
+        if not search.same(known, root).any():
+            is_stable, _, isolated = search.judged(root)
+            others += [root] * (is_stable and isolated)
+    new = in_order(search.plant, search.units * others) if others else np.zeros((0, n))
+    known, new = (rounded(q, search.units) for q in (search.units * known, new))
+    return np.c_[known, 0 * known], np.c_[new, 0 * new]
+
+
+def _settled(system: System, seeds: np.ndarray, samples: int, options: Options) -> np.ndarray:
+    """Return the states to which those of a driven system lead at whole periods, or NaN."""
+    if (period := periods_of(system)) is None:
+        return np.repeat(seeds, samples, axis=0)
+    times = np.r_[0, _SETTLING + np.arange(samples)] * period
+    start = (*np.hsplit(seeds, 2), times[0], times[-1], Drive("none", len(system.inputs)))
+    settings = options.settings._replace(max_steps=0)
+    how = (settings, options.where._replace(device="cpu"), len(seeds), 1, False)
+    s, _ = solving.solve(Trajectory(system, *start, **options.statics), NO_PIECES, times, *how)
+    states = np.where(
+        s.status[:, None, None] == Status.DONE, s.saved[:, 1:, : seeds.shape[1]], np.nan
+    )
+    return states.reshape(-1, seeds.shape[1]).astype(float)
+
+
+def _distinct(
+    found: Attractors, points: np.ndarray, seeds: np.ndarray, owners: np.ndarray
+) -> np.ndarray:
+    """Where attractors have met, keep the one that came the shortest way. The others are gone."""
+    moved = found.distances(points, seeds)
+    met = found.distances(points[:, None], points) < SHARED * found.reach
+    kept = np.zeros(len(points), bool)
+    for owner in dict.fromkeys(owners[np.argsort(moved, kind="stable")].tolist()):
+        kept |= (owners == owner) & ~met[np.ix_(owners == owner, kept)].any()
+    return np.where(kept[:, None], points, np.nan)

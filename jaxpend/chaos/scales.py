@@ -1,0 +1,47 @@
+"""A system's own measure of a state, and its own unit of time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxpend.analysis.plant import Plant
+from jaxpend.mechanics.system import System
+
+_RIGID = 1e-4  # of the highest frequency; a mode below it has no stiffness
+_RADIANS_A_UNIT = (0.5, 100.0)  # that the slowest mode turns through in a unit of a default horizon
+_RADIANS_A_HORIZON = 100  # assumed where the system has no frequency
+
+
+class Scales(NamedTuple):
+    weights: np.ndarray  # the roots of the mass matrix's diagonal, the largest being 1
+    frequency: float  # of the slowest mode that has one, or 0
+
+    @property
+    def time(self) -> float:
+        """The unit of default horizons: a second, unless the system is far slower or faster."""
+        if not self.frequency:
+            return 1.0
+        return float(f"{np.clip(1.0, *np.divide(_RADIANS_A_UNIT, self.frequency)):.1g}")
+
+    def metric(self, horizon: float) -> np.ndarray:
+        """Return the weights of q and v in the length of a change of state."""
+        return _rounded(
+            np.r_[self.weights, self.weights / (self.frequency or _RADIANS_A_HORIZON / horizon)]
+        )
+
+
+def scales_of(system: System, q0: np.ndarray, v0: np.ndarray) -> Scales:
+    """Return the scales at a start. Those of hanging count too, since it may be an inflection."""
+    plant, rest = Plant(system), system.hanging
+    weights, modes = plant.weights(q0), plant.frequencies(np.array([q0, rest]))
+    slowest = np.where(modes > _RIGID * modes.max(), modes, np.inf).min(axis=1)
+    if not (frequency := np.where(np.isfinite(slowest), slowest, 0).max()):  # as for a ball
+        a = plant.with_pull(0.0).acceleration(np.r_[q0, v0])[0]
+        height, speed, pull = (np.linalg.norm(weights * x) for x in (q0 - rest, v0, a))
+        frequency = (pull / height) ** 0.5 if height else pull / speed if speed else 0.0
+    return Scales(weights / weights.max(), float(np.nan_to_num(frequency)))
+
+
+def _rounded(x: np.ndarray) -> np.ndarray:
+    """Keep eight digits, which are the same on every processor, so that a stored map resumes."""
+    return np.array([float(f"{value:.8g}") for value in x])
