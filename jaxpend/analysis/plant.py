@@ -78,20 +78,21 @@ class Plant:
             points = self._points(np.pad(along(way), [(0, 0), (0, self.n)]), u, t)
             seeds = np.zeros((1, len(plant._shared))), np.pad(way, (0, self.n + self.m + 1))
             a, slopes = plant._acceleration.jvp(plant._shared, points, *seeds)
-            force, slope = (x.reshape(2, -1, self.n) @ (weights**2 * way) for x in (a, slopes))
-            slope[np.abs(slope) * DISTANCES < ROUNDING * np.abs(force)] = 0
+            slope = slopes.reshape(2, -1, self.n) @ (weights**2 * way)
+            force = np.abs(weights * a).max(axis=1).reshape(2, -1) * np.abs(weights * way).max()
+            slope[np.abs(slope) * DISTANCES < ROUNDING * force] = 0
             return _BENDS * first_bend(slope, np.abs(q / np.where(way, way, np.inf)).max())
 
         with np.errstate(all="ignore"):
-            for k in np.flatnonzero(~self.angles):
+            for k in np.flatnonzero(~self.angles) if self.system.constraint is None else ():
                 lengths[k] = bend(np.eye(self.n)[k])
             if np.isinf(lengths).any():
                 way = np.random.default_rng(0).uniform(0.5, 1, self.n) / weights
-                size = bend(way)
+                a, J = (x[0] for x in plant.stiffness(q[None], u, t))
+                size = bend(way) if np.isfinite(a).all() or not self.system.constraint else np.inf
                 if size == np.inf and self.system.constraint is not None:
                     size = first_bend(self._constraints(along(way), t)[0][:, 0].reshape(2, -1), 0)
                 if size == np.inf:
-                    a, J = (x[0] for x in plant.stiffness(q[None], u, t))
                     force = weights * (np.abs(a) + plant._terms(q, a, J, u, t))
                     size = force.max() / np.abs(weights[:, None] * J / weights).max()
                 size = size if np.isfinite(size) else 0.0

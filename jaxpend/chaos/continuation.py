@@ -22,6 +22,7 @@ from jaxpend.simulation.trajectory import Trajectory
 
 _STEPS = {1: 32, 2: 8}  # of the grid along each parameter, by how many are axes
 _APPROACH = 16  # steps from the system's own parameters to the grid, at most
+_HALVINGS = 3  # of a step in which a rest is lost, or moves far
 _STARTS = 48  # of the search for new rests at each node
 _SETTLING, _SAMPLES = 100, 4  # periods of a drive: to settle in, and to keep in case it has doubled
 
@@ -49,21 +50,37 @@ def followed(
     samples = min(_SAMPLES, MOST_POINTS // len(found.points)) if driven else 1
     owners, first = np.repeat(found.owners, samples), np.repeat(found.points, samples, axis=0)
     seen, fixed = np.full((len(places), *first.shape), np.nan), np.zeros(len(first), bool)
+
+    def at(place: np.ndarray) -> System:
+        return system.with_params(**dict(zip(axes, place.tolist(), strict=True)))
+
+    def carried(seeds: np.ndarray, a: np.ndarray, b: np.ndarray, halvings: int) -> np.ndarray:
+        """Return the rests at the parameters b, given those at a."""
+        points, alive = _rests(at(b), seeds), np.isfinite(seeds[:, 0])
+        most = REACH * found.least_distance(seeds, np.arange(len(seeds)))
+        if not halvings or not alive.any() or (found.distances(points, seeds) < most)[alive].all():
+            return points
+        middle = (a + b) / 2
+        return carried(carried(seeds, a, middle, halvings - 1), middle, b, halvings - 1)
+
     for k, place in enumerate(places):
-        here = system.with_params(**dict(zip(axes, place.tolist(), strict=True)))
         distances = np.linalg.norm((places - place) / spacing, axis=1)[:, None]
         nearest = np.where(np.isnan(seen[..., 0]), np.inf, distances).argmin(axis=0)
         seeds = seen[nearest, np.arange(len(first))]
         seeds = np.where(np.isnan(seeds), first, seeds)
         if driven:
-            points, new = _settled(here, seeds[::samples], samples, options), np.zeros((0, 2 * n))
+            points = _settled(at(place), seeds[::samples], samples, options)
         else:
-            points, new = _rests(here, seeds, discover and k >= len(approach))
+            points = first.copy()
+            for j in np.unique(nearest[~fixed]):
+                some, halvings = (nearest == j) & ~fixed, _HALVINGS * (0 < distances[j, 0] < 2)
+                points[some] = carried(seeds[some], places[j], place, halvings)
             if k == 0:  # what was given and is no rest, such as a cycle, stays as it is
-                fixed = ~(found.distances(points, seeds) < found.reach)
-            points[fixed] = first[fixed]
-        seen[k] = _distinct(found, points, seeds, owners)
-        if len(new := new[: MOST_POINTS - len(first)]):
+                fixed = ~(found.distances(points, first) < found.reach)
+                points[fixed] = first[fixed]
+        ranks = np.lexsort([found.distances(points, seeds), distances[nearest, 0]])
+        seen[k] = _distinct(found, points, owners, ranks)
+        if discover and len(new := _new_rests(at(place), seen[k])[: MOST_POINTS - len(first)]):
             owners = np.r_[owners, owners.max() + 1 + np.arange(len(new))]
             seen = np.pad(seen, [(0, 0), (0, len(new)), (0, 0)], constant_values=np.nan)
             seen[k, len(first) :] = new
@@ -96,26 +113,32 @@ def _nodes(values: np.ndarray, steps: int) -> np.ndarray:
     return np.linspace(values[0], values[-1], 1 + (gaps and (steps // gaps * gaps or steps)))
 
 
-def _rests(system: System, seeds: np.ndarray, discover: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return the stable rest that Newton's method finds from each state, or NaN; and any others."""
-    search = Search(Plant(system), np.zeros(len(system.inputs)), 0.0, _STARTS)
-    n, count, others = len(system.coords), len(seeds), []
-    starts = [
-        seeds[:, :n] / search.units,
-        *([search.starts, search.downhill()] if discover else []),
-    ]
-    z, misfit = search.solve(np.vstack(starts))
-    stable = [
-        x < SOLVED and search.judged(root)[0] for root, x in zip(z, misfit[:count], strict=False)
-    ]
-    known = np.where(np.array(stable)[:, None], z[:count], np.nan)
-    for root in search.distinct(z[count:][misfit[count:] < SOLVED]):
-        if not search.same(known, root).any():
-            is_stable, _, isolated = search.judged(root)
-            others += [root] * (is_stable and isolated)
-    new = in_order(search.plant, search.units * others) if others else np.zeros((0, n))
-    known, new = (rounded(q, search.units) for q in (search.units * known, new))
-    return np.c_[known, 0 * known], np.c_[new, 0 * new]
+def _search(system: System) -> Search:
+    return Search(Plant(system), np.zeros(len(system.inputs)), 0.0, _STARTS)
+
+
+def _at_rest(q: np.ndarray, search: Search) -> np.ndarray:
+    return np.c_[rounded(q, search.units), 0 * q]
+
+
+def _rests(system: System, seeds: np.ndarray) -> np.ndarray:
+    """Return the stable rest that Newton's method finds from each state, or NaN."""
+    search = _search(system)
+    z, misfit = search.solve(np.nan_to_num(seeds[:, : len(system.coords)]) / search.units)
+    solved = (misfit < SOLVED) & np.isfinite(seeds[:, 0])
+    stable = np.array([ok and search.judged(root)[0] for root, ok in zip(z, solved, strict=True)])
+    return _at_rest(np.where(stable[:, None], search.units * z, np.nan), search)
+
+
+def _new_rests(system: System, known: np.ndarray) -> np.ndarray:
+    """Return the isolated stable rests that are not among the known states."""
+    search, new = _search(system), []
+    z, misfit = search.solve(np.vstack([search.starts, search.downhill()]))
+    for root in search.distinct(z[misfit < SOLVED]):
+        if not search.same(known[:, : len(root)] / search.units, root).any():
+            stable, _, isolated = search.judged(root)
+            new += [root] * (stable and isolated)
+    return _at_rest(in_order(search.plant, search.units * new), search) if new else known[:0]
 
 
 def _settled(system: System, seeds: np.ndarray, samples: int, options: Options) -> np.ndarray:
@@ -134,12 +157,11 @@ def _settled(system: System, seeds: np.ndarray, samples: int, options: Options) 
 
 
 def _distinct(
-    found: Attractors, points: np.ndarray, seeds: np.ndarray, owners: np.ndarray
+    found: Attractors, points: np.ndarray, owners: np.ndarray, ranks: np.ndarray
 ) -> np.ndarray:
-    """Where attractors have met, keep the one that came the shortest way. The others are gone."""
-    moved = found.distances(points, seeds)
+    """Where attractors have met, keep the one that `ranks` lists first. The others are gone."""
     met = found.distances(points[:, None], points) < SHARED * found.reach
     kept = np.zeros(len(points), bool)
-    for owner in dict.fromkeys(owners[np.argsort(moved, kind="stable")].tolist()):
+    for owner in dict.fromkeys(owners[ranks].tolist()):
         kept |= (owners == owner) & ~met[np.ix_(owners == owner, kept)].any()
     return np.where(kept[:, None], points, np.nan)

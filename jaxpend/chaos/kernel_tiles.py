@@ -61,7 +61,7 @@ def prepare(structure: Structure) -> TracedPlane:
         per_column=(x,),
         per_row=(y,),
         span=select(excluded, 0, select(low, 0, traced.span)),
-        report=(*values, *[excluded] * (not excluded.is_constant())),
+        report=(*values, *[excluded] * structure.combine(shared).may_exclude),
         totals=tuple(map(Total, tally.FIGURES.values(), figures)),  # pyright: ignore[reportArgumentType]
     )
     return TracedPlane(traced, problem)

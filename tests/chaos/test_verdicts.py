@@ -55,9 +55,9 @@ def test_a_linear_instability_is_no_chaos():
 def test_basins_of_a_driven_system_are_the_same_at_any_horizon_and_follow_the_drive():
     system = DRIVEN.with_params(A=1.35)  # it turns one way or the other, once a period
     ends = jp.poincare(
-        system, [[0.0]] * 8, np.linspace(-2, 2, 8)[:, None], 603 * pi, transient=598 * pi
+        system, [[0.0]] * 8, np.linspace(-2, 2, 8)[:, None], 604 * pi, transient=598 * pi
     )
-    turns = np.rint((ends.q[1::2, 0] - ends.q[::2, 0]) / (2 * pi)) if len(ends.t) == 16 else None
+    turns = np.rint((ends.q[1::2, 0] - ends.q[::2, 0]) / (2 * pi))
     points = [np.r_[ends.q[2 * k], ends.v[2 * k]] for k in (turns.argmin(), turns.argmax())]
     assert turns.min() == -1 and turns.max() == 1
     for x in (("theta", -3, 3), ("Omega", 0.664, 0.669)):
