@@ -37,7 +37,7 @@ def followed(
     """Return the attractors over these values of parameters; with `discover`, new rests too."""
     if not axes or (system._time_dependent and periods_of(system) is None):
         return found
-    steps, driven, n = _STEPS[len(axes)], system._time_dependent, len(system.coords)
+    steps, driven = _STEPS[len(axes)], system._time_dependent
     nodes = [_nodes(values, steps) for values in axes.values()]
     grid = np.array(list(itertools.product(*nodes)))
     own = np.array([float(system.params[name]) for name in axes])
