@@ -1,27 +1,22 @@
 """Check what a user asks of a plan."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._arguments import bound_pair, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
 from jaxpend.analysis.plant import Plant
+from jaxpend.control.functions import UserFunction, traced
 from jaxpend.control.regulator import per_input
-from jaxpend.control.task import Task, natural_scales
+from jaxpend.control.scales import natural_scales
+from jaxpend.control.task import Task
 from jaxpend.mechanics import events
-from jaxpend.mechanics.events import Event
-from jaxpend.mechanics.parameters import SuggestingDict, as_jax
-from jaxpend.mechanics.signatures import check_of_state
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import on_constraints, position
 
 MOST_RADIANS = 3000  # of the fastest natural motion within a plan
-_MOST_PATHS = 200
 
 
 def state(name: str, value: Any, system: System, default: np.ndarray) -> np.ndarray:
@@ -47,7 +42,7 @@ def as_task(
     max_input: Any,
     max_input_rate: Any,
     bounds: Any,
-    functions: tuple[Any, Any, Any],
+    given: tuple[UserFunction | None, UserFunction | None, UserFunction | None],
 ) -> Task:
     system, n, durations = plant.system, plant.n, _durations(duration)
     lower, upper = _bounds(system, bounds, per_input("max_input", max_input, system))
@@ -67,7 +62,8 @@ def as_task(
                     f"The {what} is outside the bounds: {name} = {value:g}, but must be from "
                     f"{low:g} to {high:g}. Move it, or widen them."
                 )
-    scales = natural_scales(plant, start, goal, durations[1])
+    functions, limits = traced(system, *given, _sides(system, start)), np.array([lower, upper])
+    scales = natural_scales(plant, functions, np.array([start, goal]), durations[1], limits)
     if scales.fast * durations[1] > MOST_RADIANS:
         raise InputError(
             f"The system swings at up to {scales.fast:.3g} rad/s, so a plan may last at most "
@@ -75,11 +71,7 @@ def as_task(
             "part."
         )
     rates = per_input("max_input_rate", max_input_rate, system)
-    paths = _check_functions(system, start, *functions) + len(system.events)
-    functions = (*functions[:2], _clear_of_events(system, start, functions[2]))
-    return Task(
-        plant, start, goal, turns, durations, lower, upper, rates, *functions, paths, scales
-    )
+    return Task(plant, start, goal, turns, durations, lower, upper, rates, functions, scales)
 
 
 def _durations(duration: Any) -> tuple[float, float]:
@@ -101,7 +93,7 @@ def input_bounds(system: System, bounds: Any, max_input: Any) -> list[np.ndarray
 def _bounds(system: System, bounds: Any, max_input: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     names = (*system.coords, *system.rates, *system.inputs)
     upper = np.r_[np.full(2 * len(system.coords), np.inf), max_input]
-    lower, bounds = -upper, bounds or {}
+    lower, bounds = -upper, {} if bounds is None else bounds
     if not isinstance(bounds, Mapping) or any(np.shape(x) != (2,) for x in bounds.values()):
         raise InputError("bounds must be a dict of pairs, as in {'x': (-1.5, 1.5)}.")
     for name, pair in bounds.items():
@@ -111,42 +103,7 @@ def _bounds(system: System, bounds: Any, max_input: np.ndarray) -> tuple[np.ndar
     return lower, upper
 
 
-def _check_functions(
-    system: System, start: np.ndarray, cost: Any, final_cost: Any, path: Any
-) -> int:
-    """Return the number of path constraints."""
-    at, p = (
-        (*np.split(start, 2), 0.0, np.zeros(len(system.inputs))),
-        SuggestingDict(as_jax(system.params)),
-    )
-    for name, function, given in (("cost", cost, at), ("final_cost", final_cost, at[:3])):
-        if function is not None:
-            check_of_state(name, function, given, p, ((), (1,)))
-    if path is None:
-        return 0
-    traced = check_of_state("path", path, at, p, [(), *((k,) for k in range(1, _MOST_PATHS))])
-    return math.prod(traced.out_avals[0].shape)  # pyright: ignore[reportAttributeAccessIssue]
-
-
-@dataclass(frozen=True)
-class _Clear:
-    """Path constraints, and after them those that keep a motion short of the system's events."""
-
-    path: Any
-    events: tuple[Event, ...]
-    sides: tuple[float, ...]
-
-    def __call__(self, q: Any, v: Any, t: Any, p: Any, u: Any) -> Any:
-        own = () if self.path is None else jnp.ravel(jnp.asarray(self.path(q, v, t, p, u)))
-        gaps = (events.value(event, q, v, t, p) for event in self.events)
-        return jnp.array([*own, *(-side * g for side, g in zip(self.sides, gaps, strict=True))])
-
-
-def _clear_of_events(system: System, start: np.ndarray, path: Any) -> Any:
+def _sides(system: System, start: np.ndarray) -> tuple[float, ...]:
     """Collocation has no jumps, so a plan stays on its first side of each event."""
-    if not system.events:
-        return path
-    q, v = jnp.split(jnp.asarray(start), 2)
-    at = (q, v, jnp.zeros(()), system.params)
-    sides = (float(np.sign(events.value(x, *at))) or -x.direction or 1 for x in system.events)
-    return _Clear(path, system.events, tuple(sides))
+    at = (*np.split(start, 2), np.zeros(()), system.params)
+    return tuple(float(np.sign(events.value(x, *at)) or -x.direction or 1) for x in system.events)

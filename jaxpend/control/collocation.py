@@ -14,10 +14,9 @@ import numpy as np
 
 from jaxpend.control.task import Task
 from jaxpend.mechanics.dynamics import equations_of_motion
-from jaxpend.mechanics.parameters import as_jax
 from jaxpend.simulation.functions import count, unflatten
 from jaxpend.simulation.second_order import SecondOrder
-from jaxpend.simulation.structure import MOST_CACHED, Structure, identify
+from jaxpend.simulation.structure import MOST_CACHED, Structure
 
 GAUSS = 0.5 + np.array([-1, 1]) / 12**0.5
 
@@ -41,12 +40,12 @@ class Form:
     the inequalities: the path constraints, and the limited rates upward and downward.
     """
 
-    structure: Structure  # of the system, and of the functions below through its revision
+    structure: Structure  # of the task's `Functions`
     n: int
     m: int
     free_duration: bool
     limited_rates: tuple[int, ...]
-    functions: Any
+    has_final_cost: bool
 
     @property
     def width(self) -> int:
@@ -68,41 +67,43 @@ class Form:
         return jnp.stack(rows)
 
     def _values(self, p: Any, y: Any) -> Any:
-        system, (cost, _, path) = unflatten(self.structure, p), self.functions.value
+        functions = unflatten(self.structure, p)
         q, v, a, u, rates, (t, T, drift) = jnp.split(y, np.cumsum([self.n] * 3 + [self.m] * 2))
-        M, f = equations_of_motion(system, q, v, t, u)
-        arguments = (q, v, t, as_jax(system.params), u)
-        running = jnp.sum(u * u) if cost is None else cost(*arguments)
-        parts = [running * T, M @ a - f, *[drift] * self.free_duration]
-        parts += [] if path is None else [path(*arguments)]
+        M, f = equations_of_motion(functions.system, q, v, t, u)
+        parts = [functions.running(q, v, t, u) * T, M @ a - f, *[drift] * self.free_duration]
+        parts += [functions.constraints(q, v, t, u)]
         parts += [sign * rates[k] for sign in (1, -1) for k in self.limited_rates]
         return jnp.concatenate([jnp.ravel(jnp.asarray(part, y.dtype)) for part in parts])
 
     def _final(self, p: Any, z: Any) -> Any:
-        params = as_jax(unflatten(self.structure, p).params)
         T = z[-1] if self.free_duration else p[-1]
-        final = self.functions.value[1](z[: self.n], z[self.n : 2 * self.n], T, params)
-        return jnp.asarray(final, z.dtype).reshape(1)
+        return unflatten(self.structure, p).final(z[: self.n], z[self.n : 2 * self.n], T)[None]
 
 
 @functools.lru_cache(MOST_CACHED)
 def _compiled(form: Form) -> tuple[SecondOrder, SecondOrder | None]:
     shared = count(form.structure) + 2
     along = SecondOrder(form._values, form._at_gauss_points, shared, 2 * form.width, 1)
-    if form.functions.value[1] is None:
+    if not form.has_final_cost:
         return along, None
     return along, SecondOrder(form._final, lambda p, z: z[None], shared, form.width, 0)
+
+
+def _typical(values: np.ndarray) -> np.ndarray:
+    """Return each column's median size, of its values that are finite and not zero."""
+    sizes = (np.abs(x[np.isfinite(x) & (x != 0)]) for x in values.T)
+    return np.array([np.median(x) if x.size else 0.0 for x in sizes])
 
 
 class Collocation:
     """A task's functions, with the sizes that make their values of order one."""
 
-    def __init__(self, task: Task, structure: Structure) -> None:
+    def __init__(self, task: Task) -> None:
         plant, scales, self.task = task.plant, task.scales, task
         limited = np.flatnonzero(np.isfinite(task.max_input_rate))
-        functions = _Functions((task.cost, task.final_cost, task.path))
+        (structure, self.p), final = task.functions.flattened(), bool(task.functions.final_cost)
         self.form = Form(
-            structure, plant.n, plant.m, task.free_duration, tuple(limited.tolist()), functions
+            structure, plant.n, plant.m, task.free_duration, tuple(limited.tolist()), final
         )
         self.along, self.final = _compiled(self.form)
         (shortest, longest), free = task.durations, int(task.free_duration)
@@ -118,13 +119,12 @@ class Collocation:
         z[:, self.form.width - free :] = longest
         z[:, plant.n : 2 * plant.n] /= 4
         values = self._sampled(z)
-        spread = np.nan_to_num(np.nanmedian(np.abs(values), axis=0))
-        spread[0] += (
-            0 if self.final is None else np.nanmedian(np.abs(self.final(self.shared(1), z)))
-        )
+        spread = _typical(values)
+        if self.final is not None:
+            spread[0] += _typical(self.final(self.shared(1), z))[0]
         spread = np.where(spread > 0, spread, 1.0)
         rates = np.tile(task.max_input_rate[limited], 2)
-        paths = spread[1 + self.form.equalities :][: task.paths]
+        paths = spread[1 + self.form.equalities :][: task.functions.paths]
         self.units = np.r_[spread[0], scales.force, [longest] * free, paths, rates]
         self.limits = np.r_[np.zeros(len(self.units) - len(rates)), np.ones(len(rates))]
 
@@ -137,7 +137,7 @@ class Collocation:
         return self.along(self.shared(many), points).reshape(2 * len(z), -1)
 
     def shared(self, intervals: int) -> np.ndarray:
-        return np.r_[self.task.plant.p, intervals, self.task.durations[1]]
+        return np.r_[self.p, intervals, self.task.durations[1]]
 
     def duration(self, z: np.ndarray) -> float:
         return float(z[0, -1]) if self.form.free_duration else self.task.durations[1]
@@ -162,16 +162,3 @@ class Collocation:
         )
         new[[0, -1]] = z[[0, -1]]
         return new
-
-
-class _Functions:
-    """The user's functions as part of a key, though they may not be hashable."""
-
-    def __init__(self, value: tuple[Any, ...]) -> None:
-        self.value, self._key = value, tuple(map(identify, value))
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Functions) and self._key == other._key

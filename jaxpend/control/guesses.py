@@ -45,6 +45,7 @@ def as_knots(
     z[:, 2 * n : 2 * n + problem.form.m] = u
     z = np.clip(z, problem.lower, problem.upper)
     z[0, : 2 * n] = task.start
+    z[-1, :n] -= np.nan_to_num(task.miss(z[-1, : 2 * n])[:n])  # the projection may have moved it
     z[-1, n : 2 * n] = np.where(np.isnan(task.goal[n:]), z[-1, n : 2 * n], task.goal[n:])
     return z
 

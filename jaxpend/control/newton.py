@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpbtrf, dpbtrs  # pyright: ignore[reportAttribut
 
 from jaxpend.control.collocation import Collocation
 
-_FIXED = 1e40  # on the diagonal, for a variable that may not move
+_FIXED = 1e40  # on the diagonal, in natural sizes, for a variable that may not move
 _LEAST_DAMPING, _MOST_DAMPING = 1e-9, 1e9
 _SHARES = (1.0, 0.5, 0.25, 0.1, 0.03)  # of a step
 _SUFFICIENT = 0.05  # of the decrease that the gradient promises
@@ -202,7 +202,7 @@ class Solver:
         band = np.zeros((knots, width, 2 * width))
         band[:-1] = rows[:, :width]
         band[1:] += rows[:, width:]
-        band[..., 0] += point.box_bends @ (self.box.T**2) + _FIXED * self.fixed
+        band[..., 0] += point.box_bends @ (self.box.T**2) + _FIXED * self.fixed / problem.sizes**2
         slope = _to_knots(J, point.slopes / 2) + point.box_slopes @ self.box.T
         slope[-1] += intervals * self.pull * (self.z[-1] - self.target)
         band[-1, :, 0] += intervals * self.pull

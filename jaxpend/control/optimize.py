@@ -1,43 +1,45 @@
 """Plan a motion: the general problem, and the swing-up."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.interpolate import CubicSpline, make_interp_spline
 from threadpoolctl import threadpool_limits
 
 from jaxpend._arguments import generator, increasing_times, positive_integer, real_array
 from jaxpend._errors import InputError, check_choice
+from jaxpend._precision import in_float64
 from jaxpend.analysis.plant import Plant, listed
-from jaxpend.control import arguments, guesses, refinement, reporting, riccati, search
+from jaxpend.control import arguments, guesses, refinement, reporting, search
 from jaxpend.control.collocation import Collocation
+from jaxpend.control.functions import UserFunction
 from jaxpend.control.newton import Solver
+from jaxpend.control.pair import check_stabilisable
 from jaxpend.control.plan import Plan
 from jaxpend.control.proof import Prover
-from jaxpend.control.regulator import check_has_inputs, holding_within
+from jaxpend.control.regulator import check_has_inputs, holding_within, linear_pair
 from jaxpend.control.task import Task
-from jaxpend.mechanics.angles import wrap
-from jaxpend.mechanics.system import System, functions_of
-from jaxpend.simulation.structure import split
+from jaxpend.mechanics.system import System
 
 MOST_KNOTS = 100_000
 _LEAST_KNOTS, _USUAL_INTERVALS = 5, 200
+_OPTIONS = ("cost", "final_cost", "max_input_rate", "path", "guess", "knots", "starts", "seed")
 
 
+@in_float64
 def optimize_trajectory(
     system: System,
     duration: float | tuple[float, float],
     *,
     start: Any = None,
     goal: Any = None,
-    cost: Callable[..., Any] | None = None,
-    final_cost: Callable[..., Any] | None = None,
+    cost: UserFunction | None = None,
+    final_cost: UserFunction | None = None,
     max_input: Any = None,
     max_input_rate: Any = None,
     bounds: Mapping[str, Any] | None = None,
-    path: Callable[..., Any] | None = None,
+    path: UserFunction | None = None,
     guess: Any = None,
     knots: int | None = None,
     starts: int | None = None,
@@ -46,7 +48,7 @@ def optimize_trajectory(
     """Return the input of least cost that takes the system from `start` to `goal`.
 
     No guess is needed. A task that cannot be done raises nothing: the plan's `ok` is false, and it
-    holds the nearest miss. The work is in float64.
+    holds the nearest miss.
 
     Args:
         system: A system with inputs.
@@ -68,14 +70,14 @@ def optimize_trajectory(
     """
     check_has_inputs(system, "optimize_trajectory")
     n = len(system.coords)
-    with jax.enable_x64(True):
-        start = arguments.state("start", start, system, np.r_[system.hanging, np.zeros(n)])
-        goal = arguments.state("goal", goal, system, np.full(2 * n, np.nan))
-        limits, functions = (max_input, max_input_rate, bounds), (cost, final_cost, path)
-        task = arguments.as_task(Plant(system), duration, start, goal, *limits, functions)
-        return _solve(task, guess, knots, starts, seed)
+    start = arguments.state("start", start, system, np.r_[system.hanging, np.zeros(n)])
+    goal = arguments.state("goal", goal, system, np.full(2 * n, np.nan))
+    limits, functions = (max_input, max_input_rate, bounds), (cost, final_cost, path)
+    task = arguments.as_task(Plant(system), duration, start, goal, *limits, functions)
+    return _solve(task, guess, knots, starts, seed, path)
 
 
+@in_float64
 def swing_up(
     system: System,
     duration: float | tuple[float, float],
@@ -98,14 +100,13 @@ def swing_up(
     """
     check_has_inputs(system, "swing_up")
     for option in options:
-        check_choice("option", option, optimize_trajectory.__kwdefaults__ or ())
+        check_choice("option", option, _OPTIONS)
     plant, n = Plant(system), len(system.coords)
     end = arguments.state("goal", goal, system, np.r_[system.upright, np.zeros(n)])
     q = np.where(np.isnan(end[:n]), system.upright, end[:n])
     lower, upper = arguments.input_bounds(system, bounds, max_input)
     u = holding_within(plant, q, "The goal", lower, upper)
-    _, A, B = plant.at_rest(q, u)
-    riccati.check_stabilisable(A, B, system.coords, f"at the goal {listed(q)}")
+    check_stabilisable(linear_pair(plant, q, u), system.coords, f"at the goal {listed(q)}")
     goal = {
         name: None if np.isnan(x) else x
         for name, x in zip(system.coords + system.rates, end, strict=True)
@@ -115,20 +116,16 @@ def swing_up(
     )
 
 
-def _solve(task: Task, guess: Any, knots: Any, starts: Any, seed: Any) -> Plan:
+def _solve(
+    task: Task, guess: Any, knots: Any, starts: Any, seed: Any, path: UserFunction | None
+) -> Plan:
     knots = None if knots is None else positive_integer("knots", knots)
     if knots is not None and not _LEAST_KNOTS <= knots <= MOST_KNOTS:
         raise InputError(f"knots must be from {_LEAST_KNOTS} to {MOST_KNOTS:,}, not {knots:,}.")
     starts = None if starts is None else positive_integer("starts", starts)
-    rng, system = generator(seed), task.plant.system
-    users = (
-        *functions_of(system),
-        task.cost,
-        task.final_cost,
-        getattr(task.path, "path", task.path),
-    )
-    with threadpool_limits(1), split(system, users) as (structure, _):
-        problem = Collocation(task, structure)
+    rng = generator(seed)
+    with threadpool_limits(1):
+        problem = Collocation(task)
         rough = search.intervals_for(problem)
         fine = knots - 1 if knots else max(2 * rough, _USUAL_INTERVALS)
         found = search.Found([], 0)
@@ -139,7 +136,7 @@ def _solve(task: Task, guess: Any, knots: Any, starts: Any, seed: Any) -> Plan:
             found = search.with_warm_start(found, warm)
         prover = Prover(problem)
         refined = refinement.refine(found.best, fine, knots is None, prover)
-        return reporting.as_plan(refined, prover, found.starts)
+        return reporting.as_plan(refined, prover, found.starts, path)
 
 
 def _as_knots(problem: Collocation, guess: Any, intervals: int) -> np.ndarray:
@@ -156,7 +153,6 @@ def _as_knots(problem: Collocation, guess: Any, intervals: int) -> np.ndarray:
         )
     at, share = np.linspace(t[0], t[-1], intervals + 1), np.linspace(0, 1, intervals + 1)[:, None]
     q, u = CubicSpline(t, q)(at), make_interp_spline(t, u, k=1)(at)
-    end = np.nan_to_num(task.goal[:n] - q[-1])
-    end = np.where(task.turns, wrap(end), end)
+    end = -np.nan_to_num(task.miss(np.r_[q[-1], 0 * q[-1]])[:n])
     q += (1 - share) * (task.start[:n] - q[0]) + share * end
     return guesses.as_knots(problem, q, float(np.clip(t[-1] - t[0], *task.durations)), u)

@@ -1,11 +1,27 @@
 """The result of `swing_up` and `optimize_trajectory`."""
 
+import pickle
+from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 
 from jaxpend.simulation.result import Motion
 from jaxpend.simulation.summary import Table
+
+
+class PathSizes(tuple[float, ...]):
+    """The natural size of each path constraint, with their function while that can be kept."""
+
+    function: Callable[..., object] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        try:
+            pickle.dumps(self.function)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return {}
+        return vars(self)
 
 
 class Plan(Motion):
@@ -25,9 +41,11 @@ class Plan(Motion):
         sizes: The natural size of each coordinate, rate and input.
         interval_error: The most by which an accurate integration of one interval misses the next
             knot, in natural sizes.
-        replay_error: The largest error in the last q and v when the inputs alone are replayed.
+        replay_error: The largest error in the last q and v when the inputs alone are replayed, in
+            natural sizes.
         tracked_error: The same under `jp.track(plan)`.
         starts: How many guesses were tried.
+        bounds: `(low, high)` for each coordinate, rate and input that has a bound, by name.
     """
 
     t: np.ndarray
@@ -45,6 +63,8 @@ class Plan(Motion):
     replay_error: float
     tracked_error: float
     starts: int
+    bounds: dict[str, tuple[float | None, float | None]] = eqx.field(default_factory=dict)
+    _path: tuple[float, ...] = eqx.field(static=True, default=())
 
     @property
     def ok(self) -> bool:
@@ -63,7 +83,8 @@ class Plan(Motion):
         if self.ok:
             rows["cost"] += f", the least from {self.starts} start{'s' * (self.starts > 1)}"
             rows["cost"] += "; not proven to be the least of all"
-        ends = zip(self.coords, self.q[-1].round(9) + 0.0, strict=True)
+        visible = np.abs(self.q[-1]) > 1e-9 * self.sizes[: len(self.coords)]
+        ends = zip(self.coords, self.q[-1] * visible + 0.0, strict=True)
         rows["ends at"] = ", ".join(f"{name} = {x:.6g}" for name, x in ends)
         peaks = zip(self._origin.inputs, np.abs(self.u).max(axis=0), self.max_input, strict=True)
         rows["inputs"] = ", ".join(
@@ -74,7 +95,9 @@ class Plan(Motion):
             f"each interval, integrated again, ends within {self.interval_error:.1e} of its knot"
         )
         rows["replay"] = f"ends {self.replay_error:.1e} off with the inputs alone"
-        if np.isfinite(self.K).all():
+        if np.isfinite(self.K).all() and np.isnan(self.tracked_error):
+            rows["replay"] += "; the tracked flight fails"
+        elif np.isfinite(self.K).all():
             rows["replay"] += f", and {self.tracked_error:.1e} off when tracked"
         elif self.ok:
             rows["replay"] += "; no LQR can hold its end"

@@ -1,15 +1,13 @@
 """Integrate each interval of a plan again, by another method, and look between its knots."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxpend.control.collocation import Collocation
-from jaxpend.mechanics.parameters import as_jax
+from jaxpend.control.functions import compiled_constraints
 from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.flow import Flow, Segment
-from jaxpend.simulation.functions import Function, unflatten
 from jaxpend.simulation.inputs import Samples
 from jaxpend.simulation.trajectory import Settings
 
@@ -35,16 +33,7 @@ class Proof(NamedTuple):
 
 class Prover:
     def __init__(self, problem: Collocation) -> None:
-        self.problem, task, n = problem, problem.task, problem.form.n
-
-        def path(p: Any, x: Any) -> Any:
-            params = as_jax(unflatten(task.plant.structure, p).params)
-            assert task.path
-            return jnp.ravel(
-                jnp.asarray(task.path(x[:n], x[n : 2 * n], x[-1], params, x[2 * n : -1]), float)
-            )
-
-        self._path = task.path and Function(path, len(task.plant.p), len(task.names) + 1)
+        self.problem = problem
 
     def _flow(self, z: np.ndarray, times: list[np.ndarray]) -> Flow:
         form, t = self.problem.form, np.linspace(0, self.problem.duration(z), len(z))
@@ -65,22 +54,23 @@ class Prover:
         whole = np.concatenate([x, np.linspace(u[:-1], u[1:], _LOOKS + 1, axis=1)], axis=-1)
         rates = (np.diff(u, axis=0) / knots[1])[:, list(problem.form.limited_rates)]
         beyond = [rates, -rates]
-        if self._path:
+        if task.functions.paths:
+            path = compiled_constraints(problem.form.structure, problem.form.n, problem.form.m)
             points = np.concatenate([whole, t[..., None]], axis=-1).reshape(t.size, -1)
-            beyond.insert(0, _peak(self._path(task.plant.p, points).reshape(*t.shape, -1)))
+            beyond.insert(0, peak(path(problem.p, points).reshape(*t.shape, -1)))
         first = 1 + problem.form.equalities
         miss = np.abs(x[:, -1] - z[1:, :size]) / problem.sizes[:size]
         return Proof(
             x[:, -1],
             float(np.nan_to_num(miss.max(), nan=np.inf)),
-            _peak(whole) - task.upper,
-            task.lower + _peak(-whole),
+            peak(whole) - task.upper,
+            task.lower + peak(-whole),
             np.hstack(beyond) / problem.units[first:] - problem.limits[first:],
         )
 
 
-def _peak(values: np.ndarray) -> np.ndarray:
-    """Return the largest of (intervals, looks, k), with that of a parabola between the looks."""
+def peak(values: np.ndarray) -> np.ndarray:
+    """Return the largest of (motions, even looks, k), with that of a parabola between the looks."""
     before, middle, after = values[:, :-2], values[:, 1:-1], values[:, 2:]
     slope, bend = (after - before) / 2, before + after - 2 * middle
     inside = np.abs(slope) < -bend

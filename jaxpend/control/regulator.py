@@ -8,13 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError
+from jaxpend._precision import in_float64
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.control import riccati
+from jaxpend.control.pair import Pair, Units, check_stabilisable
+from jaxpend.control.scales import inertias
+from jaxpend.control.weights import Weight, check_weights
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_single, position
 from jaxpend.simulation.controller import Controller, check_limit, check_timing
 from jaxpend.simulation.summary import Table
+
+_ROUNDING = 1e-12  # of the position: an input with less effect than that is zero
 
 
 def distance(q: Any, v: Any, reference: Any, turns: tuple[bool, ...]) -> Any:
@@ -45,6 +51,7 @@ class Design(NamedTuple):
     u: np.ndarray
     Q: np.ndarray
     R: np.ndarray
+    units: Units
 
 
 class Regulator(Controller):
@@ -85,7 +92,7 @@ class Regulator(Controller):
                 for name, gains in zip(states, self.K.T, strict=True)
             ),
             "holds": ", ".join(
-                f"{k} = {x + 0.0:.6g}" for k, x in zip(system.inputs, self.u.round(9), strict=True)
+                f"{k} = {x + 0.0:.6g}" for k, x in zip(system.inputs, self.u, strict=True)
             ),
             "poles": ", ".join(f"{x.real:.4g}" + f" ± {x.imag:.4g}i" * bool(x.imag) for x in upper),
         }
@@ -112,10 +119,23 @@ def per_input(name: str, value: Any, system: System) -> np.ndarray:
     return np.broadcast_to(limit, len(system.inputs)).copy()
 
 
-def holding_within(plant: Plant, q: np.ndarray, what: str, lower: Any, upper: Any) -> np.ndarray:
+def linear_pair(plant: Plant, q: np.ndarray, u: np.ndarray, t: float = 0.0) -> Pair:
+    """Return the linear system at rest at q under the input u."""
+    _, A, B = plant.at_rest(q, u, t)
+    return Pair(A, B, inertias(plant, q, t))
+
+
+def holding_within(
+    plant: Plant, q: np.ndarray, what: str, lower: np.ndarray, upper: np.ndarray
+) -> np.ndarray:
+    """Return the constant input that holds q, or raise if there is none within the limits."""
     u = plant.holding_input(q, what)
+    A, B, inertia = linear_pair(plant, q, u)
+    n, root = plant.n, np.sqrt(inertia)
+    rounding = _ROUNDING * root @ np.abs(A[n:, :n]) @ np.abs(q)
+    u = np.where(root @ np.abs(B[n:] * u) > rounding, u, 0.0)
     for name, x, low, high in zip(plant.system.inputs, u, lower, upper, strict=True):
-        if not low - 1e-9 <= x <= high + 1e-9:
+        if not low - 1e-9 * abs(x) <= x <= high + 1e-9 * abs(x):
             raise InputError(
                 f"{what} {listed(q)} cannot be held: that takes {name} = {x:.4g}, which is past "
                 "its limit. Raise max_input."
@@ -123,19 +143,20 @@ def holding_within(plant: Plant, q: np.ndarray, what: str, lower: Any, upper: An
     return u
 
 
-def warn_of_delay(A: Any, B: Any, K: Any, rate: float | None, delay: float) -> None:
-    if rate and delay and not riccati.survives_delay(A, B, K, 1 / rate, delay):
+def warn_of_delay(pair: Pair, K: np.ndarray, rate: float | None, delay: float) -> None:
+    if rate and delay and not riccati.survives_delay(pair, K, 1 / rate, delay):
         message = (
             f"With a delay of {delay:g} s this controller is unstable. Shorten it, or raise R."
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
+@in_float64
 def lqr(
     system: System,
     q: Any = None,
-    Q: Any = None,
-    R: Any = None,
+    Q: Weight = None,
+    R: Weight = None,
     *,
     max_input: Any = None,
     rate: float | None = None,
@@ -161,8 +182,8 @@ def lqr(
 def design(
     plant: Plant,
     q: Any,
-    Q: Any,
-    R: Any,
+    Q: Weight,
+    R: Weight,
     max_input: Any,
     rate: float | None,
     delay: float,
@@ -170,12 +191,16 @@ def design(
 ) -> Design:
     system = plant.system
     q = position("q", q, system, system.upright)
-    Q, R = riccati.check_weights(system, Q, R, np.eye(2 * plant.n), np.eye(plant.m))
+    Q, R = check_weights(system, Q, R, (np.eye(2 * plant.n), np.eye(plant.m)))
     limit = per_input("max_input", max_input, system)
     u = holding_within(plant, q, "The position", -limit, limit)
-    _, A, B = plant.at_rest(q, u)
-    riccati.check_stabilisable(A, B, system.coords, f"at {listed(q)}")
-    step = rate and 1 / rate
-    K, P = riccati.steady(A, B, Q, R, step if sampled_gain else None)
-    warn_of_delay(A, B, K, rate, delay)
-    return Design(K, P, riccati.poles(A, B, K, step), q, u, Q, R)
+    pair, step = linear_pair(plant, q, u), rate and 1 / rate
+    check_stabilisable(pair, system.coords, f"at {listed(q)}")
+    gain = riccati.steady(pair, Q, R, step if sampled_gain else None)
+    poles = riccati.poles(pair, gain, step)
+    if poles[0].real >= 0:
+        message = f"At {rate:g} samples a second this controller is unstable. Raise the rate, or R."
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    else:
+        warn_of_delay(pair, gain.K, rate, delay)
+    return Design(gain.K, gain.P, poles, q, u, Q, R, gain.units)

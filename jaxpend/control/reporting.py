@@ -1,14 +1,17 @@
 """Gather what was found and proved into a plan."""
 
+import dataclasses
+
 import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend.control import proof
 from jaxpend.control.collocation import Collocation
-from jaxpend.control.plan import Plan
+from jaxpend.control.functions import UserFunction
+from jaxpend.control.plan import PathSizes, Plan
 from jaxpend.control.proof import Prover
 from jaxpend.control.refinement import Refined
-from jaxpend.control.tracking import Tracker, usual_weights
+from jaxpend.control.tracking import track
 from jaxpend.simulation.result import provenance
 from jaxpend.simulation.simulate import simulate
 
@@ -16,7 +19,7 @@ _BINDS = 1e-4  # the change in the scaled cost when a limit is moved by its own 
 _MOST_STEPS = 1000  # of a replay, for each interval
 
 
-def as_plan(refined: Refined, prover: Prover, starts: int) -> Plan:
+def as_plan(refined: Refined, prover: Prover, starts: int, path: UserFunction | None) -> Plan:
     problem, z = prover.problem, refined.z
     task, n = problem.task, problem.form.n
     t, (x, u) = (
@@ -31,23 +34,25 @@ def as_plan(refined: Refined, prover: Prover, starts: int) -> Plan:
         problem.sizes[: len(task.names)],
     )
 
-    K, tracked = np.full((len(t), u.shape[1], 2 * n), np.nan), np.nan
-    try:
-        weights = usual_weights(sizes[: 2 * n], sizes[2 * n :])
-        tracker = None if problems else Tracker(task.plant, t, x, u, weights, max_input)
-    except InputError:  # an end that no LQR can hold is still an end
-        tracker = None
-    if tracker:
-        options = {"tol": 1e-10, "max_steps": _MOST_STEPS * len(t), "max_dt": t[1]}
-        run = simulate(task.plant.system, x[0, :n], x[0, n:], t[[0, -1]], tracker, **options)
-        K, tracked = tracker.K, np.abs(np.r_[run.q[-1], run.v[-1]] - x[-1]).max()
+    own_paths = task.functions.paths - len(task.functions.sides)
+    paths = PathSizes(problem.units[1 + problem.form.equalities :][:own_paths].tolist())
+    paths.function = path
+    bounds = {
+        name: (float(low) if low > -np.inf else None, float(high) if high < np.inf else None)
+        for name, low, high in zip(task.names, task.lower, task.upper, strict=True)
+        if low > -np.inf or high < np.inf
+    }
+
+    def error(end: np.ndarray) -> float:
+        return float(np.abs((end - x[-1]) / sizes[: 2 * n]).max())
+
     end, choice = prover.replay(z)
-    return Plan(
+    plan = Plan(
         t=t,
         q=x[:, :n],
         v=x[:, n:],
         u=u,
-        K=K,
+        K=np.full((len(t), u.shape[1], 2 * n), np.nan),
         cost=problem.cost(z),
         problems=tuple(problems),
         miss=miss,
@@ -55,11 +60,20 @@ def as_plan(refined: Refined, prover: Prover, starts: int) -> Plan:
         max_input=max_input,
         sizes=sizes,
         interval_error=refined.proof.miss,
-        replay_error=float(np.abs(end - x[-1]).max()),
-        tracked_error=float(tracked),
+        replay_error=error(end),
+        tracked_error=np.nan,
         starts=starts,
+        bounds=bounds,
+        _path=paths,
         **provenance(task.plant.system, choice, proof.TOL),
     )
+    try:
+        tracker = track(plan)
+    except InputError:  # a miss has no gains, and an end that no LQR can hold is still an end
+        return plan
+    options = {"tol": 1e-10, "max_steps": _MOST_STEPS * len(t), "max_dt": t[1]}
+    run = simulate(task.plant.system, x[0, :n], x[0, n:], t[[0, -1]], tracker, **options)
+    return dataclasses.replace(plan, K=tracker.K, tracked_error=error(np.r_[run.q[-1], run.v[-1]]))
 
 
 def _limits(problem: Collocation) -> list[str]:
@@ -78,7 +92,7 @@ def _limits(problem: Collocation) -> list[str]:
     inputs = task.plant.system.inputs
     rates = [f"|d{inputs[k]}/dt| ≤ {task.max_input_rate[k]:g}" for k in form.limited_rates]
     stops = len(task.plant.system.events)
-    paths = [f"path[{k}] ≤ 0" for k in range(task.paths - stops)]
+    paths = [f"path[{k}] ≤ 0" for k in range(task.functions.paths - stops)]
     paths += [f"staying clear of event {k}" for k in range(stops)]
     return [*sides, *paths, *rates, *rates]
 
@@ -112,4 +126,6 @@ def _problems(
         )
     if (excess := refined.proof.excess(problem)) > proof.MOST_EXCESS:
         found.append(f"The motion passes a limit by {excess:.1e} of its natural size.")
+    if not np.isfinite(cost := problem.cost(refined.z)):
+        found.append(f"The cost is {cost} on this motion. Make it finite wherever the plan may go.")
     return found

@@ -1,6 +1,7 @@
 """The state-dependent Riccati controller: LQR for A(x) and B(x), solved anew at each state."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -10,15 +11,27 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from jaxpend._arguments import real_array
+from jaxpend._errors import InputError
+from jaxpend._precision import in_float64
 from jaxpend.analysis.linear import check_equilibrium, check_linear_in_input, state_dependent
 from jaxpend.analysis.plant import Plant, listed
-from jaxpend.control import riccati
-from jaxpend.control.regulator import Design, Regulator, check_has_inputs, design, distance
+from jaxpend.control.pair import Pair, Units, stabilisability
+from jaxpend.control.regulator import (
+    Design,
+    Regulator,
+    check_has_inputs,
+    design,
+    distance,
+    linear_pair,
+)
+from jaxpend.control.riccati import ACCURACY, UNRESOLVED
+from jaxpend.control.scales import inertias
 from jaxpend.control.sign_function import solve_riccati
-from jaxpend.mechanics.system import System
+from jaxpend.control.weights import Weight
+from jaxpend.mechanics.system import System, without_sticking
 from jaxpend.simulation.checks import check_start, position
 from jaxpend.simulation.controller import check_timing
-from jaxpend.simulation.structure import Structure
+from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
 
 _LOST = 1e-3  # of the margin at the equilibrium
 _MOST_LOOKS, _MOST_DIPS = 1000, 5  # of a run's states, and of the margin's minima between them
@@ -26,34 +39,48 @@ _CHUNK = 64
 
 
 class _Law(eqx.Module):
-    structure: Structure = eqx.field(static=True)
-    p: Any
+    """The weights and the gain are in units that balance the equation at the equilibrium."""
+
+    system: System
     x0: Any
     Q: Any
     R: Any
     fallback: Any  # the gain at the equilibrium
+    units: Units
     turns: tuple[bool, ...] = eqx.field(static=True)
 
-    @eqx.filter_jit  # traced once for the checks, the solve and the outputs
-    def pair(self, t: Any, q: Any, v: Any) -> tuple[Any, Any, Any]:
-        """Return A, B and the distance from the equilibrium."""
-        error = distance(q, v, self.x0, self.turns)
-        q, v = jnp.split(self.x0 + error, 2)
-        p, x0, t = (jnp.asarray(x, q.dtype) for x in (self.p, self.x0, t))
-        A, B, _ = state_dependent(self.structure, p, q, v, x0, t)
-        return A, B, error
+    def pairs(self, t: Any, q: Any, v: Any) -> tuple[Any, Any, Any]:
+        """Return A, B and the distance from the equilibrium, at one state or at a batch."""
+        structure, numbers = flatten(self.system, dtype=q.dtype)
+        return _compiled(structure, self.turns)(numbers, self.x0, t, q, v)
 
     def __call__(self, t: Any, q: Any, v: Any, row: Any, state: Any) -> Any:
-        A, B, error = self.pair(t, q, v)
-        effect = jnp.linalg.solve(self.R, B.T)
-        P, solved = solve_riccati(A, B @ effect, jnp.asarray(self.Q, A.dtype))
-        return -jnp.where(solved, effect @ P, self.fallback) @ error, state
+        A, B, error = self.pairs(t, q, v)
+        K, solved = _gain(*Pair(A, B, np.zeros(0)).scaled(self.units), self.Q, self.R)
+        return -self.units.u * (jnp.where(solved, K, self.fallback) @ (error / self.units.x)), state
 
 
-@eqx.filter_jit
-@functools.partial(eqx.filter_vmap, in_axes=(None, 0, 0, 0))
-def _pairs(law: _Law, t: Any, q: Any, v: Any) -> tuple[Any, Any]:
-    return law.pair(t, q, v)[:2]
+@functools.lru_cache(MOST_CACHED)
+def _compiled(structure: Structure, turns: tuple[bool, ...]) -> Callable[..., Any]:
+    @jax.jit  # traced once for the checks, the solve and the outputs
+    def pairs(numbers: list[Any], x0: Any, t: Any, q: Any, v: Any) -> tuple[Any, Any, Any]:
+        if q.ndim > 1:
+            return jax.vmap(functools.partial(pairs, numbers, x0))(t, q, v)
+        p = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, numbers)])
+        p, x0, t = (jnp.asarray(x, q.dtype) for x in (p, x0, t))
+        error = distance(q, v, x0, turns)
+        A, B, _ = state_dependent(structure, p, *jnp.split(x0 + error, 2), x0, t)
+        return A, B, error
+
+    return pairs
+
+
+@jax.jit
+def _gain(A: Any, B: Any, Q: Any, R: Any) -> tuple[jax.Array, jax.Array]:
+    """Return the gain, and whether there is one."""
+    effect = jnp.linalg.solve(R.astype(A.dtype), B.T)
+    P, solved = solve_riccati(A, B @ effect, Q.astype(A.dtype))
+    return effect @ P, solved
 
 
 class StateDependentRegulator(Regulator):
@@ -68,27 +95,30 @@ class StateDependentRegulator(Regulator):
 
     def _law_of(self, plant: Plant, design: Design) -> Any:
         x0, turns = np.r_[self.q, 0 * self.q], tuple(plant.periodic().tolist())
-        return _Law(plant.smooth_structure, plant.p, x0, design.Q, design.R, self.K, turns)
+        units, pair = design.units, linear_pair(plant, self.q, self.u)
+        weights, K = units.weights(design.Q, design.R), self.K / units.gain
+        found, solved = _gain(*pair.scaled(units), *weights)
+        if not solved or not np.allclose(found, K, 10 * ACCURACY, ACCURACY**2 * np.abs(K).max()):
+            raise InputError(UNRESOLVED)
+        return _Law(without_sticking(plant.system), x0, *weights, K, units, turns)
 
     def _matrices(self, t: np.ndarray, x: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         rows, found = np.pad(np.c_[t, x], [(0, -len(x) % _CHUNK), (0, 0)], "edge"), []
-        with jax.enable_x64(True):
-            for part in np.split(rows, len(rows) // _CHUNK):
-                found += zip(
-                    *jax.device_get(_pairs(self._law, part[:, 0], *np.hsplit(part[:, 1:], 2))),
-                    strict=True,
-                )
+        law: Any = self._law
+        for part in np.split(rows, len(rows) // _CHUNK):
+            A, B, _ = jax.device_get(law.pairs(part[:, 0], *np.hsplit(part[:, 1:], 2)))
+            found += zip(A, B, strict=True)
         return found[: len(x)]
 
+    @in_float64
     def _margins(self, t: np.ndarray, x: np.ndarray) -> np.ndarray:
-        (A0, B0), *pairs = self._matrices(np.r_[0, t], np.vstack([np.r_[self.q, 0 * self.q], x]))
-        usual, sizes = riccati.stabilisability(A0, B0)[0], np.linalg.norm(B0, axis=0)
-        return np.array(
-            [
-                riccati.stabilisability(A, B, sizes)[0] / usual if np.isfinite(A).all() else 0.0
-                for A, B in pairs
-            ]
-        )
+        pairs = self._matrices(np.r_[0, t], np.vstack([np.r_[self.q, 0 * self.q], x]))
+        inertia, usual_B = inertias(Plant(self.system), self.q), pairs[0][1]
+        margins = [
+            stabilisability(Pair(A, B, inertia), usual_B).margin if np.isfinite(A).all() else 0.0
+            for A, B in pairs
+        ]
+        return np.array(margins[1:]) / margins[0]
 
     def margin(self, q: Any, v: Any = None, *, t: Any = 0.0) -> Any:
         """Return how far (A, B) is from losing stabilisability: 1 at the equilibrium, 0 if lost.
@@ -147,11 +177,12 @@ class StateDependentRegulator(Regulator):
         return min(found)[0], min(found)[1], state(min(found)[1])
 
 
+@in_float64
 def sdre(
     system: System,
     q: Any = None,
-    Q: Any = None,
-    R: Any = None,
+    Q: Weight = None,
+    R: Weight = None,
     *,
     max_input: Any = None,
     rate: float | None = None,

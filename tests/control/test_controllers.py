@@ -1,3 +1,4 @@
+import pickle
 from pathlib import Path
 
 import control
@@ -136,3 +137,30 @@ def test_what_is_given_in_place_of_numbers_gets_its_cure():
     ]:
         with pytest.raises(jp.Error, match=cure):
             call()
+
+
+def test_a_tracker_keeps_to_a_one_sided_input():
+    plan = jp.swing_up(PENDULUM, 3, bounds={"tau": (-1, 12)}, starts=8)
+    commands = [jp.track(plan)(1.0, [0.0], [v])[0] for v in (-99.0, 99.0)]
+    assert commands == [12, -1]
+
+
+def test_plans_controllers_and_their_results_can_be_pickled():
+    plan = jp.swing_up(PENDULUM, 3, cost=lambda q, v, t, p, u: u[0] ** 2, starts=2)
+    assert pickle.loads(pickle.dumps(plan)).summary() == plan.summary()
+    for controller in (jp.track(plan), jp.lqr(PENDULUM), jp.sdre(PENDULUM)):
+        assert pickle.loads(pickle.dumps(controller))(1, 3, 0) == controller(1, 3, 0) != 0
+    found = jp.robustness(jp.lqr(PENDULUM), runs=2)
+    assert pickle.loads(pickle.dumps(found)).summary() == found.summary()
+
+
+def test_each_job_computes_in_float64_unasked():
+    def results():
+        plan, sdre = jp.swing_up(PENDULUM, 3, starts=2), jp.sdre(PENDULUM)
+        worst = jp.robustness(jp.track(plan), runs=2).worst
+        return plan.u, plan.K, jp.lqr(PENDULUM).K, sdre.margin(3.0), sdre(0, 3, 0), worst
+
+    with jax.enable_x64(False):
+        found = results()
+    for a, b in zip(found, results(), strict=True):
+        np.testing.assert_array_equal(a, b)

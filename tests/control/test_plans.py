@@ -7,7 +7,8 @@ from scipy.integrate import solve_ivp
 
 import jaxpend as jp
 from experiments.swing_up_problems import problems
-from jaxpend.control import refinement
+from jaxpend.control import collocation, refinement
+from tests.mechanics.mechanisms import CARTESIAN
 
 PROBLEMS = problems()
 PENDULUM, CART_POLE = PROBLEMS["pendulum"].system, PROBLEMS["cart-pole"].system
@@ -41,8 +42,10 @@ def test_the_best_known_cost_is_reached_with_no_guess_and_the_plan_flies(name):
     plan = solved(name, **{"starts": 24} if name.endswith("on a cart") else {})
     assert plan.ok and plan.cost <= 1.01 * best_known and plan.tracked_error < 1e-2
     tracker = jp.track(plan, rate=500, max_input=1.5 * options["max_input"])
-    least = 0.3 if name.startswith("triple") else 0.95
-    assert jp.robustness(tracker, start=0, runs=100).share >= least
+    assert jp.robustness(tracker, params=0, start=0, runs=1).worst < 1e-3
+    errors = 0.002 if name.startswith("triple") else 0.02  # three links leave feedback little room
+    found = jp.robustness(tracker, params=errors, start=0, runs=100)
+    assert (found.worst < 0.2).mean() >= 0.95  # `share` also counts the bounds, which plans touch
 
 
 def test_scipy_confirms_the_motion_and_the_cost(plan):
@@ -91,6 +94,34 @@ def test_a_final_cost_and_a_cost_that_reads_the_time_have_their_closed_forms():
     assert plan.ok and (plan.cost, plan.q[-1, 0]) == pytest.approx((30 / 11, 10 / 11))
     plan = jp.optimize_trajectory(MASS, 2, cost=lambda q, v, t, p, u: (u[0] - t) ** 2 + 1)
     np.testing.assert_allclose(plan.u[:, 0], plan.t, atol=1e-5)
+
+
+def test_a_changed_value_is_seen_by_each_function_and_an_equal_one_compiles_nothing():
+    box = np.ones(3)
+    functions = {
+        "cost": lambda q, v, t, p, u: box[0] * u[0] ** 2,
+        "final_cost": lambda q, v, t, p: -box[1] * q[0],
+        "path": lambda q, v, t, p, u: u - box[2],
+    }
+    for values, cost in ([1, 1, 1], -1 / 12), ([2, 1, 1], -1 / 24), ([2, 2, 1], -1 / 6):
+        box[:] = values
+        assert jp.optimize_trajectory(MASS, 1, starts=1, **functions).cost == pytest.approx(cost)
+    box[2] = 0.1
+    assert jp.optimize_trajectory(MASS, 1, starts=1, **functions).u.max() <= 0.1
+    before = collocation._compiled.cache_info().misses
+    for _ in range(3):
+        jp.optimize_trajectory(MASS, 1, goal=[1], starts=1, cost=lambda *x: x[-1][0] ** 2)
+    assert collocation._compiled.cache_info().misses <= before + 1
+
+
+def test_a_goal_for_one_of_two_constrained_coordinates_is_met():
+    plan = jp.optimize_trajectory(CARTESIAN, 1, goal={"x": 0.5}, starts=4)
+    assert plan.ok and plan.q[-1, 0] == pytest.approx(0.5)
+
+
+def test_a_plan_with_no_finite_cost_is_not_ok():
+    plan = jp.optimize_trajectory(MASS, 1, cost=lambda q, *_: jnp.log(-1 - q[0] ** 2), starts=1)
+    assert not plan.ok and "The cost is nan" in plan.summary()
 
 
 def test_a_warm_start_keeps_its_basin(plan):
