@@ -11,7 +11,7 @@ from jaxpend.simulation.inputs import Samples
 
 
 class Data:
-    """One run of measurements, in SI units and radians. NaN marks a value that is missing.
+    """One run of measurements, in the system's units and radians. NaN marks a missing value.
 
     Args:
         t: The increasing times, (T,). They may be uneven.

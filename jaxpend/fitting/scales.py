@@ -25,7 +25,9 @@ def state_scales(
     own = np.where(own > 0, own, np.maximum(reach[:n], reach[n:] / frequency))
     scales = np.where(angles, own[angles].max(initial=0) or 1.0, own)
     if n > 1 and not angles.all():
-        q = np.where(np.isfinite(x).any(axis=0)[:n], (np.nansum(x, 0) / known)[:n], system.hanging)
+        q = np.where(
+            np.isfinite(x[:, :n]).any(axis=0), (np.nansum(x, 0) / known)[:n], system.hanging
+        )
         with np.errstate(all="ignore"):
             roots = np.sqrt(np.diag(system.mass_matrix(q, t=t)))
             alike = np.max(own * roots) / roots

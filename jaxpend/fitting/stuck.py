@@ -4,6 +4,8 @@ import numpy as np
 
 from jaxpend.fitting import gauss_newton
 from jaxpend.fitting.joining import Joined
+from jaxpend.fitting.unknowns import places
+from jaxpend.mechanics.parameters import is_number
 
 _NO_SLOPE = 1e-7  # of the usual one; rounding leaves far less
 _FACTORS = (1.01, 0.99, 1.25, 0.8, 4.0, 0.25, 0.01)
@@ -17,6 +19,9 @@ def stuck(joined: Joined) -> list[str]:
     rows = np.concatenate([solved.problem.data, solved.problem.joins], axis=1)
     slopes = np.linalg.norm(rows[..., starts.shape[1] : -1], axis=(0, 1))
     flat = slopes < _NO_SLOPE * gauss_newton.parameter_scales(shooting, solved)
+    for name, at in places(shooting.model.sensor.structure).items():
+        if not is_number(shooting.model.system.params[name]):  # a network may have idle units
+            flat &= ~np.isin(unknowns.free, at)
 
     def matters(k: int, value: float) -> bool:
         moved = np.where(np.arange(len(w)) == k, value, w)
