@@ -74,7 +74,7 @@ def equilibria(system: System, u: Any = None, *, t: float | None = None) -> list
         )
     u, t = constant_input(system, u), 0.0 if t is None else real_number("t", t)
     search = Search(Plant(system), u, t)
-    z, misfit = search.solve(np.vstack([search.starts, search.downhill()]))
+    z, misfit = search.solve(search.all_starts())
     found = Equilibria()
     neutral = tuple(name for name, x in zip(system.coords, search.neutral, strict=True) if x)
     for root in search.distinct(z[misfit < SOLVED]):

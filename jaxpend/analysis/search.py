@@ -11,6 +11,7 @@ _RANDOM_STARTS, _MOST_CORNERS = 512, 12  # every corner of up to this many angle
 _ITERATIONS, _SAME, _ASIDE = 80, 1e-4, 1e-2
 _STRIDE, _LONGER, _SHORTER = 0.05, 1.15, 0.4  # of a walk downhill
 _FLAT = 1e-5  # of the usual stiffness
+_SCAN, _MOST_TURNS = np.geomspace(1e-3, 1e6, 256), 16  # along each way out from hanging
 _MOST_DAMPING, _LAST_DIGIT = 1e12, 1e-15
 
 
@@ -54,7 +55,21 @@ class Search:
         with np.errstate(all="ignore"):
             return a / self.units, J * self.units / self.units[:, None]
 
-    def downhill(self) -> np.ndarray:
+    def all_starts(self) -> np.ndarray:
+        return np.vstack([self.starts, self._downhill(), *self._reversals()])
+
+    def _reversals(self) -> list[np.ndarray]:
+        """Return where the force along each length reverses, which may be far beyond the starts."""
+        found = []
+        for k, side in itertools.product(
+            np.flatnonzero(~self.plant.angles & ~self.neutral), (1, -1)
+        ):
+            z = self.rest + np.outer(side * _SCAN, np.eye(self.plant.n)[k])
+            a = self.plant.acceleration(np.c_[self.units * z, 0 * z], self.u, self.t)[:, k]
+            found.append(z[1:][np.sign(a[1:]) * np.sign(a[:-1]) < 0][:_MOST_TURNS])
+        return found
+
+    def _downhill(self) -> np.ndarray:
         """Return where walks along the force come to rest. Newton's method misses narrow wells."""
         z, last = self.starts.copy(), 0 * self.starts
         stride = np.full((len(z), 1), _STRIDE)
@@ -87,7 +102,7 @@ class Search:
                 damping = np.where(better, damping / 5, np.minimum(damping * 10, _MOST_DAMPING))
             # A force that only fades with distance has no root out there.
             away, slope = z - self.rest, np.abs(J).max(axis=(1, 2))
-            beyond = np.abs(self._at(z + away / 2)[0]).max(axis=1) + slope
+            beyond = np.abs(np.nan_to_num(self._at(z + away / 2)[0])).max(axis=1) + slope
             faded = (beyond < _FLAT * self.size) & (np.abs(away).max(axis=1) > 1)
             misfit = np.linalg.norm(a, axis=1) / np.maximum(self.size, slope)
         return z, np.where(faded | np.isnan(misfit), np.inf, misfit)

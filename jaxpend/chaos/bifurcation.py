@@ -165,7 +165,7 @@ def bifurcation(
         _sizes(*pair, angles, scales, horizon - transient)
         for pair in zip(orbits, starts, strict=True)
     )
-    tol = options.settings.tol
+    tol: float = options.settings.tol
     periods = np.array(
         [period_of(x, size, angles, tol) for x, size in zip(orbits, sizes, strict=True)]
     )

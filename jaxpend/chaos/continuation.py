@@ -7,6 +7,7 @@ attractor keeps its number wherever it exists, and one that is born on the way g
 import dataclasses
 import itertools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -133,7 +134,7 @@ def _rests(system: System, seeds: np.ndarray) -> np.ndarray:
 def _new_rests(system: System, known: np.ndarray) -> np.ndarray:
     """Return the isolated stable rests that are not among the known states."""
     search, new = _search(system), []
-    z, misfit = search.solve(np.vstack([search.starts, search.downhill()]))
+    z, misfit = search.solve(search.all_starts())
     for root in search.distinct(z[misfit < SOLVED]):
         if not search.same(known[:, : len(root)] / search.units, root).any():
             stable, _, isolated = search.judged(root)
@@ -146,7 +147,7 @@ def _settled(system: System, seeds: np.ndarray, samples: int, options: Options) 
     if (period := periods_of(system)) is None:
         return np.repeat(seeds, samples, axis=0)
     times = np.r_[0, _SETTLING + np.arange(samples)] * period
-    start = (*np.hsplit(seeds, 2), times[0], times[-1], Drive("none", len(system.inputs)))
+    start: Any = (*np.hsplit(seeds, 2), times[0], times[-1], Drive("none", len(system.inputs)))
     settings = options.settings._replace(max_steps=0)
     how = (settings, options.where._replace(device="cpu"), len(seeds), 1, False)
     s, _ = solving.solve(Trajectory(system, *start, **options.statics), NO_PIECES, times, *how)

@@ -160,7 +160,7 @@ def lyapunov(
     ) -> tuple[Growth, Solution, Choice]:
         t = share * np.linspace(transient, horizon, BLOCKS * LOOKS + 1)
         times, drive = np.union1d(0.0, t), Drive("none", len(system.inputs))
-        start = (q0, v0, times[0], times[-1])
+        start: Any = (q0, v0, times[0], times[-1])
         trajectory = Trajectory(system, *start, drive, (), observer, **options.statics)
         s, choice = solving.solve(
             trajectory, NO_PIECES, times, settings, options.where, None, 1, False

@@ -213,11 +213,10 @@ def _with_basins(
     swept = {name: values for name, values in axes.items() if name in system.params}
     found = check_attractors(given, system, horizon, extent)
     found = followed(found, system, swept, options, discover=given is None)
-    period = periods_of(system) if system._time_dependent else None
-    if period is not None and (
-        swept or not np.isclose(horizon / period, np.rint(horizon / period), 0, 1e-9)
-    ):
-        measures = _observing(measures, strobe=horizon)
+    if system._time_dependent and (period := periods_of(system)) is not None:
+        periods = horizon / float(period)
+        if swept or not math.isclose(periods, round(periods)):
+            measures = _observing(measures, strobe=horizon)
     return dataclasses.replace(measures, attractors=found)
 
 

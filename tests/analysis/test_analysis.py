@@ -36,6 +36,11 @@ def test_a_chain_on_a_cart_rests_with_each_link_up_or_down():
         (lambda q: q[0] ** 4, [0], [True]),
         (lambda q: -(q[0] ** 4), [0], [False]),
         (lambda q: (q[0] ** 2 - 25) ** 2 * (1 + 0 * q[0]), [-5, 0, 5], [True, False, True]),
+        (
+            lambda q: q[0] ** 4 / 4 - 1001 * q[0] ** 3 / 3 + 500 * q[0] ** 2,
+            [0, 1, 1000],
+            [True, False, True],
+        ),
         (lambda q: -jnp.exp(-((q[0] - 2) ** 2)), [2], [True]),
     ],
 )

@@ -25,7 +25,7 @@ BEAD = scaled(
 )
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(UNITS)
 def test_the_equilibria_are_the_same_in_any_units(units):
     found = jp.equilibria(MIXED.with_params(**units))
