@@ -26,7 +26,7 @@ from jaxpend.symbolic.series import Algebra, Series, scaled, total
 
 Matrix = sympy.ImmutableMatrix
 MOST_COORDINATES = 100  # there are n³ Christoffel symbols
-MOST_SIZE = 600_000  # terms times coordinates, to which the time is proportional
+MOST_TERMS, MOST_SIZE = 13_000, 600_000  # terms, and terms times coordinates; about a minute
 
 
 def equations(
@@ -190,7 +190,7 @@ def _traced(system: System, symbols: Symbols, write: Writer) -> list[Series]:
             f"The equations of {system.name} cannot be written: {cause}. Write it with elementary "
             "functions, or use the numeric jp.sdc."
         ) from None
-    return as_series(list(roots), inputs, write, MOST_SIZE // n)
+    return as_series(list(roots), inputs, write, min(MOST_TERMS, MOST_SIZE // n))
 
 
 def _check_definite(M: Any, system: System, symbols: Symbols) -> None:

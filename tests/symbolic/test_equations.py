@@ -222,5 +222,5 @@ def test_equations_hold_at_any_scale(scale):
 
 
 def test_too_long_equations_are_refused():
-    with pytest.raises(jp.Error, match="over 15,000 terms"):
+    with pytest.raises(jp.Error, match="over 13,000 terms"):
         jp.equations(jp.systems.chain(40, relative=True))
