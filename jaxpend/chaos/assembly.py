@@ -97,9 +97,10 @@ def assemble(
 
 def finished(outline: ChaosMap, arrays: list[Any], records: dict[int, np.ndarray]) -> ChaosMap:
     """Return the result, given its arrays and each tile's figures and counts of changed pixels."""
-    figures, counts = np.hsplit(
-        np.array([records[k] for k in sorted(records)]), [len(tally.FIGURES)]
-    )
+    rows = np.array([records[k] for k in sorted(records)])
+    figures, counts = np.hsplit(rows, [-len(outline._kinds)])
+    # A store of an earlier release lacks the last figures.
+    figures = np.pad(figures, [(0, 0), (0, len(tally.FIGURES) - figures.shape[1])])
     stats, names = tally.named(tally.combine(figures)) | outline.stats, outline._names
     fields: dict[str, Any] = {"measures": dict(zip(names, arrays, strict=False))}
     if outline.excluded is not None:

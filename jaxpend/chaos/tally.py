@@ -7,19 +7,15 @@ import numpy as np
 
 from jaxpend.kernel.status import Status
 
-FAILURES = (
-    Status.BAD_START,
-    Status.DIVERGED,
-    Status.STALLED,
-    Status.MAX_STEPS,
-    Status.ZENO,
-    Status.NOT_CONVERGED,
-)
+_SOUND = (Status.DONE, Status.EVENT, Status.TOO_MANY_EVENTS)  # a map keeps no events
+FAILURES = tuple(status for status in Status if status not in _SOUND)
 
-# Each figure, and how two tiles' figures combine.
+# Each figure, and how two tiles' figures combine. Stores hold them in this order, so a new one
+# goes last.
 FIGURES = {"steps": "sum", "rejected_steps": "sum", "skipped": "sum", "excluded": "sum"}
-FIGURES |= {status.name.lower(): "sum" for status in FAILURES}
+FIGURES |= {way.name.lower(): "sum" for way in FAILURES if way <= Status.NOT_CONVERGED}
 FIGURES |= {"energy_error": "max", "largest_energy": "max"}
+FIGURES |= {way.name.lower(): "sum" for way in FAILURES}
 _IS_SUM = np.array([combine == "sum" for combine in FIGURES.values()])
 
 
@@ -28,10 +24,12 @@ def pixel(
 ) -> Any:
     """Return a pixel's share of each figure. One that was not integrated is DONE after no step."""
     ok = status <= Status.EVENT.value
-    figures = [steps, rejected, ok & (steps == 0) & ~excluded, excluded]
-    figures += [status == way.value for way in FAILURES]
-    figures += [jnp.where(ok & jnp.isfinite(x), jnp.abs(x), 0) for x in (imbalance, energy_start)]
-    return jnp.stack([jnp.asarray(figure, energy_start.dtype) for figure in figures])
+    figures = {"steps": steps, "rejected_steps": rejected, "excluded": excluded}
+    figures["skipped"] = ok & (steps == 0) & ~excluded
+    figures |= {way.name.lower(): status == way.value for way in FAILURES}
+    for name, x in (("energy_error", imbalance), ("largest_energy", energy_start)):
+        figures[name] = jnp.where(ok & jnp.isfinite(x), jnp.abs(x), 0)
+    return jnp.stack([jnp.asarray(figures[name], energy_start.dtype) for name in FIGURES])
 
 
 def combine(figures: Any) -> np.ndarray:

@@ -30,9 +30,7 @@ class Notes(NamedTuple):
     flips: Any
     strobed: Any  # q and v at the strobe's time
     centres: Any  # of the turn that each angle is in
-    sides: (
-        Any  # the sign of each mark, of each peaking function's rate, t − strobe and t − transient
-    )
+    sides: Any  # the signs of the marks, the peaking functions' rates, t − strobe and t − transient
 
 
 @record
