@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._arguments import bound_pair, positive_number, real_number
@@ -62,7 +63,10 @@ def as_task(
                     f"The {what} is outside the bounds: {name} = {value:g}, but must be from "
                     f"{low:g} to {high:g}. Move it, or widen them."
                 )
-    functions, limits = traced(system, *given, _sides(system, start)), np.array([lower, upper])
+    functions, limits = (
+        traced(system, *given, sides=_sides(system, start)),
+        np.array([lower, upper]),
+    )
     scales = natural_scales(plant, functions, np.array([start, goal]), durations[1], limits)
     if scales.fast * durations[1] > MOST_RADIANS:
         raise InputError(
@@ -105,5 +109,6 @@ def _bounds(system: System, bounds: Any, max_input: np.ndarray) -> tuple[np.ndar
 
 def _sides(system: System, start: np.ndarray) -> tuple[float, ...]:
     """Collocation has no jumps, so a plan stays on its first side of each event."""
-    at = (*np.split(start, 2), np.zeros(()), system.params)
+    q, v = jnp.split(start, 2)
+    at = (q, v, jnp.zeros(()), system.params)
     return tuple(float(np.sign(events.value(x, *at)) or -x.direction or 1) for x in system.events)

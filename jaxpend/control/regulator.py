@@ -12,7 +12,6 @@ from jaxpend._precision import in_float64
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.control import riccati
 from jaxpend.control.pair import Pair, Units, check_stabilisable
-from jaxpend.control.scales import inertias
 from jaxpend.control.weights import Weight, check_weights
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
@@ -51,6 +50,7 @@ class Design(NamedTuple):
     u: np.ndarray
     Q: np.ndarray
     R: np.ndarray
+    pair: Pair
     units: Units
 
 
@@ -119,10 +119,17 @@ def per_input(name: str, value: Any, system: System) -> np.ndarray:
     return np.broadcast_to(limit, len(system.inputs)).copy()
 
 
-def linear_pair(plant: Plant, q: np.ndarray, u: np.ndarray, t: float = 0.0) -> Pair:
-    """Return the linear system at rest at q under the input u."""
+def linear_pair(
+    plant: Plant, q: np.ndarray, u: np.ndarray, t: float = 0.0, pull: float | None = None
+) -> Pair:
+    """Return the linear system at rest at q under the input u.
+
+    A state off the constraints decays at the rate `pull`; by default that of the fastest mode.
+    """
+    if plant.system.constraint is not None:
+        plant = plant.with_pull((plant.frequencies(q, u, t).max() or 1.0) if pull is None else pull)
     _, A, B = plant.at_rest(q, u, t)
-    return Pair(A, B, inertias(plant, q, t))
+    return Pair(A, B, plant.weights(q, t) ** 2)
 
 
 def holding_within(
@@ -130,7 +137,7 @@ def holding_within(
 ) -> np.ndarray:
     """Return the constant input that holds q, or raise if there is none within the limits."""
     u = plant.holding_input(q, what)
-    A, B, inertia = linear_pair(plant, q, u)
+    A, B, inertia = linear_pair(plant, q, u, pull=0.0)
     n, root = plant.n, np.sqrt(inertia)
     rounding = _ROUNDING * root @ np.abs(A[n:, :n]) @ np.abs(q)
     u = np.where(root @ np.abs(B[n:] * u) > rounding, u, 0.0)
@@ -195,6 +202,9 @@ def design(
     limit = per_input("max_input", max_input, system)
     u = holding_within(plant, q, "The position", -limit, limit)
     pair, step = linear_pair(plant, q, u), rate and 1 / rate
+    if system.constraint is not None:  # at the closed loop's pace, which a free mass has too
+        pull = riccati.balanced(linear_pair(plant, q, u, pull=0.0), Q, R, step).pace
+        pair = linear_pair(plant, q, u, pull=pull)
     check_stabilisable(pair, system.coords, f"at {listed(q)}")
     gain = riccati.steady(pair, Q, R, step if sampled_gain else None)
     poles = riccati.poles(pair, gain, step)
@@ -203,4 +213,4 @@ def design(
         warnings.warn(message, RuntimeWarning, stacklevel=4)
     else:
         warn_of_delay(pair, gain.K, rate, delay)
-    return Design(gain.K, gain.P, poles, q, u, Q, R, gain.units)
+    return Design(gain.K, gain.P, poles, q, u, Q, R, pair, gain.units)

@@ -33,14 +33,14 @@ def steady(pair: Pair, Q: np.ndarray, R: np.ndarray, step: float | None) -> Stea
     """Solve the algebraic Riccati equation, for samples `step` apart or for none."""
     with warnings.catch_warnings(), contextlib.suppress(ValueError, np.linalg.LinAlgError):
         warnings.simplefilter("ignore", RuntimeWarning)  # the result is checked
-        units = _balanced(pair, Q, R, step)
+        units = balanced(pair, Q, R, step)
         h = units.pace * (step or 0.0)
         K, P = _solve(*pair.scaled(units), *units.weights(Q, R), h)
         return Steady(K * units.gain, P / np.outer(units.x, units.x), units)
     raise InputError(UNRESOLVED)
 
 
-def _balanced(pair: Pair, Q: np.ndarray, R: np.ndarray, step: float | None) -> Units:
+def balanced(pair: Pair, Q: np.ndarray, R: np.ndarray, step: float | None) -> Units:
     """Return the units in which R is of size one, and B R⁻¹ Bᵀ as large as Q."""
 
     def at(pace: float) -> tuple[Units, np.ndarray]:
@@ -54,7 +54,7 @@ def _balanced(pair: Pair, Q: np.ndarray, R: np.ndarray, step: float | None) -> U
     # The Hamiltonian's eigenvalues are the closed loop's poles, whatever the first pace.
     first = pair.pace or 1.0
     rates = first * np.abs(np.linalg.eigvals(at(first)[1]))
-    pace = np.sqrt(rates.max() * (pair.pace or rates.max()))
+    pace = np.sqrt(rates.max() * (pair.pace or rates.max())) or first
     return at(min(pace, 1 / step) if step else pace)[0]
 
 
@@ -85,7 +85,7 @@ def _solve(
         holds = (np.abs(own.sum(axis=0)) <= ACCURACY * np.abs(own).max(axis=0)).all()
         if holds and len(changes) > 2 and max(changes[-2:]) < ACCURACY:
             size = np.abs(np.linalg.eigvals(np.abs(A) + np.abs(B) @ np.abs(K))).max()
-            if _poles(A - B @ K, h).real.max() < -_LEAST_DECAY * size:
+            if np.real(_poles(A - B @ K, h)).max() < -_LEAST_DECAY * size:
                 return K, P
     raise np.linalg.LinAlgError
 

@@ -136,7 +136,7 @@ def robustness(
     if not within.all():
         raise InputError("within must be positive, not 0.")
     usual = _HOLD / max(poles.min(), flight.pace * _HOLD / _LONGEST_HOLD) if poles.size else 0.0
-    hold = (usual or flight.end) if hold is None else positive_number("hold", hold)
+    hold = float(usual or flight.end) if hold is None else positive_number("hold", hold)
 
     varied = _varied(system, params, runs, rng)
     q0 = flight.start[:n] + start * rng.normal(size=(runs, n))
@@ -161,7 +161,7 @@ def robustness(
     if isinstance(controller, Tracker):
         left = _out_of_bounds(controller, run, [np.isin(t, x) for x in stretches])
     stayed, worst = (off <= within).all(axis=1) & ~left, (off / flight.sizes[:n]).max(axis=1)
-    return Robustness(stayed, q0, varied, worst, left, float(hold))
+    return Robustness(stayed, q0, varied, worst, left, hold)
 
 
 def _flight(controller: Regulator | Tracker) -> _Flight:
@@ -172,7 +172,7 @@ def _flight(controller: Regulator | Tracker) -> _Flight:
         limit = per_input("max_input", controller.max_input, plant.system)
         sizes = sizes_near(plant, q, controller.u, controller.K, limit)
         start, end = np.r_[q, 0 * q], 0.0
-    pair, system = linear_pair(plant, q, controller.u, end), plant.system
+    pair, system = linear_pair(plant, q, controller.u, end, 0.0), plant.system
     felt = pair.A[plant.n :, : plant.n].any(axis=0) | (system.upright != system.hanging)
     return _Flight(start, end, sizes, pair.pace, plant.angles & felt)
 

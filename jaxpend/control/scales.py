@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.optimize import brentq
 
 from jaxpend.analysis.plant import Plant
 from jaxpend.control.functions import Functions
@@ -14,8 +13,6 @@ from jaxpend.simulation.functions import Function, count, unflatten
 from jaxpend.simulation.structure import MOST_CACHED, Structure
 
 _LOOKS = 9  # times at which the forces and the costs are sampled
-_NONLINEAR = 1 - np.sin(1)  # the share by which a pendulum's torque falls short at one radian
-_LADDER, _RUNGS = 2.0 ** np.arange(-200, 200), 8  # so many linear rungs in a row are not rounding
 
 
 class Scales(NamedTuple):
@@ -32,13 +29,6 @@ class Scales(NamedTuple):
         return np.r_[self.q, self.slow * self.q]
 
 
-def inertias(plant: Plant, q: np.ndarray, t: float = 0.0) -> np.ndarray:
-    """Return the mass matrix's diagonal. A massless coordinate gets the largest of its kind."""
-    own = np.diag(plant.mass_matrix(np.r_[q, 0 * q], t))
-    alike = np.array([own[plant.angles == angle].max() or own.max() for angle in plant.angles])
-    return np.where(own > 0, own, alike)
-
-
 def natural_scales(
     plant: Plant, functions: Functions, ends: np.ndarray, duration: float, bounds: np.ndarray
 ) -> Scales:
@@ -48,7 +38,7 @@ def natural_scales(
     first and the last state, and `bounds` the lower and the upper bounds of q, v and u.
     """
     n, ends = plant.n, np.where(np.isnan(ends), ends[0], ends)
-    inertia, (slow, fast) = inertias(plant, ends[0, :n]), _frequencies(plant, ends, duration)
+    inertia, (slow, fast) = plant.weights(ends[0, :n]) ** 2, _frequencies(plant, ends, duration)
 
     def of_swing(swing: float) -> Scales:
         q, force = np.sqrt(swing / inertia), slow**2 * np.sqrt(swing * inertia)
@@ -64,15 +54,9 @@ def natural_scales(
 
 
 def _frequencies(plant: Plant, ends: np.ndarray, duration: float) -> tuple[float, float]:
-    n, found = plant.n, []
-    for x, A in zip(ends, plant.linearized(ends)[1], strict=True):
-        ways, inertia = plant.tangents(x[:n]), inertias(plant, x[:n])
-        root = np.sqrt(inertia)[:, None]
-        ways = np.linalg.qr(root * ways)[0] if ways.shape[1] < n else ways
-        stiffness = ways.T @ (root * np.nan_to_num(A[n:, :n]) / root.T) @ ways
-        found += [*np.sqrt(np.abs(np.linalg.eigvals(stiffness)))]
-    least, fast = 2 * np.pi / duration, max(found)
-    return max(least, min(x for x in found if x >= 1e-3 * fast)), max(least, fast)
+    found = plant.frequencies(ends[:, : plant.n])
+    least, fast = 2 * np.pi / duration, found.max()
+    return max(least, found[found >= 1e-3 * fast].min()), max(least, fast)
 
 
 def _input_sizes(
@@ -97,7 +81,9 @@ def _called_for(
     """Return how far the rates, the forces, the limits and the cost take a motion, in `trial`."""
     n, sizes, t = plant.n, np.r_[trial.x, trial.u], np.linspace(0, duration, _LOOKS)
     z = np.r_[ends[0], np.zeros(plant.m)]
-    drift = plant.acceleration(np.tile(ends[0], (_LOOKS, 1)), 0.0, t) / (trial.slow**2 * trial.q)
+    drift = plant.with_pull(0.0).acceleration(np.tile(ends[0], (_LOOKS, 1)), 0.0, t) / (
+        trial.slow**2 * trial.q
+    )
     past = (np.array([[1], [-1]]) * (bounds - z) / sizes).ravel()  # negative within a limit
     step, linear = np.zeros(1), False
     if functions.cost or functions.final_cost or functions.paths:
@@ -144,37 +130,10 @@ def sizes_near(
     It has the inertia of a swing by one radian. Without angles it is the distance at which the
     forces stop being linear, or else that which the holding input or its limit stands for.
     """
-    inertia = inertias(plant, q)
+    unit = 1 / plant.weights(q)
     if plant.angles.any():
-        return np.where(plant.angles, 1.0, np.sqrt(inertia[plant.angles].max() / inertia))
-    unit = inertia**-0.5
-    commands = np.abs(K[:, : plant.n] * unit).max(axis=1)
+        return np.where(plant.angles, 1.0, unit / unit[plant.angles].min())
+    lengths, commands = plant.lengths(q, u) / unit, np.abs(K[:, : plant.n] * unit).max(axis=1)
     with np.errstate(all="ignore"):
-        candidates = [
-            min(_linear_range(plant, q, u, K, unit, k) for k in range(plant.n)),
-            max(*np.nan_to_num(np.abs(u) / commands, posinf=0), *np.abs(q) / unit),
-            np.min(max_input / commands),
-        ]
-    return unit * next((x for x in candidates if 0 < x < np.inf), 1.0)  # all sizes act alike then
-
-
-def _linear_range(
-    plant: Plant, q: np.ndarray, u: np.ndarray, K: np.ndarray, unit: np.ndarray, k: int
-) -> float:
-    """Return how many `unit` coordinate k may move, either way, while the forces stay linear."""
-    a, A, B = plant.at_rest(q, u)
-    slope, closed = (x[plant.n :, k] * unit[k] / unit for x in (A, A - B @ K))
-    whole = np.linalg.norm(slope) or np.linalg.norm(closed)
-
-    def excess(distances: np.ndarray) -> np.ndarray:
-        s = np.r_[distances, -distances][:, None]
-        moved = plant.acceleration(np.r_[q, 0 * q] + s * unit[k] * np.eye(len(A))[k], u)
-        shares = np.linalg.norm((moved - a) / (s * unit) - slope, axis=1) / whole
-        return np.nan_to_num(shares, nan=1.0).clip(max=1).reshape(2, -1).max(axis=0) - _NONLINEAR
-
-    linear = excess(_LADDER) < 0
-    in_a_row = np.convolve(linear, np.ones(_RUNGS))[: len(linear)]
-    beyond = _LADDER[np.logical_or.accumulate(in_a_row == _RUNGS) & ~linear]
-    if not beyond.size:
-        return np.inf
-    return beyond[0] * brentq(lambda share: excess(share * beyond[:1])[0], 0.5, 1)
+        sizes = [lengths.max(), np.fmax.reduce(np.abs(u) / commands), np.min(max_input / commands)]
+    return unit * next((x for x in sizes if 0 < x < np.inf), 1.0)  # all sizes act alike then

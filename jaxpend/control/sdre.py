@@ -22,10 +22,8 @@ from jaxpend.control.regulator import (
     check_has_inputs,
     design,
     distance,
-    linear_pair,
 )
 from jaxpend.control.riccati import ACCURACY, UNRESOLVED
-from jaxpend.control.scales import inertias
 from jaxpend.control.sign_function import solve_riccati
 from jaxpend.control.weights import Weight
 from jaxpend.mechanics.system import System, without_sticking
@@ -69,7 +67,8 @@ def _compiled(structure: Structure, turns: tuple[bool, ...]) -> Callable[..., An
         p = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, numbers)])
         p, x0, t = (jnp.asarray(x, q.dtype) for x in (p, x0, t))
         error = distance(q, v, x0, turns)
-        A, B, _ = state_dependent(structure, p, *jnp.split(x0 + error, 2), x0, t)
+        q, v = jnp.split(x0 + error, 2)
+        A, B, _ = state_dependent(structure, p, q, v, x0, t)
         return A, B, error
 
     return pairs
@@ -95,7 +94,7 @@ class StateDependentRegulator(Regulator):
 
     def _law_of(self, plant: Plant, design: Design) -> Any:
         x0, turns = np.r_[self.q, 0 * self.q], tuple(plant.periodic().tolist())
-        units, pair = design.units, linear_pair(plant, self.q, self.u)
+        units, pair = design.units, design.pair
         weights, K = units.weights(design.Q, design.R), self.K / units.gain
         found, solved = _gain(*pair.scaled(units), *weights)
         if not solved or not np.allclose(found, K, 10 * ACCURACY, ACCURACY**2 * np.abs(K).max()):
@@ -113,7 +112,7 @@ class StateDependentRegulator(Regulator):
     @in_float64
     def _margins(self, t: np.ndarray, x: np.ndarray) -> np.ndarray:
         pairs = self._matrices(np.r_[0, t], np.vstack([np.r_[self.q, 0 * self.q], x]))
-        inertia, usual_B = inertias(Plant(self.system), self.q), pairs[0][1]
+        inertia, usual_B = Plant(self.system).weights(self.q) ** 2, pairs[0][1]
         margins = [
             stabilisability(Pair(A, B, inertia), usual_B).margin if np.isfinite(A).all() else 0.0
             for A, B in pairs

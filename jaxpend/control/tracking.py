@@ -14,7 +14,6 @@ from jaxpend.control import riccati
 from jaxpend.control.pair import Pair, check_stabilisable
 from jaxpend.control.plan import Plan
 from jaxpend.control.regulator import distance, linear_pair, per_input, warn_of_delay
-from jaxpend.control.scales import inertias
 from jaxpend.control.weights import Weight, Weights, check_weights, usual_weights
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.controller import Controller, check_timing
@@ -76,13 +75,17 @@ class Tracker(Controller):
     ) -> None:
         t, x, u = plan.t, np.c_[plan.q, plan.v], plan.u
         n, h = plant.n, np.diff(t)[:, None]
+        pull = plan.sizes[n] / plan.sizes[0]  # the plan's slowest natural frequency
+        plant = plant.with_pull(pull)
         motion = CubicHermiteSpline(t, x, np.c_[x[:, n:], plant.acceleration(x, u, t)])
         step = max(1 / rate if rate else t[1] / _STEPS_PER_INTERVAL, t[-1] / _MOST_STEPS)
-        self.u, last, P, self.poles = _at_the_end(plant, x[-1], t[-1], weights, step, rate, delay)
+        self.u, last, P, self.poles = _at_the_end(
+            plant, x[-1], t[-1], weights, step, pull, rate, delay
+        )
         grid = np.arange(0, t[-1] - step / 2, step)
         middle = np.minimum(grid + step / 2, t[-1])
         _, A, B = plant.linearized(motion(middle), _interpolated(middle, t, u), middle)
-        pairs = Pair(A, B, inertias(plant, x[0, :n]))
+        pairs = Pair(A, B, plant.weights(x[0, :n]) ** 2)
         gains = np.r_[riccati.varying(pairs, *weights, P, step), last[None]]
         K = _interpolated(t, np.r_[grid, t[-1]], gains.reshape(len(gains), -1))
 
@@ -133,6 +136,7 @@ def _at_the_end(
     t: float,
     weights: Weights,
     step: float,
+    pull: float,
     rate: float | None,
     delay: float,
 ) -> _Holding:
@@ -145,7 +149,7 @@ def _at_the_end(
     if u is None:
         P = t * weights[0]  # as if the last error stayed for as long again
         return _Holding(np.zeros(plant.m), np.zeros((plant.m, len(x))), P, np.zeros(0))
-    pair = linear_pair(plant, q, u, t)
+    pair = linear_pair(plant, q, u, t, pull)
     check_stabilisable(pair, plant.system.coords, f"at {listed(q)}")
     gain = riccati.steady(pair, *weights, step)
     warn_of_delay(pair, gain.K, rate, delay)
