@@ -3,12 +3,19 @@
 `tests/test_internals.py` fails when one of them changes its meaning.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
-from jax.extend.core import find_top_trace, set_current_trace, take_current_trace
+from jax.extend.core import (
+    ClosedJaxpr,
+    JaxprEqn,
+    Literal,
+    find_top_trace,
+    set_current_trace,
+    take_current_trace,
+)
 
 with take_current_trace():
     _NO_TRANSFORM = type(find_top_trace(()))
@@ -22,6 +29,30 @@ def under_transform() -> bool:
 def untraced() -> AbstractContextManager[object]:
     """Return a context in which no transform is tracing."""
     return take_current_trace()
+
+
+def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """Apply the primitive of a jaxpr's equation to other operands."""
+    results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
+    return results if eqn.primitive.multiple_results else [results]
+
+
+def interpret(
+    closed: ClosedJaxpr, arguments: Sequence[Any], rule: Callable[[JaxprEqn, list[Any]], list[Any]]
+) -> list[Any]:
+    """Evaluate a jaxpr with `rule` in place of `bind`, inside nested `jit` calls too."""
+    jaxpr = closed.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+
+    def read(x: Any) -> Any:
+        return x.val if isinstance(x, Literal) else values[x]
+
+    for eqn in jaxpr.eqns:
+        operands = [read(x) for x in eqn.invars]
+        nested = eqn.primitive.name == "jit"
+        results = interpret(eqn.params["jaxpr"], operands, rule) if nested else rule(eqn, operands)
+        values.update(zip(eqn.outvars, results, strict=True))
+    return [read(x) for x in jaxpr.outvars]
 
 
 class Recorder(jax.core.Trace):

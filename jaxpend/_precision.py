@@ -16,7 +16,8 @@ DEFAULT_TOLERANCE = {"float64": 1e-10, "float32": 1e-5}
 # Above this a step's error estimate says nothing about its error.
 LOOSEST_TOLERANCE = 0.1
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def in_float64(job: Callable[P, T]) -> Callable[P, T]:

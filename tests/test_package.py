@@ -68,3 +68,16 @@ def test_bash_completes_commands_and_flags():
 
 def test_the_citation_names_this_version():
     assert f"\nversion: {jp.__version__}\n" in (ROOT / "CITATION.cff").read_text()
+
+
+def test_ctrl_c_ends_a_solve_on_diffrax():
+    done = python(
+        "import os, signal, threading, jaxpend as jp\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "run = lambda end: jp.simulate(jp.systems.pendulum(), 1, t=[0, end], engine='diffrax')\n"
+        "run(1)\n"
+        "threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()\n"
+        "try: run(1e9)\n"
+        "except KeyboardInterrupt: print(run(2e3).ok)"
+    )
+    assert done.stdout == "True\n", done.stderr

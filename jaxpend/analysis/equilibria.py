@@ -7,6 +7,7 @@ import numpy as np
 from jaxpend._arguments import real_number
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
+from jaxpend._text import printable
 from jaxpend.analysis.linear import constant_input
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.analysis.search import SOLVED, Search
@@ -38,7 +39,7 @@ class Equilibrium(NamedTuple):
         remarks = ["stable" if self.stable else "unstable"]
         remarks += ["one of a continuum"] * (not self.isolated)
         remarks += [f"at any {name}" for name in self.neutral]
-        return f"{listed(self.q)}: {', '.join(remarks)}"
+        return printable(f"{listed(self.q)}: {', '.join(remarks)}")
 
 
 class Equilibria(Summarised, list[Equilibrium]):

@@ -45,7 +45,7 @@ class Linearization(NamedTuple):
     D: Any
 
     def __repr__(self) -> str:
-        return _matrices("dx/dt = A x + B u", A=self.A, B=self.B).text()
+        return repr(_matrices("dx/dt = A x + B u", A=self.A, B=self.B))
 
     def _repr_html_(self) -> str:
         return _matrices("dx/dt = A x + B u", A=self.A, B=self.B).html()
@@ -65,7 +65,7 @@ class StateDependent(NamedTuple):
     c: Any
 
     def __repr__(self) -> str:
-        return _matrices("dx/dt = A (x − x0) + B u + c", **self._asdict()).text()
+        return repr(_matrices("dx/dt = A (x − x0) + B u + c", **self._asdict()))
 
     def _repr_html_(self) -> str:
         return _matrices("dx/dt = A (x − x0) + B u + c", **self._asdict()).html()

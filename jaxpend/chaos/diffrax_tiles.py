@@ -41,7 +41,13 @@ def programs(
         trajectory = plane.trajectory(*pixel)
         no_times, settings = jnp.zeros(0, dtype), cast_settings(shared[1], dtype)
         s = single.solve(
-            trajectory, cast(NO_PIECES, dtype), no_times, settings, 1, placement.platform
+            trajectory,
+            cast(NO_PIECES, dtype),
+            no_times,
+            settings,
+            1,
+            placement.platform,
+            bool(placement.devices),
         )
         energies = s.energy_start, s.energy_end - s.energy_start - s.y_end[-1]
         figures = tally.pixel(s.status, s.steps, s.rejected, np.False_, *energies)

@@ -110,7 +110,7 @@ def lyapunov(
     name: Name,
     q0: Lifted = None,
     v0: Rates = None,
-    horizon: Horizon = 1000.0,
+    horizon: OwnHorizon = None,
     transient: Transient = None,
     count: Annotated[int | None, Option(help="How many exponents. [default: all]")] = None,
     project: Project = False,

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxpend._arguments import increasing_times, shown
 from jaxpend._errors import InputError, check_choice
+from jaxpend._text import printable
 from jaxpend.simulation.inputs import Samples
 
 
@@ -101,7 +102,8 @@ class Data:
     def __repr__(self) -> str:
         held = [key for key in ("q", "v", "u", "markers", "y") if getattr(self, key) is not None]
         times = f"{len(self.t):,} samples from {self.t[0]:g} to {self.t[-1]:g} s"
-        return "\n  ".join([f"Data of {self.source}: {', '.join(held)}; {times}", *self.notes])
+        title = f"Data of {self.source}: {', '.join(held)}; {times}"
+        return printable("\n  ".join([title, *self.notes]))
 
 
 def columns_of(data: Data, field: str, names: tuple[str, ...]) -> np.ndarray:

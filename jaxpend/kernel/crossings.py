@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 from jaxpend.kernel.frame import Frame
 from jaxpend.kernel.functions import Functions
-from jaxpend.kernel.lanes import INDEX, MASK, Value
+from jaxpend.kernel.lanes import INDEX, MASK, Value, Variable
 from jaxpend.kernel.problem import Crossing
-from jaxpend.kernel.status import GUARD_DEPTH, NEAR_ZERO, TURN_MARGIN
+from jaxpend.kernel.status import GUARD_DEPTH, LEAST_STEP_ROUNDINGS, NEAR_ZERO, TURN_MARGIN
 from jaxpend.kernel.step import Interpolant, Step
+from jaxpend.kernel.tolerance import Tolerance
 
 _MOST_ITERATIONS = 200  # a smooth function needs about six; a jump is bisected
 
@@ -18,13 +19,34 @@ _MOST_ITERATIONS = 200  # a smooth function needs about six; a jump is bisected
 class Crossings:
     """Follows each event function and its rate from step to step."""
 
-    def __init__(self, functions: Functions, frame: Frame) -> None:
+    def __init__(
+        self, functions: Functions, frame: Frame, tolerance: Tolerance, span: Variable
+    ) -> None:
         self.functions, self.frame, self.lanes = functions, frame, frame.lanes
         self.problem = functions.problem
         self.events = self.problem.crossings
         self.counts = [frame.new_slot(INDEX) for _ in range(self.problem.counted)]
         self.switching = [frame.new_slot() for _ in self.problem.fired]  # 1 for a guard that fired
         self._last = frame.new_vector(2 * len(self.events))
+        self._peaks = [frame.new_slot() for _ in self.events]
+        self._tolerance, self._span = tolerance, span
+
+    def reset(self, mask: Value) -> None:
+        """Begin a new trajectory."""
+        for variable in (*self.counts, *self._peaks, *self._last):
+            variable.set(0, mask)
+
+    def _allowed(self, k: int) -> Value:
+        """Return the tolerance of an event's function."""
+        instant = self._span.value * (LEAST_STEP_ROUNDINGS * self.lanes.eps)
+        noise = abs(self._last[2 * k + 1].value).fma(
+            instant, self._tolerance.noise_in(self.events[k])
+        )
+        return self._peaks[k].value.fma(self.frame["tol"], noise)
+
+    def near(self) -> list[Value]:
+        """Return for each guard how near zero counts as zero."""
+        return [self._allowed(k) * NEAR_ZERO for k, x in enumerate(self.events) if x.guard]
 
     def evaluate(self, t: Value, y: list[Value], slope: list[Value]) -> list[Value]:
         """Return g and dg/dt of each event in turn."""
@@ -39,24 +61,24 @@ class Crossings:
         """Begin anew. An event that fired together with a guard does not fire again."""
         for k, event in enumerate(self.events):
             if self.switching and not event.guard:
-                on_it = switched & (abs(values[2 * k]) <= self.frame["tol"] * NEAR_ZERO)
+                on_it = switched & (abs(values[2 * k]) <= self._allowed(k) * NEAR_ZERO)
                 values[2 * k] = on_it.where(0.0, values[2 * k])
         self.remember(values, mask)
         for flag in self.switching:
             flag.set(0, mask)
 
     def _clear_of_zero(self, k: int) -> Value:
-        return self._last[2 * k].value > self.frame["tol"]
+        return self._last[2 * k].value > self._allowed(k)
 
     def fell_too_far(self, values: list[Value], fired: list[Value]) -> Value:
         """Return where a guard began the step at about zero, and ends it well below."""
-        deep = self.frame["tol"] * -GUARD_DEPTH
         masks = [
-            mask & ~self._clear_of_zero(k) & (values[2 * k] < deep) for k, mask in enumerate(fired)
+            mask & ~self._clear_of_zero(k) & (values[2 * k] < self._allowed(k) * -GUARD_DEPTH)
+            for k, mask in enumerate(fired)
         ]
         return self.in_any(masks, lambda event: event.guard)
 
-    def share_before_turn(self, values: list[Value], dt: Value, tol: Value) -> Value:
+    def share_before_turn(self, values: list[Value], dt: Value) -> Value:
         """Return the share of the step up to where an event function turns near zero, or 1."""
         share = self.lanes.variable(first=1.0)
         for k in range(len(self.events)):
@@ -64,11 +86,16 @@ class Crossings:
             g1, d1 = values[2 * k], values[2 * k + 1] * dt
             reach = abs(d0) + abs(d1)
             turns = (d0 * d1 < 0) & (abs(g0).at_most(abs(g1)) < reach)
+            peak = self._peaks[k]
+            if self.switching:
+                peak.set(peak.value.at_least(abs(g0)))
             with self.lanes.if_any(turns, likely=False):
+                if not self.switching:  # only a turn reads it then
+                    peak.set(peak.value.at_least(abs(g0)), turns)
                 x = abs(d0) / reach
                 depth = (abs(d0) * x).at_most(abs(d1) * (1 - x))
                 x = x.at_least(TURN_MARGIN).at_most(1 - TURN_MARGIN)
-                share.set(share.value.at_most(x), turns & (depth > tol))
+                share.set(share.value.at_most(x), turns & (depth > self._allowed(k)))
         return share.value
 
     def fired(self, values: list[Value], accepted: Value) -> list[Value]:
@@ -106,7 +133,7 @@ class Crossings:
                     next(flags).set(1, happened[k])
                 else:
                     (g,) = self.functions.at([event.g], t, y)
-                    happened[k] |= fired[k] & (abs(g) <= self.frame["tol"] * NEAR_ZERO)
+                    happened[k] |= fired[k] & (abs(g) <= self._allowed(k) * NEAR_ZERO)
         for k, (event, count) in enumerate(zip(self.events, self.counts, strict=False)):
             counted, capacity = happened[k], self.frame["max_events"]
             if event.counted:

@@ -61,14 +61,18 @@ class Problem:
     output: tuple[Node, ...] = ()  # written at each output time
 
     # The state is replaced by `jump` at the start, at each break and where a guard fires, unless
-    # `piled_up` ends the trajectory there. Both may read two more inputs: the tolerance, and for
-    # each guard whether it fired.
+    # `piled_up` ends the trajectory there. Both may read two more inputs for each guard: whether it
+    # fired, and how near zero counts as zero.
     jump: tuple[Node, ...] = ()
     piled_up: tuple[Node, ...] = ()
-    tol: Node | None = None
     fired: tuple[Node, ...] = ()
+    near: tuple[Node, ...] = ()
 
-    # Functions of those at the trajectory's end, and of its outcome.
+    # Functions of those at the trajectory's end, and of its outcome. They may also read the
+    # tolerance, and the `sizes`: inputs paired with components of the state. A size is the
+    # component's peak, or the way that it has travelled if it is not held to the tolerance.
+    tol: Node | None = None
+    sizes: tuple[tuple[Node, Node], ...] = ()
     report: tuple[Node, ...] = ()
     totals: tuple[Total, ...] = ()
 

@@ -9,10 +9,11 @@ from jaxpend.kernel.functions import Functions
 from jaxpend.kernel.lanes import Value
 from jaxpend.kernel.status import LEAST_FACTOR, MOST_FACTOR, SAFETY
 from jaxpend.kernel.step import Interpolant, Step
+from jaxpend.kernel.tolerance import Tolerance
 
 
 class RungeKuttaStep(Step):
-    """It goes all the way to `t_limit`."""
+    """One Runge–Kutta step, which ends at `t_limit`."""
 
     def __init__(
         self,
@@ -21,7 +22,7 @@ class RungeKuttaStep(Step):
         y: list[Value],
         slope: list[Value],
         t_limit: Value,
-        tol: Value,
+        tolerance: Tolerance,
     ) -> None:
         self.functions, self.t, self.y, self.t_new = functions, t, y, t_limit
         self.dt = t_limit - t
@@ -31,23 +32,24 @@ class RungeKuttaStep(Step):
         self._mean_slope = self._combined(dop853.WEIGHTS[dop853.STAGES])
         self._arrive([self.dt.fma(k, y0) for k, y0 in zip(self._mean_slope, y, strict=True)])
         self._stages.append(self.slope_new)
-        self.error = self._squared_error(tol)
+        self.error = self._squared_error(tolerance)
         growth = SAFETY / rough_power(self.error, 1 / (2 * dop853.ORDER))
         growth = growth.at_most(MOST_FACTOR).at_least(LEAST_FACTOR)
         self.growth = (self.error >= 0).where(growth, LEAST_FACTOR)
 
-    def _squared_error(self, tol: Value) -> Value:
-        count = self.functions.problem.controlled
+    def errors(self) -> dict[int, Value]:
+        share = math.sqrt(dop853.THIRD_SHARE)
+        return {k: abs(e3).fma(share, abs(e5)) * self.dt for k, (e5, e3) in self._errors.items()}
+
+    def _squared_error(self, tolerance: Tolerance) -> Value:
         fifth, third = self._combined(dop853.ERROR_5), self._combined(dop853.ERROR_3)
-        sum5 = sum3 = tol.like(0.0)
-        for k in range(count):
-            size = abs(self.y_new[k]).at_least(abs(self.y[k]))
-            # Adding 0 · size makes an infinite state an undefined error, and not a small one.
-            weight = size.fma(0.0, self.dt) / size.fma(tol, tol)
+        self._errors = {k: (fifth[k], third[k]) for k in tolerance.components}
+        count, sum5, sum3 = self.functions.problem.controlled, *[self.dt.like(0.0)] * 2
+        for k, weight in tolerance.weights(self.y_new, self.dt).items():
             e5, e3 = fifth[k] * weight, third[k] * weight
             sum5, sum3 = e5.fma(e5, sum5), e3.fma(e3, sum3)
         both = sum3.fma(dop853.THIRD_SHARE, sum5)
-        error = both.equals(0).where(0.0, sum5 / both) * sum5 * (1 / count)
+        error = both.equals(0).where(0.0, sum5 / both) * sum5 * (1 / max(count, 1))
         return (both < math.inf).where(error, math.nan)
 
     def interpolant(self) -> Interpolant:

@@ -2,6 +2,8 @@
 
 import enum
 
+import numpy as np
+
 
 class Status(enum.IntEnum):
     """How a trajectory ended. Only `DONE` and `EVENT` count as ok."""
@@ -24,6 +26,8 @@ class Status(enum.IntEnum):
     """It bounced ever lower, until a bounce was within the tolerance."""
     NOT_CONVERGED = 8
     """The equations of an implicit step could not be solved."""
+    UNBALANCED = 9
+    """It is complete, but its energy changed by far more than the work and the tolerance allow."""
 
 
 # A step changes by SAFETY · error^(−1/8), within these limits. On chaotic motion the usual
@@ -31,8 +35,34 @@ class Status(enum.IntEnum):
 SAFETY = 0.72
 LEAST_FACTOR = 0.2
 MOST_FACTOR = 6.0
-# The first step is this share of the time in which the state would change by its own size.
+# The first step is this share of the time in which the state would change by its own size. That
+# time counts as at least LEAST_FIRST_STEP of the whole run, since a state near zero has no size.
 FIRST_STEP_SHARE = 0.5
+LEAST_FIRST_STEP = 1e-9
+
+# No threshold has a unit. A step may be off in a component by `tol` times the mean of its size and
+# its peak, the largest size that it has had. To that comes the rounding noise of its rate, or no
+# step could follow a component that is zero but for rounding. The noise is NOISE_MARGIN times the
+# difference between the rates at two states that lie a nudge apart. A position's is that
+# margin again over its velocity's, since the stages weigh the rates by up to 43.
+NOISE_MARGIN = 16.0
+FIRST_NUDGE = 64  # away from the state itself, which may lie just where the rate jumps
+LEAST_RATE = {"float64": 1e-150, "float32": 1e-35}  # the noise where there is none
+
+# A component that starts from zero has no peak yet. If a step makes it WAKING times its peak, with
+# an error under CREDIBLE times the result, that becomes its peak even though the step is rejected.
+# Where a force sets in abruptly no step is that good. So one that lasts under WAKING_ROUNDINGS of
+# the run's time, and makes a component or its rate WAKING times larger, is accepted as it is.
+WAKING = 30.0
+CREDIBLE = 0.1
+WAKING_ROUNDINGS = 64
+
+
+def nudges(count: int) -> np.ndarray:
+    """Return the roundings by which one nudge moves the time and each component."""
+    return np.resize([1.0, -1, 2, -2, 3], count)
+
+
 # A step of this many roundings of the time no longer separates its stages.
 LEAST_STEP_ROUNDINGS = 4
 
@@ -47,9 +77,11 @@ STALL_STEPS = 1e7
 # graze shows as a change of sign. The cut stays this far from the step's ends.
 TURN_MARGIN = 0.01
 
-# A guard is a function that must stay positive; where it reaches zero the state switches. Within
-# `tol` of zero, as just after a switch, its root may be mere rounding. A step that starts there and
-# falls by more than GUARD_DEPTH tolerances is cut by GUARD_CUT; a lesser fall switches at its end.
+# A guard is a function that must stay positive; where it reaches zero the state switches. Its
+# tolerance is `tol` times its peak, its noise, and its change within the rounding of the run's
+# time. Within that of zero, as just after a switch, its root may be mere rounding. A step that
+# starts there and falls by more than GUARD_DEPTH tolerances is cut by GUARD_CUT; a lesser fall
+# switches at its end.
 GUARD_DEPTH = 2
 GUARD_CUT = 0.25
 # At a switch, a value within this many tolerances of zero counts as zero.

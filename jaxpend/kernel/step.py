@@ -1,12 +1,11 @@
 """What the stepper asks of a method: one trial step in every lane."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from jaxpend.kernel.elementary import rough_power
 from jaxpend.kernel.functions import Functions
 from jaxpend.kernel.lanes import Value
-from jaxpend.kernel.status import FIRST_STEP_SHARE
+from jaxpend.kernel.tolerance import Tolerance
 
 Interpolant = Callable[[Value], list[Value]]  # from a fraction of the step to the state there
 
@@ -34,21 +33,17 @@ class Step(abc.ABC):
         y: list[Value],
         slope: list[Value],
         t_limit: Value,
-        tol: Value,
+        tolerance: Tolerance,
     ) -> None: ...
 
     @abc.abstractmethod
     def interpolant(self) -> Interpolant:
         """Return the dense output."""
 
+    def errors(self) -> dict[int, Value]:
+        """Return a rough bound on the error of each component for which the method has one."""
+        return {}
+
     def _arrive(self, y: list[Value]) -> None:
         self.y_new = self.functions.at(self.functions.problem.project, self.t_new, y) or y
         self.slope_new = self.functions.rate(self.t_new, self.y_new, hot=True)
-
-
-def first_step(y: Sequence[Value], slope: Sequence[Value], span: Value, tol: Value) -> Value:
-    """Guess a first step from how fast the state changes. Step control soon corrects it."""
-    pace = 1 / span
-    for value, rate in zip(y, slope, strict=True):
-        pace = pace.at_least(abs(rate) / (abs(value) + 1))
-    return FIRST_STEP_SHARE * rough_power(tol, 1 / 8) / pace

@@ -15,7 +15,8 @@ from jaxpend.kernel.functions import Functions
 from jaxpend.kernel.lanes import DOUBLE, INDEX, MASK, Value, Variable
 from jaxpend.kernel.problem import Problem
 from jaxpend.kernel.status import Status
-from jaxpend.kernel.step import Step, first_step
+from jaxpend.kernel.step import Step
+from jaxpend.kernel.tolerance import Tolerance
 
 # A lane's phase. A zeroed workspace is all EMPTY, and a trajectory that ended is ENDED + Status.
 _DRAINED, _FRESH, _SWITCHING, _AT_BREAK, _RUNNING, _EMPTY, _ENDED = range(-5, 2)
@@ -43,7 +44,8 @@ class Stepper:
         if problem.piece:
             self.piece_index, self.first_piece = frame.new_slot(INDEX), frame.new_slot(INDEX)
         self.functions = Functions(problem, frame, hot_cost, cold_cost)
-        self.crossings = Crossings(self.functions, frame)
+        self.tolerance = Tolerance(self.functions, frame)
+        self.crossings = Crossings(self.functions, frame, self.tolerance, self.span)
 
     def emit(self) -> None:
         lanes = self.lanes
@@ -72,6 +74,9 @@ class Stepper:
         counts = [self.phase.value - _ENDED, self.steps.value, self.rejected.value]
         counts += _values(self.crossings.counts)
         outcome = {node: x.to_float() for node, x in zip(problem.outcome, counts, strict=True)}
+        outcome |= self.tolerance.sizes() | (
+            {problem.tol: self.frame["tol"]} if problem.tol else {}
+        )
         values = self.functions.at(problem.at_the_end(), self.t.value, _values(self.y), outcome)
         self._write("reports", self.job.value, values[: len(problem.report)], mask)
         parts = values[len(problem.report) :]
@@ -103,8 +108,8 @@ class Stepper:
         _assign(self.y, start, mask)
         for variable in (self.t, self.window_start, self.steps, self.rejected):
             variable.set(0, mask)
-        for count in self.crossings.counts:
-            count.set(0, mask)
+        self.crossings.reset(mask)
+        self.tolerance.reset(mask)
         if self.problem.piece:
             self.piece_index.set(first_break, mask)
             self.first_piece.set(column * self.frame["piece_stride"], mask)
@@ -141,10 +146,16 @@ class Stepper:
         slope = self.functions.rate(t, y)
         _assign(self.slope, slope, mask)
         self.crossings.restart(self.crossings.evaluate(t, y, slope), mask, switching)
-        dt = first_step(y[:count], slope[:count], self.span.value, self.frame["tol"])
-        self.longest_dt.set(dt, new_piece)  # a rest before a break says nothing of what follows
-        dt *= self.method.FIRST_REACH
-        self.dt.set(dt, fresh | (switching & (self.dt.value < dt)) if problem.fired else fresh)
+        self.tolerance.include(y, mask)
+        dt = self.tolerance.first_step(y, slope, self.span.value)
+        # A rest before a break says nothing of what follows.
+        self.longest_dt.set(self.span.value * rules.LEAST_FIRST_STEP, new_piece)
+        self.dt.set(dt * self.method.FIRST_REACH, fresh)
+        if problem.fired:  # guards need their noise at once
+            self.dt.set(self.dt.value.at_least(dt * self.method.FIRST_REACH), switching)
+            self.tolerance.measure_at(0, fresh | switching)
+        else:
+            self.tolerance.measure_at(self.dt.value.at_most(self.frame["max_dt"]), fresh)
         self.phase.set(_RUNNING, mask)
         nan_unless_finite = t.like(0.0)
         for value in (*y[:count], *slope[:count]):
@@ -156,7 +167,7 @@ class Stepper:
     def _jump(self, mask: Value) -> list[Value]:
         problem = self.problem
         known = dict(zip(problem.fired, _values(self.crossings.switching), strict=True))
-        known |= {problem.tol: self.frame["tol"]} if problem.tol else {}
+        known |= dict(zip(problem.near, self.crossings.near(), strict=True))
         nodes = [*problem.jump, *problem.piled_up]
         values = self.functions.at(nodes, self.t.value, _values(self.y), known)
         _assign(self.y, values[: len(self.y)], mask)
@@ -175,17 +186,22 @@ class Stepper:
 
     def _advance(self, running: Value) -> None:
         """Try one step in every running lane."""
-        t, stop, tol = self.t.value, self.stop.value, self.frame["tol"]
-        t_limit = (t + self.dt.value.at_most(self.frame["max_dt"])).at_most(stop)
-        step = self.method(self.functions, t, _values(self.y), _values(self.slope), t_limit, tol)
-        t_new, accepted, dt = step.t_new, running & (step.error <= 1), step.dt * step.growth
+        t, stop, y, slope = self.t.value, self.stop.value, _values(self.y), _values(self.slope)
+        wanted = self.dt.value.at_most(self.frame["max_dt"])
+        self.tolerance.measure_noise(t, y, wanted, self.steps.value, running)
+        step = self.method(self.functions, t, y, slope, (t + wanted).at_most(stop), self.tolerance)
+        t_new, accepted = step.t_new, running & (step.error <= 1)
+        brief = step.dt <= self.span.value * (rules.WAKING_ROUNDINGS * self.lanes.eps)
+        ends = (slope, step.y_new, step.slope_new)
+        waking = self.tolerance.reconsider(ends, step.errors, brief, running & ~accepted)
+        accepted, dt = accepted | waking, step.dt * waking.where(rules.MOST_FACTOR, step.growth)
         least_dt = (t + self.span.value * self.lanes.eps) * (
             rules.LEAST_STEP_ROUNDINGS * self.lanes.eps
         )
 
         events = self.crossings.evaluate(t_new, step.y_new, step.slope_new)
         if events:
-            share = self.crossings.share_before_turn(events, step.dt, tol)
+            share = self.crossings.share_before_turn(events, step.dt)
             if self.problem.fired:
                 fell = self.crossings.fell_too_far(events, self.crossings.fired(events, accepted))
                 share = fell.where(share.at_most(rules.GUARD_CUT), share)
@@ -202,6 +218,7 @@ class Stepper:
         _assign(self.y, step.y_new, accepted)
         _assign(self.slope, step.slope_new, accepted)
         stopped, switching = self._look_inside(step, events, accepted)
+        self.tolerance.advance(y, _values(self.y), accepted)
         self.crossings.remember(events, accepted)
         if self.problem.rescale:
             slope = dict(zip(self.problem.slope, _values(self.slope), strict=True))

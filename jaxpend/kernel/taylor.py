@@ -15,6 +15,7 @@ from jaxpend.kernel.lanes import Value
 from jaxpend.kernel.problem import Problem
 from jaxpend.kernel.series import Expansion, Series, added
 from jaxpend.kernel.step import Interpolant, Step
+from jaxpend.kernel.tolerance import Tolerance
 
 ORDER = 16  # within a fifth of the best order at every tolerance where the method wins
 # The size that each of the last terms may have, in tolerances. With these the error at a given
@@ -32,7 +33,7 @@ _MOST_COST = 400  # of a rate; a longer series would take seconds to compile
 
 
 class TaylorStep(Step):
-    """It goes as far toward `t_limit` as its series allows."""
+    """One step of a Taylor method, which goes as far toward `t_limit` as its series allows."""
 
     FIRST_REACH = 16.0
 
@@ -43,34 +44,41 @@ class TaylorStep(Step):
         y: list[Value],
         slope: list[Value],
         t_limit: Value,
-        tol: Value,
+        tolerance: Tolerance,
     ) -> None:
         self.functions, self.t, self.y = functions, t, y
         problem, reach = functions.problem, t_limit - t
         now = functools.partial(functions.with_waves, t, y)
         self._series = _expanded(problem, now, slope, reach)
-        weights = [1 / abs(x).fma(tol, tol) for x in y[: problem.controlled]]
-        share = t.like(1.0)
+        # A component that is still zero has no say here. The defect judges it.
+        weights = {
+            i: (tolerance.peak(i) > 0).where(x, 0.0) for i, x in tolerance.weights(y, reach).items()
+        }
+        share, per_time = t.like(1.0), 1 / reach
         for k, allowed in _LAST_TERMS.items():
-            size = t.like(allowed)
-            for series, weight in zip(self._series, weights, strict=False):
-                if series[k] is not None:
-                    size = size.at_least(abs(series[k]) * weight)
+            size = t.like(0.0)
+            for i, weight in weights.items():
+                if self._series[i][k] is not None:
+                    size = size.at_least(abs(self._series[i][k]) * weight)
+            size = (size * per_time).at_least(allowed)
             share = share.at_most(rough_power(size * (1 / allowed), -1 / k))
         self.t_new = (share < 1).where(reach.fma(share, t).at_most(t_limit), t_limit)
         self.dt = self.t_new - t
-        self._x = self.dt * (1 / reach)
+        self._x = self.dt * per_time
         ends = [_with_slope(series, self._x) for series in self._series]
         self._arrive([value for value, _ in ends])
 
         total = t.like(0.0)
-        for k, weight in enumerate(weights):
+        for k, weight in tolerance.weights(self.y_new, self.dt).items():
             total = self.y_new[k].fma(0.0, total)  # NaN unless it is finite
             # Where a rate is itself in the state, the defect is that one's last term.
-            if ends[k][1] is not None and problem.rate[k] not in problem.state[: len(weights)]:
-                defect = self.slope_new[k].fma(reach, -ends[k][1]) * weight
+            if (
+                ends[k][1] is not None
+                and problem.rate[k] not in problem.state[: problem.controlled]
+            ):
+                defect = ends[k][1].fma(-per_time, self.slope_new[k]) * weight
                 total = defect.fma(defect, total)
-        self.error = total * (self._x * self._x * (1 / (ORDER + 1) ** 2))
+        self.error = total * (1 / (ORDER + 1) ** 2)
         self.growth = (self.error <= 1).where(_GROWTH, _CUT)
 
     def interpolant(self) -> Interpolant:

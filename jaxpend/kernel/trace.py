@@ -65,7 +65,7 @@ def _needed(jaxpr: Any) -> list[JaxprEqn]:
 def _constants(graph: Graph, value: Any) -> np.ndarray:
     if isinstance(value, Tracer):
         raise UnsupportedError("a function reads a traced value that is not a parameter")
-    _check_real(jnp.result_type(value))
+    _check_real(jax.typeof(value).dtype)
     return graph.constants(value)
 
 

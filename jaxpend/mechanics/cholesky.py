@@ -8,6 +8,7 @@ where that is not the matrix's own.
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -16,13 +17,15 @@ from jaxtyping import Array, Float
 _SINGULAR_PIVOT = 16
 # The same for a matrix that is itself the result of a solve.
 _DEPENDENT_PIVOT = 1000
+# XLA needs gigabytes to compile a longer elimination unrolled. The kernel unrolls the loop itself.
+_MOST_UNROLLED = 12
 
 
 def solve_definite(
     M: Float[Array, "n n"], f: Float[Array, " n"], precision: DTypeLike | None = None
 ) -> Float[Array, " n"]:
     """Return M⁻¹f by LDLᵀ elimination, or NaN unless M is positive definite."""
-    noise = [_SINGULAR_PIVOT * epsilon(M, precision) * jnp.abs(M[k, k]) for k in range(len(f))]
+    noise = _SINGULAR_PIVOT * epsilon(M, precision) * jnp.abs(_diagonal(M))
     return _eliminate(M, f, lambda k, pivot: 1 / jnp.where(pivot > noise[k], pivot, jnp.nan))
 
 
@@ -36,11 +39,22 @@ def solve_held(
     """
     first, eps = len(b) - len(held), epsilon(S, precision)
 
-    def inverse(k: int, pivot: Any) -> Any:
-        if k < first:
-            return 1 / jnp.where(pivot > _DEPENDENT_PIVOT * eps * S[k, k], pivot, jnp.nan)
-        used = held[k - first] & (pivot > eps**0.5 * S[k, k])
-        return jnp.where(used, 1 / jnp.where(used, pivot, 1), 0)
+    held, diagonal = (
+        jnp.concatenate([jnp.zeros(first, bool), jnp.asarray(held, bool)]),
+        _diagonal(S),
+    )
+
+    def inverse(k: Any, pivot: Any) -> Any:
+        def always() -> Any:
+            return 1 / jnp.where(pivot > _DEPENDENT_PIVOT * eps * diagonal[k], pivot, jnp.nan)
+
+        def if_held() -> Any:
+            used = held[k] & (pivot > eps**0.5 * diagonal[k])
+            return jnp.where(used, 1 / jnp.where(used, pivot, 1), 0)
+
+        if isinstance(k, int):
+            return always() if k < first else if_held()
+        return jax.lax.cond(k < first, always, if_held)
 
     return _eliminate(S, b, inverse)
 
@@ -49,7 +63,30 @@ def epsilon(like: Any, precision: DTypeLike | None) -> float:
     return float(jnp.finfo(like.dtype if precision is None else precision).eps)
 
 
-def _eliminate(M: Any, f: Any, inverse_of: Callable[[int, Any], Any]) -> Any:
+def _diagonal(M: Any) -> Any:
+    return M.ravel()[:: len(M) + 1]
+
+
+def _in_a_loop(M: Any, f: Any, inverse_of: Callable[[Any, Any], Any]) -> Any:
+    order = jnp.arange(len(f))
+
+    def forward(rest: Any, k: Any) -> Any:
+        M, f = rest
+        inverse, below = inverse_of(k, M[k, k]), jnp.where(order > k, M[:, k], 0)
+        column = below * inverse
+        return (M - column[:, None] * below, f - column * f[k]), (f[k] * inverse, column)
+
+    def backward(x: Any, row: Any) -> Any:
+        k, scaled, column = row
+        return jnp.where(order == k, scaled - jnp.sum(column * x), x), None
+
+    eliminated = jax.lax.scan(forward, (M, f), order)[1]
+    return jax.lax.scan(backward, jnp.zeros_like(f), (order, *eliminated), reverse=True)[0]
+
+
+def _eliminate(M: Any, f: Any, inverse_of: Callable[[Any, Any], Any]) -> Any:
+    if len(f) > _MOST_UNROLLED:
+        return _in_a_loop(M, f, inverse_of)
     eliminated = []
     for k in range(len(f)):
         inverse = inverse_of(k, M[0, 0])

@@ -1,5 +1,6 @@
 """Holonomic constraints g(q, t, p) = 0: their values, and the way back to them."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,6 +11,7 @@ from jaxpend.mechanics.cholesky import epsilon
 from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.reactions import least_change
+from jaxpend.mechanics.rounding import magnitude
 
 if TYPE_CHECKING:
     from jaxpend.mechanics.system import System
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 # A start this near, relative to its size, is on the constraints: seven typed digits suffice.
 NEAR = 1e-6
 FROM_AFAR = 24  # Newton's steps; far away, each halves the distance
+_UNIT_STEP = 1024.0  # lengths are weighed in a power of this, so near 1 m they count as they are
 _DEPENDENT = 1e-6  # of the largest singular value
 
 
@@ -32,6 +35,18 @@ def with_rates(system: "System", q: Vector, v: Vector, t: Scalar) -> tuple[Vecto
 
 def slopes(system: "System", q: Vector, t: Scalar) -> Matrix:
     return jax.jacfwd(lambda q: values(system, q, t))(q)
+
+
+def units(system: "System", like: Vector) -> Vector:
+    """Return 1 for each angle, and for the others a length that moves g as much as a radian."""
+    angles = np.isin(system.coords, system.angles)
+    if angles.all() or not angles.any():
+        return jnp.ones_like(like)
+    q = system.hanging + angles * np.random.default_rng(0).uniform(0.4, 1.1, len(angles))
+    squares = slopes(system, jnp.asarray(q, like.dtype), jnp.zeros((), like.dtype)) ** 2
+    power = jnp.log(jnp.sum(squares[:, angles]) / jnp.sum(squares[:, ~angles])) / 2
+    power = jnp.round(jax.lax.stop_gradient(power) / math.log(_UNIT_STEP))
+    return jnp.where(~angles & jnp.isfinite(power), _UNIT_STEP**power, 1)
 
 
 def project(
@@ -51,17 +66,16 @@ def project(
     if system.constraint is None:
         return q, v
     free = np.split(np.ones(2 * len(q), bool) if movable is None else movable, 2)
+    held, unit = () if movable is None else jnp.ones(system._constraints, bool), units(system, q)
 
-    held = () if movable is None else jnp.ones(system._constraints, bool)
+    def change(q: Vector, misses: Vector, free: np.ndarray) -> Vector:
+        return unit * least_change(slopes(system, q, t) * free * unit, misses, held, precision)
 
     def newton(_: Any, q: Vector) -> Vector:
-        return q - least_change(
-            slopes(system, q, t) * free[0], values(system, q, t), held, precision
-        )
+        return q - change(q, values(system, q, t), free[0])
 
     q = newton(0, q) if steps == 1 else jax.lax.fori_loop(0, steps, newton, q)
-    rates = with_rates(system, q, v, t)[1]
-    return q, v - least_change(slopes(system, q, t) * free[1], rates, held, precision)
+    return q, v - change(q, with_rates(system, q, v, t)[1], free[1])
 
 
 def accepted(
@@ -71,10 +85,15 @@ def accepted(
     if system.constraint is None:
         return q, v
     near, moved = max(NEAR, 100 * epsilon(q, precision)), project(system, q, v, t, 2, precision)
-    pairs = zip(moved, (q, v), strict=True)
-    held = [jnp.max(jnp.abs(new - old)) <= near * (1 + jnp.max(jnp.abs(old))) for new, old in pairs]
-    valid = jnp.where(held[0] & held[1], 1, jnp.nan).astype(q.dtype)
-    return valid * moved[0], valid * moved[1]
+    at = jax.lax.stop_gradient((q, v, t))
+    misses = jnp.stack(with_rates(system, *at))
+    terms = magnitude(lambda *at: jnp.stack(with_rates(system, *at)), *at)
+    unit, turn = units(system, q), 1.0 * bool(system.angles)
+    valid = jnp.isfinite(jnp.sum(jnp.stack(moved)))
+    for k, (new, old, least) in enumerate(zip(moved, (q, v), (turn, 0.0), strict=True)):
+        slight = jnp.max(jnp.abs(new - old) / unit) <= near * (least + jnp.max(jnp.abs(old) / unit))
+        valid &= slight | jnp.all(jnp.abs(misses[k]) <= near * terms[k])
+    return jnp.where(valid, moved[0], jnp.nan), jnp.where(valid, moved[1], jnp.nan)
 
 
 def completed(
@@ -87,14 +106,19 @@ def completed(
 def why_dependent(system: "System", q: Any, t: Any, where: str) -> str | None:
     """Say why the constraints' forces are not determined at q, if they are not."""
     q, t = jnp.asarray(q, float), jnp.asarray(t, float)
-    if system.constraint is None or not (found := _dependent(slopes(system, q, t))):
+    if system.constraint is None or not (
+        found := _dependent(slopes(system, q, t) * units(system, q))
+    ):
         return None
-    aside = q + 1e-2 * (1 + jnp.abs(q)) * np.random.default_rng(0).normal(size=len(q))
+    unit = units(system, q)
+    aside = q + 1e-2 * unit * (jnp.max(jnp.abs(q / unit)) or 1) * np.random.default_rng(0).normal(
+        size=len(q)
+    )
     # What is redundant on the constraints need not be so beside them.
     for _ in range(FROM_AFAR):
         G, g = (np.nan_to_num(f(system, aside, t)) for f in (slopes, values))
-        aside -= np.linalg.lstsq(G, g, rcond=_DEPENDENT**2)[0]
-    if _dependent(slopes(system, aside, t)):
+        aside -= unit * np.linalg.lstsq(G * unit, g, rcond=_DEPENDENT**2)[0]
+    if _dependent(slopes(system, aside, t) * unit):
         return (
             f"The constraints are redundant {where}: number {found[-1]} follows from the others. "
             "Leave it out."

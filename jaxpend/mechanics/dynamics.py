@@ -89,8 +89,9 @@ def terms(
     now, bias = jax.jvp(lambda q, t: rates(q, v, t)[0], (q, t), (v, jnp.ones_like(t)))
     if system._semidefinite:  # adding a multiple of Gᵀ(G a + bias) = 0 changes no motion
         G = rows[: system._constraints]
-        weight = jnp.trace(M) / jnp.sum(G * G)
-        M, f = M + weight * times(G.T[:, None], G.T), f - weight * times(G.T, bias[: len(G)])
+        squares = constraints.units(system, q) ** 2
+        weighted = G.T * (times(jnp.diag(M), squares) / times(G * G, squares) / len(G))
+        M, f = M + times(weighted[:, None], G.T), f - times(weighted, bias[: len(G)])
     return Terms(M, f, power, rows, bias, now, limits)
 
 

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpend._arguments import flag
 from jaxpend._errors import InputError
 from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.mechanics.parameters import Params, SuggestingDict, as_jax
@@ -37,13 +38,18 @@ class Event(eqx.Module):
     ) -> None:
         if not callable(g):
             raise InputError(f"An event needs a function g(q, v, t, p), not {type(g).__name__}.")
-        if direction not in (-1, 0, 1):
+        if isinstance(direction, bool) or direction not in (-1, 0, 1):
             raise InputError(f"An event's direction is -1, 0 or 1, not {direction!r}.")
         if jump is not None and not callable(jump):
             raise InputError("jump must be a function jump(q, v, t, p) that returns (q, v).")
         if jump is not None and terminal:
             raise InputError("An event either ends the run or jumps. Drop terminal= or jump=.")
-        self.g, self.direction, self.terminal, self.jump = g, int(direction), bool(terminal), jump
+        self.g, self.direction, self.terminal, self.jump = (
+            g,
+            int(direction),
+            flag("terminal", terminal),
+            jump,
+        )
 
 
 def value(event: Event, q: Vector, v: Vector, t: Scalar, params: Params) -> Scalar:

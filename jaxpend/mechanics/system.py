@@ -12,6 +12,7 @@ import numpy as np
 from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError, check_choice, unknown_name
 from jaxpend._precision import in_float64
+from jaxpend._text import printable
 from jaxpend.mechanics import constraints, dynamics, euler_lagrange, parameters, reactions
 from jaxpend.mechanics.bodies import Mechanism
 from jaxpend.mechanics.dynamics import bound_lagrangian
@@ -278,7 +279,7 @@ class System(eqx.Module):
 
         params = ", ".join(f"{d.name}={brief(self.params[d.name])}" for d in self._declarations)
         inputs = f"; inputs {', '.join(self.inputs)}" if self.inputs else ""
-        return f"<{self.name}: coordinates {', '.join(self.coords)}{inputs}; {params}>"
+        return printable(f"<{self.name}: coordinates {', '.join(self.coords)}{inputs}; {params}>")
 
     def _state(self, q: Any, v: Any, t: Any) -> tuple[Vector, Vector, Scalar]:
         if batched := parameters.batch_sizes(self._declarations, self.params):
@@ -307,13 +308,6 @@ def _changed(system: System, **fields: Any) -> Any:
     copy = object.__new__(type(system))  # eqx.tree_at would sort the parameters' names
     vars(copy).update(vars(system), **fields)
     return copy
-
-
-def functions_of(system: System) -> tuple[Any, ...]:
-    """Return the user's functions that the motion depends on."""
-    of_events = (function for event in system.events for function in (event.g, event.jump))
-    laws = (system.lagrangian, system.dissipation, system.force, system.constraint, system.friction)
-    return (*laws, *of_events)
 
 
 def same_structure(a: System, b: System) -> bool:

@@ -16,6 +16,7 @@ ENGINES = ("auto", "kernel", "diffrax")
 # Straight-line code of this size takes LLVM about as long as Diffrax needs for a few solves.
 _COST_THAT_NEEDS_A_BATCH = 20_000
 _BATCH_THAT_PAYS = 64
+_LONG_STATE = 32  # from here on the cost lies in the mechanism, which XLA compiles no faster
 # One GPU thread is slower than one CPU lane, and fewer threads than this leave most of a GPU idle.
 BATCH_FOR_A_GPU = 4096
 
@@ -78,7 +79,8 @@ def choose(engine: str, device: str, size: int, prepare: Callable[[], Problem]) 
                 f"The kernel cannot run this system: {error}. Use engine='diffrax' or 'auto'."
             ) from None
         return Choice("diffrax", platform, f"the kernel cannot run this: {error}")
-    if engine == "auto" and size < _BATCH_THAT_PAYS and problem.cost > _COST_THAT_NEEDS_A_BATCH:
+    large = problem.cost > _COST_THAT_NEEDS_A_BATCH and len(problem.state) < _LONG_STATE
+    if engine == "auto" and size < _BATCH_THAT_PAYS and large:
         note = "compiling so large a kernel would not pay for so few trajectories"
         return Choice("diffrax", platform, note)
     on_gpu = device == "gpu" or (platform == "gpu" and size >= BATCH_FOR_A_GPU)

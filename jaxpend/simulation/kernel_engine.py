@@ -13,7 +13,7 @@ from jaxpend.kernel.cpu import CpuKernel
 from jaxpend.kernel.derivative import tangents
 from jaxpend.kernel.gpu import GpuKernel
 from jaxpend.kernel.graph import Graph, Node, collector_paused, substitute
-from jaxpend.kernel.problem import COUNTS, Batch, Crossing, Problem
+from jaxpend.kernel.problem import COUNTS, Batch, Crossing, Problem, Total
 from jaxpend.kernel.simplify import simplify
 from jaxpend.kernel.trace import trace
 from jaxpend.mechanics.reactions import Terms
@@ -119,12 +119,28 @@ class Traced:
         if self.example.observer.vectors:
             equations["rescale"] = tuple(flat(self.of(Trajectory.rescaled, self.state, self.slope)))
         if self.example.switches:
-            tol, *fired = self.graph.inputs(1 + sum(self.example.guards), varies=True)
-            at = (self.time, self.state, self.piece, np.array(fired, object), tol)
-            jump, piled_up = self.of(switched, *at)
+            fired, near = self.graph.inputs((2, sum(self.example.guards)), varies=True)
+            jump, piled_up = self.of(switched, self.time, self.state, self.piece, fired, near)
             equations |= {"jump": tuple(jump), "piled_up": (piled_up[()],)}
-            equations |= {"tol": tol, "fired": tuple(fired)}
+            equations |= {"fired": tuple(fired), "near": tuple(near)}
+        if "report" in fields:
+            equations, fields = equations | fields, {}
+            equations |= self._judged(equations["report"], equations.get("totals", ()))
         return Problem(**(equations | fields))
+
+    def _judged(self, report: Sequence[Node], totals: Sequence[Total]) -> dict[str, Any]:
+        """Return the fields that read the status, with the trajectory's verdict in its place."""
+        tol, *sizes = self.graph.inputs(1 + len(self.state), varies=True)
+        status, steps = self.outcome[:2]
+        at = (status, tol * steps, self.time, self.state, np.array(sizes))
+        verdict = {status: simplify([self.of(Trajectory.judged, *at)[()]])[0]}
+        nodes = substitute([total.node for total in totals], verdict)
+        return {
+            "report": tuple(substitute(report, verdict)),
+            "totals": tuple(Total(x.combine, node) for x, node in zip(totals, nodes, strict=True)),
+            "tol": tol,
+            "sizes": tuple(zip(sizes, self.state, strict=True)),
+        }
 
     def _crossings(self) -> tuple[Crossing, ...]:
         example, g = self.example, list(self.motion.watched)

@@ -62,11 +62,6 @@ class Observer:
     megno: bool = static(False)
 
     @property
-    def orthogonal(self) -> Metric:
-        """The metric in which `gram_schmidt` treats the vectors."""
-        return self.metric
-
-    @property
     def resolved(self) -> int:
         """The number of guards, the first ones, that step control must follow."""
         return len(self.marks) + len(self.peaking)

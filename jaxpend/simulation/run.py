@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 
 from jaxpend.kernel.status import Status
 from jaxpend.simulation.result import Motion
-from jaxpend.simulation.summary import Table, failures_among
-from jaxpend.simulation.trust import Trust, assess
+from jaxpend.simulation.summary import Table, blaming_precision, failures_among
+from jaxpend.simulation.trust import Recipe, Trust, assess
+
+_COMPLETE = (Status.TOO_MANY_EVENTS.value, Status.UNBALANCED.value)
 
 
 class Run(Motion):
@@ -52,16 +55,17 @@ class Run(Motion):
     work: Any
     multipliers: Any
     constraint_force: Any
+    _recipe: Recipe = eqx.field(static=True, default=Recipe())
 
     @property
     def ok(self) -> Any:
-        """Whether each trajectory reached its last time or a terminal event, with nothing lost."""
+        """Whether each trajectory reached its end or a terminal event, with its energy balanced."""
         return self.status <= Status.EVENT.value
 
     @property
     def problems(self) -> tuple[str, ...]:
         """Why `ok` is false."""
-        return failures_among(self.status)
+        return blaming_precision(failures_among(self.status), self.q.dtype)
 
     @property
     def energy_error(self) -> Any:
@@ -92,7 +96,7 @@ class Run(Motion):
             "steps": f"{np.sum(self.steps):,}, of which {np.sum(self.rejected_steps):,} rejected",
             "failures": "\n".join(self.problems) or "none",
         }
-        early = np.asarray(self.t_end)[~ok & (self.status != Status.TOO_MANY_EVENTS.value)]
+        early = np.asarray(self.t_end)[~ok & ~np.isin(self.status, _COMPLETE)]
         if early.size:
             rows["failures"] += f"\nthe first at t = {early.min():g} s; later outputs are NaN"
         if self.event_times:
@@ -102,6 +106,8 @@ class Run(Motion):
                 rows["events"] += f"; ended {ended:,} of {what}"
         if ok.any():
             rows["energy"] = self._energy_line(ok)
+        elif count == 1 and self.status == Status.UNBALANCED.value:
+            rows["energy"] = self._energy_line(~ok).replace("balanced to", "off by")
         return Table(title, rows)
 
     def _energy_line(self, ok: np.ndarray) -> str:

@@ -23,6 +23,7 @@ from jaxpend.simulation import kernel_engine
 from jaxpend.simulation.directions import Directions
 from jaxpend.simulation.engines import untraced
 from jaxpend.simulation.inputs import Pieces
+from jaxpend.simulation.linear_map import undefined_where
 from jaxpend.simulation.structure import Structure
 from jaxpend.simulation.trajectory import Settings, Solution
 
@@ -75,15 +76,22 @@ def solve(
         values, found = one(*primals), directions.apart(*found)
         # A tangent's trajectory must end as the plain one does, after as many events.
         plain, ends = (kernel_engine.as_solution(problem, *x) for x in (values, found))
-        good = (ends.status == plain.status) & (plain.status <= Status.EVENT.value)
-        good &= (ends.event_counts == plain.event_counts).all(axis=1)
-        # Outputs past a terminal event have zero derivatives.
-        slopes = [
-            jnp.where(good.all(), jnp.where(jnp.isnan(value), 0, x), jnp.nan)
-            for value, x in zip(values, found, strict=True)
+        failed = (plain.status > Status.EVENT.value) & (plain.status != Status.UNBALANCED.value)
+        good = ((ends.status == plain.status) | (plain.status == Status.UNBALANCED.value)) & (
+            ends.event_counts == plain.event_counts
+        ).all(axis=1)
+        good &= ~failed
+        # The outputs before a failure have derivatives. Past a terminal event those are zero.
+        masks = [~good.all() & jnp.ones(x.shape, bool) for x in values]
+        masks[1] &= ~(failed.all() & jnp.isfinite(values[1] + jnp.sum(found[1], axis=0)))
+        masks = [
+            mask | (jnp.isfinite(value) & ~jnp.isfinite(x).all(axis=0))
+            for mask, value, x in zip(masks, values, found, strict=True)
         ]
         change = columns(along)
-        return values, [jnp.tensordot(change, x, 1, precision="highest")[None] for x in slopes]
+        slopes = (jnp.where(jnp.isfinite(a + b), b, 0) for a, b in zip(values, found, strict=True))
+        changes = [jnp.tensordot(change, x, 1, precision="highest")[None] for x in slopes]
+        return values, undefined_where(masks, changes, change.sum())
 
     numbers, table, *timing = jax.tree.map(
         lambda x: jnp.asarray(x, dtype),

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend._arguments import increasing_times, is_traced, positive_integer
+from jaxpend._arguments import flag, increasing_times, is_traced, positive_integer
 from jaxpend._errors import InputError
 from jaxpend._precision import DEFAULT_TOLERANCE, in_float64, resolve_dtype
 from jaxpend.kernel.status import Status
@@ -27,7 +27,7 @@ from jaxpend.simulation.run import Run
 from jaxpend.simulation.stiffness import stiffness_advice
 from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
 from jaxpend.simulation.trajectory import Solution, Trajectory
-from jaxpend.simulation.trust import Recipe, remember
+from jaxpend.simulation.trust import Recipe, ending_of
 
 DEFAULT_MAX_EVENTS = 64
 # DOP853's stages are at most 0.27 of a step apart, so with this cap each output interval has one.
@@ -116,7 +116,7 @@ def simulate(
     capacity = (
         DEFAULT_MAX_EVENTS if max_events is None else positive_integer("max_events", max_events)
     )
-    q0, v0 = solving.projected(system, q0, v0, t[0]) if project else (q0, v0)
+    q0, v0 = solving.projected(system, q0, v0, t[0]) if flag("project", project) else (q0, v0)
     how: dict[str, Any] = {"precision": dtype.type.__name__, "method": scheme._replace(dt=0.0)}
     trajectory = Trajectory(system, q0, v0, t[0], times[-1], drive, events, **how)
     where = solving.Where(engine, device, threads)
@@ -134,8 +134,9 @@ def simulate(
             warnings.warn(doubt, RuntimeWarning, stacklevel=2)
     given = {"u": u, "events": given_events, "engine": engine, "device": device, "threads": threads}
     again = functools.partial(simulate, method=method, order=order, max_dt=max_dt, **given)
-    remember(run, Recipe(again, q0, v0, scheme.dt))
-    return run
+    return unchecked(
+        Run, **(vars(run) | {"_recipe": Recipe(again, q0, v0, scheme.dt, ending_of(run))})
+    )
 
 
 def _applied_inputs(trajectory: Trajectory, pieces: Pieces, times: Any, saved: Any) -> Any:
@@ -214,6 +215,7 @@ def _as_run(
         energy_start=solution.energy_start,
         energy_end=solution.energy_end,
         work=solution.y_end[..., -1][()],
+        _recipe=Recipe(),
         **reactions,
         **origin,
     )

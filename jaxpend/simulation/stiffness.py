@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
+from jaxpend.kernel.status import Status
 from jaxpend.simulation import checks, functions
 from jaxpend.simulation.kernel_engine import flat
 from jaxpend.simulation.methods import EXPLICIT
@@ -26,6 +27,8 @@ def stiffness_advice(run: "Run") -> str:
     if (steps := run.steps.max()) < _MANY_STEPS or run._origin.method not in EXPLICIT:
         return ""
     k = int(np.argmax(run.steps))
+    if np.ravel(run.status)[k] == Status.UNBALANCED:  # its steps were too long, and not too short
+        return ""
     assert run.system
     system = checks.member(run.system, k)
     q, v, u = (x[k] if np.ndim(run.steps) else x for x in (run.q, run.v, run.u))

@@ -1,7 +1,6 @@
 """Split a pytree into its numbers and its structure, which is the key to its compiled code."""
 
-import contextlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,12 +55,6 @@ def flatten(
     flags = tuple([id(number) in with_axis for number in numbers])
     shapes = tuple([getattr(x, "shape", ())[id(x) in with_axis :] for x in numbers])
     return Structure((treedef, inner), tuple(map(identify, rest)), shapes, flags, rest), numbers
-
-
-@contextlib.contextmanager
-def split(tree: Any, functions: Any, batched: Sequence[Any] = ()) -> Iterator[Any]:
-    """To be deleted: use `flatten`."""
-    yield flatten(tree, batched)
 
 
 class _Same:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxpend._arguments import is_traced
+from jaxpend._text import printable
 from jaxpend.kernel.status import Status
 
 _LEAST_WIDTH = 9  # of the rows' names, so that summaries in a row line up
@@ -21,6 +22,8 @@ _WHAT_WENT_WRONG = {
     Status.TOO_MANY_EVENTS: "had more events than max_events",
     Status.ZENO: "bounced ever faster and lower, and ended where the bounces pile up",
     Status.NOT_CONVERGED: "met an implicit step that did not converge. Shorten dt, if it is set",
+    Status.UNBALANCED: "gained or lost energy that no work explains. Lower tol or dt, and look "
+    "for a jump in the potential",
 }
 
 
@@ -37,6 +40,9 @@ class Table(NamedTuple):
             for name, text in self.rows.items()
         )
         return "\n".join([self.title, *lines])
+
+    def __repr__(self) -> str:
+        return printable(self.text())
 
     def html(self) -> str:
         rows = "".join(
@@ -63,7 +69,7 @@ class Summarised:
         return self._table().text()
 
     def __repr__(self) -> str:
-        return f"<traced {type(self).__name__}>" if is_traced(self) else self.summary()
+        return f"<traced {type(self).__name__}>" if is_traced(self) else repr(self._table())
 
     def _repr_html_(self) -> str | None:
         return None if is_traced(self) else self._table().html()
@@ -79,6 +85,12 @@ def failures(counts: Mapping[Status, int]) -> tuple[str, ...]:
 def failures_among(status: Any) -> tuple[str, ...]:
     """Say the same of the trajectories that ended with these values of `Status`."""
     return failures(Counter(map(Status, np.ravel(status).tolist())))
+
+
+def blaming_precision(problems: tuple[str, ...], dtype: np.dtype) -> tuple[str, ...]:
+    """Add to the problems of a result in float32 that its precision may be the cause."""
+    cure = "float32 may be the cause. Use float64, which under a transform takes jp.enable_x64()"
+    return problems + (cure,) * bool(problems and dtype == np.float32)
 
 
 def matrix_text(array: Any) -> str:

@@ -6,37 +6,40 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend.kernel.status import NEAR_ZERO
 from jaxpend.mechanics import constraints, events, reactions
-from jaxpend.mechanics.euler_lagrange import Scalar
+from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.simulation.trajectory import NEVER, State, Trajectory, with_rates
+
+_ROUNDINGS = 64  # of the terms in a contact's rate, within which it is at rest
 
 
 def switched(
-    trajectory: Trajectory, t: Scalar, y: State, row: Any, fired: Any, tol: Scalar
+    trajectory: Trajectory, t: Scalar, y: State, row: Any, fired: Any, near: Vector
 ) -> tuple[State, Any]:
     """Return the state from which the motion goes on, and whether rebounds have piled up.
 
-    `fired` is 1 for each guard that has just reached zero. What a jump adds to the energy counts as
-    work.
+    `fired` is 1 for each guard that has just reached zero, and within `near` of zero it counts as
+    zero. What a jump adds to the energy counts as work.
     """
     y, observer = trajectory.sampled(t, y, row), trajectory.observer
     own, noted = jnp.split(fired, [len(fired) - observer.guards])
+    near = jnp.broadcast_to(near, fired.shape)
+    near, near_noted = near[: len(own)], near[len(own) :][: observer.sizes(0).sides]
     new, piled_up = y, jnp.zeros((), bool)
     if len(own):
-        new, piled_up = _moved(trajectory, t, y, row, own, tol)
+        new, piled_up = _moved(trajectory, t, y, row, own, near)
         if observer.vectors:
-            new = _with_vectors(trajectory, t, y, new, row, own, tol)
+            new = _with_vectors(trajectory, t, y, new, row, own, near)
     if len(noted):
         a = trajectory.parts(trajectory.at(t, new, row).rate).v
         states = (trajectory.seen(t, y), trajectory.seen(t, new))
-        notes = observer.switched(trajectory.notes(new), *states, a, t, noted > 0, NEAR_ZERO * tol)
+        notes = observer.switched(trajectory.notes(new), *states, a, t, noted > 0, near_noted)
         new = trajectory.with_notes(new, notes)
     return new, piled_up
 
 
 def _with_vectors(
-    trajectory: Trajectory, t: Scalar, y: State, new: State, row: Any, fired: Any, tol: Scalar
+    trajectory: Trajectory, t: Scalar, y: State, new: State, row: Any, fired: Any, near: Vector
 ) -> State:
     """Carry the observer's vectors across the jump, whose time they shift."""
     notes, guards = trajectory.notes(y), np.flatnonzero(trajectory.guards)[: len(fired)]
@@ -53,27 +56,30 @@ def _with_vectors(
         shift = jax.jvp(lambda y: g(t, y), (y,), (change,))[1]
         delay = -jnp.sum(jnp.where(used, shift / jnp.where(used, pace, 1), 0))
         along = (delay, change + before * delay)
-        moved = jax.jvp(lambda t, y: _moved(trajectory, t, y, row, fired, tol)[0], (t, y), along)[1]
+        moved = jax.jvp(lambda t, y: _moved(trajectory, t, y, row, fired, near)[0], (t, y), along)[
+            1
+        ]
         return (moved - after * delay)[: len(w)]
 
     vectors = jax.vmap(carried)(notes.vectors)
-    growth = jnp.log(jnp.sum(vectors[0] ** 2) / jnp.sum(notes.vectors[0] ** 2)) / 2
+    dot = trajectory.observer.metric.dot
+    growth = jnp.log(dot(vectors[0], vectors[0]) / dot(notes.vectors[0], notes.vectors[0])) / 2
     megno = notes.megno + trajectory.observer.since(t) * growth * (np.arange(len(notes.megno)) == 0)
     return trajectory.with_notes(new, notes._replace(vectors=vectors, megno=megno))
 
 
 def _moved(
-    trajectory: Trajectory, t: Scalar, y: State, row: Any, fired: Any, tol: Scalar
+    trajectory: Trajectory, t: Scalar, y: State, row: Any, fired: Any, near: Vector
 ) -> tuple[State, Any]:
     jumps = len(trajectory.jumping)
-    new, near, piled_up = y, NEAR_ZERO * tol, jnp.zeros((), bool)
-    fired, at_contacts = fired[:jumps] > 0, fired[jumps:].reshape(-1, 2) > 0
+    new, piled_up = y, jnp.zeros((), bool)
+    fired, at_contacts = fired[:jumps] > 0, fired[jumps:].reshape(-1, 3) > 0
     if jumps:
         new = _jumped(trajectory, t, y, row, fired & trajectory.counted(y))
     if len(at_contacts):
-        new = _settled(trajectory, t, y, new, row, at_contacts, near)
+        new = _settled(trajectory, t, y, new, row, at_contacts, near[jumps::3])
     if jumps:
-        new, piled_up = _with_sides(trajectory, t, y, new, row, fired, near)
+        new, piled_up = _with_sides(trajectory, t, y, new, row, fired, near[:jumps])
     gain = trajectory.energy(t, new) - trajectory.energy(t, y)
     return jnp.append(new[:-1], new[-1] + gain), piled_up
 
@@ -94,22 +100,24 @@ def _jumped(trajectory: Trajectory, t: Scalar, y: State, row: Any, hit: Any) -> 
 
 
 def _settled(
-    trajectory: Trajectory, t: Scalar, old: State, y: State, row: Any, fired: Any, near: Scalar
+    trajectory: Trajectory, t: Scalar, old: State, y: State, row: Any, fired: Any, near: Vector
 ) -> State:
     """Choose each contact's mode. One whose load has reached its limit must slip."""
     parts, terms = trajectory.parts(y), trajectory.terms(t, y, row)
     w, before = (x.rates[x.constraints :] for x in (terms, trajectory.terms(t, old, row)))
+    sizes = reactions.times(jnp.abs(terms.rows[terms.constraints :]), jnp.abs(parts.v))
+    near += _ROUNDINGS * np.finfo(trajectory.precision).eps * jax.lax.stop_gradient(sizes)
     stuck, unmoved = (parts.modes == 0) & (t > 0), jnp.abs(w - before) <= near
-    freed = stuck & unmoved & (fired[:, 0] | fired[:, 1])
+    freed = stuck & unmoved & (fired[:, 1] | fired[:, 2])
     resting = ((jnp.abs(w) <= near) | (unmoved & (stuck | fired[:, 0]))) & ~freed
-    modes = jnp.where(freed, jnp.where(fired[:, 0], -1, 1), jnp.sign(w))
+    modes = jnp.where(freed, jnp.where(fired[:, 1], -1, 1), jnp.sign(w))
     modes = reactions.settle(terms, modes, resting, trajectory.precision)
     v = reactions.after_impulse(terms, parts.v, modes, trajectory.precision)
     return parts._replace(v=v, modes=modes).joined()
 
 
 def _with_sides(
-    trajectory: Trajectory, t: Scalar, old: State, y: State, row: Any, fired: Any, near: Scalar
+    trajectory: Trajectory, t: Scalar, old: State, y: State, row: Any, fired: Any, near: Vector
 ) -> tuple[State, Any]:
     """Note on which side of each surface the motion is, which rounding cannot tell right on it."""
 

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxpend.kernel.status import Status
 from jaxpend.mechanics import constraints, dynamics, euler_lagrange, events, reactions
 from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.reactions import Terms
 from jaxpend.mechanics.records import record, static
+from jaxpend.mechanics.rounding import magnitude
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.inputs import Drive
 from jaxpend.simulation.methods import Method
@@ -21,6 +23,10 @@ from jaxpend.simulation.observer import At, Notes, Observer, gram_schmidt, joine
 
 State = Float[Array, " size"]
 NEVER = -1e20  # the time of a rebound that has not happened
+# The energy must balance to _PER_STEP tolerances a step, but to no less and no more than these
+# shares of all that has changed hands. Rounding excuses some roundings of the energy's terms.
+_BALANCE, _PER_STEP, _ROUNDINGS = (1e-4, 1e-2), 1000, 256
+_CREEP = 8  # roundings of the acceleration that the limit of friction gives
 
 
 class Parts(NamedTuple):
@@ -50,8 +56,8 @@ class Motion(NamedTuple):
 class Trajectory:
     """A system with its start, its input and its events. Time is counted from `t0`.
 
-    The engines watch one function for each event, the system's own last, two for each contact, and
-    the observer's. All but the plain events' are guards: positive until the state switches.
+    The engines watch one function for each event, the system's own last, three for each contact,
+    and the observer's. All but the plain events' are guards: positive until the state switches.
     """
 
     system: System
@@ -82,7 +88,7 @@ class Trajectory:
     @property
     def guards(self) -> tuple[bool, ...]:
         """Which of the watched functions are guards."""
-        others = 2 * self.system._contacts + self.observer.guards
+        others = 3 * self.system._contacts + self.observer.guards
         return tuple(bool(event.jump) for event in self.events) + (True,) * others
 
     @property
@@ -95,6 +101,12 @@ class Trajectory:
         linear = self.observer.guards - self.observer.resolved
         followed = np.array(self.guards[: len(self.guards) - linear], bool) | self.resolves_events
         return np.flatnonzero(followed)
+
+    @property
+    def integrals(self) -> tuple[int, ...]:
+        """The place in the state of each watched function's integral, or −1 if it has none."""
+        places = {k: sum(self._sizes[:-2]) + i for i, k in enumerate(self._integrated)}
+        return tuple(places.get(k, -1) for k in range(len(self.guards)))
 
     @property
     def _sizes(self) -> Parts:
@@ -163,10 +175,14 @@ class Trajectory:
         a, forces = reactions.accelerate(terms, parts.modes, self.precision)
         sides, g = iter(parts.sides), self.event_values(elapsed, y, self.events)
         watched = [x * next(sides) if e.jump else x for x, e in zip(g, self.events, strict=True)]
-        for mode, w, load, limit in zip(
-            parts.modes, terms.rates[k:], forces[k:], terms.limits, strict=True
+        # A contact that another holds still may slip either way at a rate that is mere rounding.
+        mobility = reactions.times(terms.rows[k:] ** 2, 1 / jnp.diag(terms.M))
+        creep = _CREEP * np.finfo(self.precision).eps * elapsed * terms.limits * mobility
+        for mode, w, load, limit, margin in zip(
+            parts.modes, terms.rates[k:], forces[k:], terms.limits, creep, strict=True
         ):
-            watched += [jnp.where(mode, mode * w, limit - load), jnp.where(mode, 1, limit + load)]
+            watched += [jnp.where(mode, mode * w + margin, 0)]
+            watched += [jnp.where(mode, 0, limit + sign * load) for sign in (-1, 1)]
         if self.observer.guards:
             watched += self.observer.watched(self.notes(y), self.seen(elapsed, y), a, elapsed)
         power = terms.power + jnp.sum(forces * reactions.times(terms.rows, parts.v))
@@ -202,9 +218,7 @@ class Trajectory:
         """Return the state with its vectors brought back to length 1, and the slope to match."""
         notes, rates = self.notes(y), self.notes(slope)
         both = jnp.hstack([notes.vectors, rates.vectors])
-        vectors, changes = jnp.hsplit(
-            gram_schmidt(both, 2 * self.n, self.observer.orthogonal)[0], 2
-        )
+        vectors, changes = jnp.hsplit(gram_schmidt(both, 2 * self.n, self.observer.metric)[0], 2)
         notes = self.observer.rescaled(notes)._replace(vectors=vectors)
         return self.with_notes(y, notes), self.with_notes(slope, rates._replace(vectors=changes))
 
@@ -239,6 +253,31 @@ class Trajectory:
     def energy(self, elapsed: Scalar, y: State) -> Scalar:
         L = dynamics.bound_lagrangian(self.system)
         return euler_lagrange.energy(L, *self.unpack(elapsed, y))
+
+    def judged(self, status: Any, allowed: Scalar, elapsed: Scalar, y: State, sizes: State) -> Any:
+        """Return the status at the end, which is UNBALANCED if the energy shows it to be wrong.
+
+        `allowed` is the tolerance times the steps. `sizes` are the peaks of the components, and
+        for the work the sum of its changes.
+        """
+        (q, v, t), (q0, v0, t0) = self.unpack(elapsed, y), self.unpack(0 * elapsed, self.start())
+        L, peaks = dynamics.bound_lagrangian(self.system), self.parts(sizes)
+
+        def slope(v: Vector) -> Scalar:
+            return jax.jvp(lambda v: L(q, v, t), (v,), (peaks.v,))[1]
+
+        kinetic = jax.jvp(slope, (v,), (peaks.v,))[1] / 2
+        first, last = (euler_lagrange.energy(L, *x) for x in ((q0, v0, t0), (q, v, t)))
+        rounding = magnitude(lambda q, t: L(q, 0 * q, t), q, t) + jnp.abs(first) + jnp.abs(last)
+        share = _BALANCE[1] if self.method.order else jnp.clip(_PER_STEP * allowed, *_BALANCE)
+        limit = (
+            share * (kinetic + peaks.work[0]) + _ROUNDINGS * np.finfo(self.precision).eps * rounding
+        )
+        moves = peaks.v * elapsed > _ROUNDINGS * np.finfo(self.precision).eps * peaks.q
+        unbalanced = moves.any() & (jnp.abs(last - first - self.parts(y).work[0]) > limit)
+        return jnp.where(
+            unbalanced & (status <= Status.EVENT.value), Status.UNBALANCED.value, status
+        )
 
     def unpack(self, elapsed: Scalar, y: State) -> tuple[Vector, Vector, Scalar]:
         return y[: self.n], y[self.n : 2 * self.n], self.t0 + elapsed

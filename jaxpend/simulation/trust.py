@@ -1,9 +1,10 @@
 """How far a run can be trusted: its energy balance, its constraints, and its motion itself."""
 
+import pickle
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -21,16 +22,41 @@ if TYPE_CHECKING:
     from jaxpend.simulation.run import Run
 
 TIGHTER = 100  # the factor on the tolerance; a fixed step is halved
-_LEAST_RANGE = 1e-3  # of the largest, for a coordinate that hardly moves
 
 
-class Recipe(NamedTuple):
-    """What it takes to solve a run again."""
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """What it takes to solve a run again.
 
-    simulate: Callable[..., "Run"]  # with the input, the events and the method
-    q0: Any
-    v0: Any
-    dt: float
+    It is part of the run's pytree structure, and all recipes are equal, so that runs can be
+    stacked and need no compiling anew. `made` tells whether it still belongs to a run's numbers.
+    """
+
+    simulate: Callable[..., "Run"] | None = None  # with the input, the events and the method
+    q0: Any = None
+    v0: Any = None
+    dt: float = 0.0
+    ending: Any = None
+
+    def made(self, run: "Run") -> bool:
+        return self.simulate is not None and np.array_equal(self.ending, ending_of(run), True)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            pickle.dumps(self.simulate)
+        except (pickle.PicklingError, AttributeError, TypeError):  # a lambda as the input, say
+            return Recipe, ()
+        return Recipe, tuple(vars(self).values())
+
+
+def ending_of(run: "Run") -> np.ndarray:
+    return np.concatenate([run.q_end, run.v_end, run.steps, run.t_end], axis=None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,11 +101,6 @@ class Trust(Summarised):
         return Table("Trust in the run", rows)
 
 
-def remember(run: "Run", recipe: Recipe) -> None:
-    """Keep the recipe beside the fields, so that it is no part of the pytree."""
-    object.__setattr__(run, "_recipe", recipe)
-
-
 def tighter(tol: float, dtype: Any) -> tuple[float, str, bool]:
     """Return the tolerance and the precision of a second solve, and whether it is tight enough."""
     precision = "float64" if x64_enabled() else np.dtype(dtype).name
@@ -89,15 +110,16 @@ def tighter(tol: float, dtype: Any) -> tuple[float, str, bool]:
 
 @in_float64
 def assess(run: "Run", accuracy: float) -> Trust:
-    accuracy, recipe = positive_number("accuracy", accuracy), getattr(run, "_recipe", None)
-    if recipe is None or is_traced(run):
+    accuracy, recipe = positive_number("accuracy", accuracy), run._recipe
+    if is_traced(run) or not recipe.made(run):
         raise InputError(
-            "check solves the run again, and this one was loaded, or came out of jit, vmap or "
-            "grad. Call jp.simulate on plain values, and check what it returns."
+            "check solves the run again, and this one was loaded, changed, or came out of jit, "
+            "vmap or grad. Call jp.simulate on plain values, and check what it returns."
         )
+    assert recipe.simulate
     tol, precision, room = tighter(run.tol, run.q.dtype)
     # At the tightest tolerance rounding is what is left, and a start moved by as much shows it.
-    nudge = 0 if room else tol * (1 + np.abs(recipe.q0))
+    nudge = 0 if room else tol * np.fmax.reduce(np.abs(run.q), axis=-2)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # the run has given them
         options = {"tol": tol, "dtype": precision, "dt": recipe.dt / 2 or None}
@@ -106,14 +128,24 @@ def assess(run: "Run", accuracy: float) -> Trust:
 
     ranges = np.fmax.reduce(finer.q, axis=-2) - np.fmin.reduce(finer.q, axis=-2)
     ranges = np.where(np.isin(run.coords, run._origin.angles), np.minimum(ranges, 1), ranges)
-    least = np.maximum(_LEAST_RANGE * ranges.max(axis=-1, keepdims=True), tol)
-    error = (np.abs(run.q - finer.q) / np.fmax(ranges, least)[..., None, :]).max(axis=-1)
+    error = (np.abs(run.q - finer.q) / _sizes(run, ranges)[..., None, :]).max(axis=-1)
     both_ended = np.isnan(run.q[..., 0]) & np.isnan(finer.q[..., 0])
     agrees = np.logical_and.accumulate((error <= accuracy) | both_ended, axis=-1)
     last = np.maximum(np.sum(agrees & ~both_ended, axis=-1) - 1, 0)
     scale = np.abs([run.energy_start, run.energy_end, run.work]).max(axis=0)
     figures = (run.t[last], error, run.energy_error, scale, _constraint_error(run))
     return Trust(run.ok & agrees[..., -1], *figures, accuracy)
+
+
+def _sizes(run: "Run", ranges: np.ndarray) -> np.ndarray:
+    """Return each coordinate's range, or for one that moves only by rounding, a larger size."""
+    assert run.system
+    system, first = checks.member(run.system, 0), (0,) * (run.q.ndim - 1)
+    M = np.diag(jax.jit(lambda q: system.mass_matrix(q, t=run.t[0]))(np.nan_to_num(run.q[first])))
+    inertia = np.sqrt(np.where(M > 0, M, np.nanmax(M, initial=np.finfo(float).tiny)))
+    largest = np.fmax.reduce(inertia * np.fmax.reduce(np.abs(run.q), axis=-2), axis=-1)
+    least = np.finfo(run.q.dtype).eps ** 0.5 * largest[..., None] / inertia
+    return np.fmax(np.fmax(ranges, least), np.finfo(float).tiny)
 
 
 def _constraint_error(run: "Run") -> Any:

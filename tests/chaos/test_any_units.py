@@ -33,11 +33,10 @@ DAMPED = scaled(
 )
 few = settings(max_examples=6)
 # Sizes at which the steps resolve peaks, and motions that have died out.
-RESOLVED = UNITS.map(lambda x: x | {"L": (1e12 * x["L"]) ** 0.25, "T": (1e-12 * x["T"]) ** 0.125})
 
 
 @few
-@given(RESOLVED)
+@given(UNITS)
 def test_periods_are_the_same_in_any_units(units):
     drives = [0.2, 0.28, 0.29, 0.37, 0.5, 0.65]  # from Jordan and Smith
     found = jp.bifurcation(DUFFING.with_params(**units), ("a", drives), units["L"])
@@ -73,7 +72,7 @@ def usual(job):
 
 
 @few
-@given(RESOLVED)
+@given(UNITS)
 def test_exponents_and_measures_are_the_same_in_any_units(units):
     for job in (spectrum, measures):
         assert_allclose(job(**units), usual(job), rtol=1e-5, atol=1e-6)
@@ -94,7 +93,7 @@ def test_the_default_horizon_finds_the_same_verdict_in_any_units(units):
 
 
 @few
-@given(RESOLVED)
+@given(UNITS)
 def test_basins_and_their_trust_are_the_same_in_any_units(units):
     system, L, T = DAMPED.with_params(**units), units["L"], units["T"]
     axes, names = (("x", -2 * L, 2 * L), ("x_dot", -2 * L / T, 2 * L / T)), ["basin", "final"]

@@ -174,7 +174,6 @@ def flown(job, L=1.0, M=1.0, T=1.0):
 @few
 @in_any_units
 def test_robustness(job, L, M, T):
-    L, T = max(L, 1.0), min(T, 1.0)  # smaller motions need a relative step control
     found, known = flown(job, L, M, T), flown(job)
     assert 0 < known.share < 1 and found.hold / T == pytest.approx(known.hold, rel=1e-6)
     assert found.stayed.tolist() == known.stayed.tolist()

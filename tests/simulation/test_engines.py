@@ -77,32 +77,13 @@ def test_a_trajectory_does_not_depend_on_its_lane_its_batch_or_the_threads(dtype
     assert_array_equal(q(42, 1), whole[42])
 
 
-def test_changing_a_parameter_never_traces_again():
-    calls = []
-
-    def L(q, v, t, p):
-        calls.append(1)
-        return v[0] ** 2 / 2 - p["k"] * q[0] ** 2 / 2
-
-    system = jp.System(L, "x", {"k": 1})
+def test_changing_a_parameter_never_compiles_again():
+    system = jp.System(lambda q, v, t, p: v[0] ** 2 / 2 - p["k"] * q[0] ** 2 / 2, "x", {"k": 1})
     jp.simulate(system, 1, t=[0, 1])
-    traced = len(calls)
+    misses = kernel_engine.prepare.cache_info().misses
     run = jp.simulate(system.with_params(k=4), 2, t=TIMES, tol=1e-12)
-    assert len(calls) == traced
+    assert kernel_engine.prepare.cache_info().misses == misses
     assert_allclose(run.q[:, 0], 2 * np.cos(2 * TIMES), atol=1e-10)
-
-
-def test_a_value_that_a_function_closes_over_is_read_anew(engine):
-    system, settings = jp.systems.pendulum(g=0), {"torque": 1.0}
-
-    def u(t, q, v):
-        return settings["torque"]
-
-    for torque in (1.0, 3.0):
-        settings["torque"] = torque
-        assert jp.simulate(system, 0, t=[0, 1], u=u, engine=engine).v[-1, 0] == pytest.approx(
-            torque
-        )
 
 
 def test_cartesian_positions_cost_no_more_than_the_closed_form():

@@ -158,7 +158,6 @@ def test_what_the_kernel_cannot_differentiate_names_the_cure():
     for function, cause in [
         (jax.hessian(end), "second derivatives.*engine='diffrax'"),
         (jax.grad(lambda t: end(1.0, t)), "by the times.*engine='diffrax'"),
-        (jax.grad(lambda a: end(1.0, u=lambda t, q, v: a * t)), "not a parameter.*'diffrax'"),
         (jax.jit(lambda q0: end(q0, device="gpu")), "runs on the CPU"),
     ]:
         with pytest.raises(jp.Error, match=cause):

@@ -12,10 +12,9 @@ from numpy.testing import assert_allclose
 
 import jaxpend as jp
 from jaxpend.mechanics.reactions import Terms, accelerate, settle
-from jaxpend.mechanics.system import functions_of
 from jaxpend.simulation.flow import Flow, Segment
 from jaxpend.simulation.kernel_engine import flat
-from jaxpend.simulation.structure import split
+from jaxpend.simulation.structure import flatten
 from jaxpend.simulation.trajectory import Settings
 from tests.mechanics.mechanisms import BALL, CARTESIAN, four_bar
 
@@ -198,8 +197,8 @@ def test_gradients_through_a_bounce_and_stick_slip_are_right_on_both_engines():
     assert_allclose([end(x)[1], expected[2, 2]], [0.05519672, FIRST_FALL / 2], atol=1e-6)
     weights = np.array([1, 0.3, -0.7])
     assert_allclose(jax.grad(lambda x: weights @ end(x))(x), weights @ expected, atol=1e-6)
-    with split(both, functions_of(both)) as (structure, numbers):
-        flow = Flow(structure, [Segment(np.array([0, 0.6]), None)], Settings(1e-12, np.inf, 0))
+    structure, numbers = flatten(both)
+    flow = Flow(structure, [Segment(np.array([0, 0.6]), None)], Settings(1e-12, np.inf, 0))
     slopes = flow.jvp(flat(numbers), np.array([[1.0, 1, 0, 0]]), np.eye(4, 2), np.eye(4, 4, -2))[1]
     assert flow.choice.engine == "kernel"
     assert_allclose(slopes[:, 1, :2].T, expected[:2], atol=1e-6)

@@ -1,7 +1,7 @@
 """Solve one trajectory or a batch on Diffrax."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -41,7 +41,8 @@ def solve(
     rows = ([x if batched else None for x, batched in pairs], pieces.table if own_table else None)
     common = [None if batched else x for x, batched in pairs]
     shared = (common, pieces.breaks, None if own_table else pieces.table, times, settings)
-    program = functools.partial(_program, structure, max_events, dtype)
+    shapes = (np.shape(times), np.shape(pieces.table))
+    program = functools.partial(_program, structure, shapes, max_events, dtype)
     if under_transform():
         return program(Placement(platform), size)(shared, rows)
     placement = Placement.on(platform, size or 1)
@@ -62,8 +63,15 @@ def solve(
 
 @functools.lru_cache(MOST_CACHED)
 def _program(
-    structure: Structure, max_events: int, dtype: np.dtype, placement: Placement, size: int | None
+    structure: Structure,
+    shapes: Hashable,
+    max_events: int,
+    dtype: np.dtype,
+    placement: Placement,
+    size: int | None,
 ) -> Callable[[Any, Any], Solution]:
+    """`shapes` only make the cache hold one compiled program an entry, and so bound it."""
+
     def one(shared: Any, row: Any) -> Solution:
         common, breaks, table, times = cast(shared[:-1], dtype)
         own, own_table = cast(row, dtype)
@@ -72,6 +80,14 @@ def _program(
         )
         pieces = Pieces(breaks, own_table if table is None else table)
         settings = cast_settings(shared[-1], dtype)
-        return single.solve(trajectory, pieces, times, settings, max_events, placement.platform)
+        return single.solve(
+            trajectory,
+            pieces,
+            times,
+            settings,
+            max_events,
+            placement.platform,
+            bool(placement.devices),
+        )
 
     return jax.jit(one if size is None else functools.partial(placement.map, one, size=size))

@@ -5,18 +5,13 @@ needed. So the derivative is one linear primitive: evaluating it runs the forwar
 transposing it, which is what `grad` does, runs the checkpointed one.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
-Arrays = Sequence[Any]
-LinearMap = Callable[[Arrays, Arrays], Arrays]  # (point, vectors) to vectors
+from jaxpend.simulation.linear_map import Arrays, linear_map
 
 
 def derivative(
@@ -41,76 +36,9 @@ def derivative(
 
     def pull(point: Arrays, vectors: Arrays) -> Arrays:
         _, transposed = jax.vjp(lambda moved: reverse(point[:count], moved), list(point[count:]))
-        return transposed(list(vectors))[0]
+        # Nothing comes of nothing, even where the solve has failed.
+        used = jnp.stack([jnp.any(x != 0) for x in vectors]).any()
+        return [jnp.where(used, x, 0) for x in transposed(list(vectors))[0]]
 
     results = tuple(ShapedArray(jnp.shape(x), x.dtype) for x in values)
-    return _bind([*fixed, *moved], tangents, push, pull, results)
-
-
-def _bind(point: Arrays, vectors: Arrays, push: LinearMap, pull: LinearMap, results: Any) -> Arrays:
-    """`results` are their shapes, to find which would take as long as the solve's own tracing."""
-    return _linear.bind(*point, *vectors, push=push, pull=pull, count=len(point), results=results)
-
-
-def _apply(*arrays: Any, push: LinearMap, count: int, **_: Any) -> Arrays:
-    return push(arrays[:count], arrays[count:])
-
-
-def _abstract(*avals: Any, results: Any, **_: Any) -> Arrays:
-    return list(results)
-
-
-def _forward_only(derivatives: Arrays) -> Arrays:
-    message = (
-        "Reverse mode cannot pass through a derivative of jp.simulate. For second derivatives use "
-        "jax.hessian, or put jax.jacfwd on the outside."
-    )
-    return eqxi.nondifferentiable_backward(derivatives, msg=message)
-
-
-def _transpose(cotangents: Arrays, *arrays: Any, pull: LinearMap, count: int, **_: Any) -> Arrays:
-    results = _forward_only(pull(arrays[:count], [ad.instantiate_zeros(x) for x in cotangents]))
-    pairs = zip(arrays[count:], results, strict=True)
-    return [None] * count + [x if ad.is_undefined_primal(array) else None for array, x in pairs]
-
-
-def _jvp(arrays: Arrays, tangents: Arrays, **params: Any) -> tuple[Arrays, Arrays]:
-    moving = [k for k, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
-
-    def f(*moved: Any) -> Arrays:
-        replaced = dict(zip(moving, moved, strict=True))
-        return _forward_only(_apply(*(replaced.get(k, x) for k, x in enumerate(arrays)), **params))
-
-    return jax.jvp(f, [arrays[k] for k in moving], [tangents[k] for k in moving])
-
-
-def _batch(
-    arrays: Arrays,
-    axes: Sequence[int | None],
-    *,
-    push: LinearMap,
-    pull: LinearMap,
-    count: int,
-    results: Any,
-) -> tuple[Arrays, Sequence[int]]:
-    pairs = list(zip(arrays, axes, strict=True))
-    size = next(array.shape[axis] for array, axis in pairs if axis is not None)
-    vectors = [
-        jnp.broadcast_to(array, (size, *jnp.shape(array)))
-        if axis is None
-        else jnp.moveaxis(array, axis, 0)
-        for array, axis in pairs[count:]
-    ]
-    mapped = [jax.vmap(f, in_axes=(tuple(axes[:count]), 0)) for f in (push, pull)]
-    shapes = tuple(ShapedArray((size, *x.shape), x.dtype) for x in results)
-    return _bind(arrays[:count], vectors, mapped[0], mapped[1], shapes), [0] * len(shapes)
-
-
-_linear = Primitive("solve_derivative")
-_linear.multiple_results = True
-_linear.def_impl(_apply)
-_linear.def_abstract_eval(_abstract)
-mlir.register_lowering(_linear, mlir.lower_fun(_apply, multiple_results=True))
-ad.primitive_jvps[_linear] = _jvp
-ad.primitive_transposes[_linear] = _transpose
-batching.primitive_batchers[_linear] = _batch
+    return linear_map([*fixed, *moved], tangents, push, pull, results)

@@ -24,6 +24,8 @@ def differentiable(task: Task) -> Any:
     # Under vmap, JAX needs a value to be batched whenever its derivative is. Adding an empty sum
     # over every input sees to that.
     arrays = [leaf for leaf in jax.tree.leaves(task) if eqx.is_array(leaf)]
+    keys = [jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) for x in arrays]
+    arrays = [jax.random.key_data(x) if key else x for x, key in zip(arrays, keys, strict=True)]
     zero = jnp.concatenate([jnp.ravel(x)[:0].astype(task.y0.dtype) for x in arrays]).sum()
     return [value + zero for value in values], counts
 
@@ -38,23 +40,34 @@ def _(primals: tuple[Task], tangents: tuple[Any]) -> Any:
 
     def solver(reverse: bool) -> Any:
         def f(fixed_values: Any, moved_values: Any) -> list[jax.Array]:
+            *fixed_values, end = fixed_values
             given = dict(zip(fixed + moved, [*fixed_values, *moved_values], strict=True))
             values = [given.get(k, leaf) for k, leaf in enumerate(rest)]
             direction = [_some_change(x, k) if k in moved else None for k, x in enumerate(values)]
-            return _with_probe(treedef.unflatten(values), treedef.unflatten(direction), reverse)
+            task = _cut_short(treedef.unflatten(values), end)
+            return _with_probe(task, treedef.unflatten(direction), reverse)
 
         return f
 
     values, counts = differentiable(*primals)
+    # The outputs before a failure have derivatives, so those come from a solve up to the last one.
+    times = jnp.zeros(0, values[1].dtype) if primals[0].times is None else primals[0].times
+    reached = stop_gradient(jnp.max(times, where=times <= values[1], initial=0))
+    end = jnp.where(counts[0] <= Status.EVENT.value, jnp.inf, reached)
     changes = both_modes.derivative(
         solver(reverse=False),
         solver(reverse=True),
-        [leaves[k] for k in fixed],
+        [*(leaves[k] for k in fixed), end],
         [leaves[k] for k in moved],
         [vectors[k] for k in moved],
         values,
     )
-    return (values, counts), (list(changes), (None,) * 4)
+    return (values, counts), (list(changes), (None,) * 5)
+
+
+def _cut_short(task: Task, end: Scalar) -> Task:
+    times = None if task.times is None else jnp.where(task.times > end, end, task.times)
+    return dataclasses.replace(task, times=times, span=jnp.where(task.span > end, end, task.span))
 
 
 def _some_change(x: Any, seed: int) -> Any:

@@ -13,7 +13,8 @@ import numpy as np
 
 from jaxpend.kernel import dop853
 from jaxpend.mechanics.euler_lagrange import Scalar
-from jaxpend.simulation.diffrax_engine.scheme import Field, Scheme, Trial, combine
+from jaxpend.simulation.diffrax_engine.scheme import Allowed, Field, Scheme, Trial, combine
+from jaxpend.simulation.diffrax_engine.tolerance import nudged
 from jaxpend.simulation.trajectory import State
 
 ALL_STAGES = len(dop853.NODES)
@@ -37,24 +38,28 @@ class Dop853(Scheme):
     def order(self) -> int:
         return dop853.ORDER
 
-    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, tol: Scalar) -> Trial:
+    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, allowed: Allowed) -> Trial:
         dt, stages = t1 - t0, self.stages
 
         def add_stage(slopes: jax.Array, stage: Any) -> tuple[jax.Array, None]:
-            index, node, weights = stage
-            slope = field(t0 + node * dt, y0 + dt * combine(weights, slopes))
+            index, t, start, weights = stage
+            slope = field(t, start + dt * combine(weights, slopes[:stages]))
             return jax.lax.dynamic_update_index_in_dim(slopes, slope, index, 0), None
 
-        nodes = np.array(dop853.NODES[:stages], y0.dtype)
-        table = (np.arange(stages), nodes, _WEIGHTS[:stages, :stages])
-        slopes, _ = jax.lax.scan(add_stage, jnp.zeros((stages, len(y0)), y0.dtype), table)
+        # Two more stages of no weight measure the noise, so that the rate is compiled only once.
+        ts, ys = nudged(*jax.lax.stop_gradient((t0, y0)))
+        ts = jnp.concatenate([t0 + np.array(dop853.NODES[:stages], y0.dtype) * dt, ts])
+        ys = jnp.concatenate([jnp.broadcast_to(y0, (stages, len(y0))), ys])
+        table = (np.arange(len(ts)), ts, ys, np.pad(_WEIGHTS[:stages, :stages], [(0, 2), (0, 0)]))
+        slopes, _ = jax.lax.scan(add_stage, jnp.zeros_like(ys), table)
+        slopes, noise = slopes[:stages], jnp.abs(slopes[-1] - slopes[-2])
         change = dt * combine(_WEIGHTS[dop853.STAGES, :stages], slopes)
         ends = jnp.stack([slopes[0], slopes[min(dop853.STAGES, stages - 1)]])
         terms = None
         if stages == ALL_STAGES:
             higher = list(dt * combine(_DENSE, slopes))
             terms = jnp.stack(dop853.dense_terms(change, dt * ends[0], dt * ends[1], higher))
-        return Trial(y0 + change, dt * combine(_ERRORS[:, :stages], slopes), ends, terms)
+        return Trial(y0 + change, dt * combine(_ERRORS[:, :stages], slopes), ends, terms, noise)
 
     def between(self, field: Any, t0: Scalar, t1: Scalar, y0: State, dense: Any, x: Any) -> State:
         return dop853.interpolate(y0, dense, x)

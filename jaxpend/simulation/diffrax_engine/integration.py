@@ -22,7 +22,9 @@ def integrate(task: Task, reverse: bool, probe_from: int | None) -> Any:
     """Return a solve's values and its counts. Components from `probe_from` on are a probe."""
     held = (probe_from or len(task.y0)) - 1
     weights = (1 / held,) * held + (0.0,)
+    positions = tuple(k < task.n for k in range(len(weights)))
     if probe_from:
+        positions *= 2
         weights += tuple(_PROBE_WEIGHT * weight for weight in weights)
     scheme, guards = task.scheme, task.watch.guards
     if isinstance(scheme, Dop853) and task.times is None and not any(guards):
@@ -33,6 +35,9 @@ def integrate(task: Task, reverse: bool, probe_from: int | None) -> Any:
     if task.times is not None:
         ordered &= jnp.all(jnp.diff(task.times, prepend=0, append=task.span) >= 0)
         subs.append(diffrax.SubSaveAt(ts=jnp.where(ordered, task.times, 0)))
+    controller = Controller(
+        task.settings, task.span, task.watch, scheme, task.n, positions, weights, task.interruptible
+    )
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(lambda t, y, pieces: task.field(t, y, pieces.at(t))[: len(y)]),
         Solver(scheme, task.field, task.jump, task.project, task.settings.tol),
@@ -43,10 +48,8 @@ def integrate(task: Task, reverse: bool, probe_from: int | None) -> Any:
         y0=jnp.where(ordered, task.y0, jnp.nan),
         args=task.pieces,
         saveat=diffrax.SaveAt(subs=subs, controller_state=True),
-        stepsize_controller=Controller(
-            task.settings, task.span, task.watch, scheme, task.jump is not None, weights
-        ),
-        made_jump=task.jump and jnp.arange(1 + sum(guards)) == 0,  # pyright: ignore[reportArgumentType]
+        stepsize_controller=controller,
+        made_jump=controller.first_orders(task.y0),  # pyright: ignore[reportArgumentType]
         adjoint=Adjoint(reverse, subs[-1].ts),
         max_steps=None,
         throw=False,
@@ -56,4 +59,6 @@ def integrate(task: Task, reverse: bool, probe_from: int | None) -> Any:
     between = ys[1] if task.times is not None else jnp.zeros((0, len(task.y0)), task.y0.dtype)
     t_end, y_end, event_times, counts = locate_events(task, progress, ts[0][0], ys[0][0])
     rejected = solution.stats["num_rejected_steps"]
-    return [between, t_end, y_end, event_times], (progress.status, progress.steps, rejected, counts)
+    sizes = progress.tolerance.peaks.at[-1].set(progress.tolerance.travels[-1])
+    outcome = (progress.status, progress.steps, rejected, counts, sizes)
+    return [between, t_end, y_end, event_times], outcome

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpend.kernel.status import LEAST_RATE
 from jaxpend.mechanics.euler_lagrange import Scalar
 from jaxpend.simulation.diffrax_engine.controller import Progress
+from jaxpend.simulation.diffrax_engine.solver import allowed_error
 from jaxpend.simulation.diffrax_engine.task import Task
 from jaxpend.simulation.diffrax_engine.watching import bisect, divide_by_slope
 from jaxpend.simulation.trajectory import State
@@ -22,6 +24,9 @@ def locate_events(task: Task, progress: Progress, t_end: Scalar, y_end: State) -
     if not watch.directions:
         return t_end, y_end, jnp.zeros((*noted.shape, 1), y_end.dtype), counts
 
+    tol = task.settings.tol
+    allowed = allowed_error(tol * progress.tolerance.peaks + LEAST_RATE[y_end.dtype.name], tol)
+
     def locate(event: jax.Array, bracket: jax.Array, used: jax.Array) -> tuple[Scalar, State]:
         t0, t1, y0 = bracket[0], bracket[1], bracket[2:]
         row = task.pieces.at(t0)
@@ -29,7 +34,7 @@ def locate_events(task: Task, progress: Progress, t_end: Scalar, y_end: State) -
         def field(t: Scalar, y: State) -> jax.Array:
             return task.field(t, y, row)
 
-        dense = task.scheme.step(field, t0, t1, y0, task.settings.tol).dense
+        dense = task.scheme.step(field, t0, t1, y0, allowed).dense
         state = functools.partial(task.scheme.between, field, t0, t1, y0, dense)
 
         def g(x: Scalar) -> Scalar:

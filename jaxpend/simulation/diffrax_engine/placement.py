@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxpend._errors import DeviceError
 from jaxpend.simulation import devices
+from jaxpend.simulation.diffrax_engine import interruption
 
 # Under vmap all wait for the slowest. On a CPU, small groups wait less and stay in the cache.
 CPU_GROUP = 64
@@ -74,7 +75,7 @@ class Placement(NamedTuple):
 
     def call(self, program: Callable[..., Any], *arguments: Any) -> Any:
         """Run a compiled program on these devices, and bring its results to the host."""
-        with self._named_errors():
+        with self._named_errors(), interruption.deferred():
             arguments = jax.device_put(arguments, NamedSharding(self._mesh(), PartitionSpec()))
             return jax.device_get(jax.block_until_ready(program(*arguments)))
 

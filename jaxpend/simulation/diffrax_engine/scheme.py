@@ -14,6 +14,7 @@ from jaxpend.mechanics.euler_lagrange import Scalar
 from jaxpend.simulation.trajectory import State
 
 Field = Callable[[Scalar, State], jax.Array]  # begins with dy/dt
+Allowed = Callable[[State], State]  # the error that a step may make, given where it ends
 
 
 class Trial(NamedTuple):
@@ -23,6 +24,7 @@ class Trial(NamedTuple):
     errors: Float[Array, "2 size"]  # an estimate, and a rougher one or zero
     slopes: Float[Array, "2 size"]  # at the two ends
     dense: Any  # what `between` needs
+    noise: State  # the rounding noise of the rate, as it enters the error
     solved: Any = 1.0  # 0 if the step's equations did not converge
 
 
@@ -35,7 +37,8 @@ class Scheme(eqx.Module):
         """The power of the step that the error estimate grows with."""
 
     @abc.abstractmethod
-    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, tol: Scalar) -> Trial: ...
+    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, allowed: Allowed) -> Trial:
+        """Take one step. An implicit one solves its equations to a share of what is allowed."""
 
     @abc.abstractmethod
     def between(self, field: Any, t0: Scalar, t1: Scalar, y0: State, dense: Any, x: Any) -> State:

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxpend.kernel.status import Status
+from jaxpend.mechanics.parameters import is_number
 from jaxpend.simulation.diffrax_engine.derivatives import differentiable
 from jaxpend.simulation.diffrax_engine.explicit import ALL_STAGES, Dop853
 from jaxpend.simulation.diffrax_engine.scheme import Scheme
@@ -17,8 +18,12 @@ from jaxpend.simulation.diffrax_engine.task import Closed, Task
 from jaxpend.simulation.diffrax_engine.trigonometry import with_shared_sines
 from jaxpend.simulation.diffrax_engine.watching import Watch
 from jaxpend.simulation.inputs import Pieces
+from jaxpend.simulation.linear_map import Arrays, undefined_where
+from jaxpend.simulation.structure import numbers_of
 from jaxpend.simulation.switching import switched
 from jaxpend.simulation.trajectory import Settings, Solution, Trajectory
+
+T = TypeVar("T")
 
 
 def solve(
@@ -28,8 +33,11 @@ def solve(
     settings: Settings,
     max_events: int,
     platform: str,
+    interruptible: bool = False,
 ) -> Solution:
     """Integrate one trajectory. `times` runs from 0 to its span, or is empty."""
+    if trajectory.system.constraint is not None:  # a start that is not valid has no derivative
+        trajectory = _frozen_if(~jnp.isfinite(jnp.sum(trajectory.start())), trajectory)
     y0, zero, events = trajectory.start(), jnp.zeros_like(trajectory.span), trajectory.events
     at, none_fired = (zero, y0, pieces.at(zero)), jnp.zeros(sum(trajectory.guards), y0.dtype)
     scheme, field = _scheme(trajectory)
@@ -47,34 +55,84 @@ def solve(
         tuple(event.direction for event in events),
         tuple(event.terminal for event in events),
         trajectory.guards,
+        trajectory.integrals,
         max_events,
         2 * trajectory.n * trajectory.records_states,
     )
     jump = project = None
     if trajectory.switches:
         switch = jax.jit(lambda *at: jnp.append(*switched(trajectory, *at)))
-        jump = Closed.of(switch, *at, none_fired, settings.tol)
+        jump = Closed.of(switch, *at, none_fired, none_fired)
     if trajectory.system.constraint is not None or trajectory.observer.vectors:
         project = Closed.of(
             lambda t, y: trajectory.rescaled(trajectory.projected(t, y), y)[0], zero, y0
         )
     inner = times[1:-1] if len(times) > 2 else None
-    task = Task(scheme, field, jump, project, watch, y0, pieces, inner, trajectory.span, settings)
-    (between, t_end, y_end, event_times), (status, steps, rejected, counts) = differentiable(task)
+    task = Task(
+        scheme,
+        field,
+        jump,
+        project,
+        watch,
+        y0,
+        pieces,
+        inner,
+        trajectory.span,
+        settings,
+        trajectory.n,
+        interruptible,
+    )
+    (between, t_end, y_end, event_times), (status, steps, rejected, counts, sizes) = differentiable(
+        task
+    )
 
-    first = trajectory.sampled(*at)
+    failed, bad_start = status > Status.EVENT.value, status == Status.BAD_START.value
+    (at_start, y0, pieces), at_end = (
+        _frozen_if(bad_start, (trajectory, y0, pieces)),
+        _frozen_if(failed, trajectory),
+    )
+    t_end, y_end = _frozen_if(failed, (t_end, y_end))
+    first = at_start.sampled(zero, y0, pieces.at(zero))
     if trajectory.system.constraint and jump:  # the reactions depend on the contacts' modes
-        first = jump(*at, none_fired, settings.tol)[:-1]
+        first = switched(at_start, zero, y0, pieces.at(zero), none_fired, none_fired)[0]
     states = jnp.concatenate([first[None], between, y_end[None]])[: len(times)]
-    reached, failed = (times <= t_end)[:, None], status > Status.EVENT.value
+    reached = (times <= t_end)[:, None]
     saved = states[:, : trajectory.saved]
     if project:
-        saved = _outputs(trajectory, pieces, times, jnp.where(reached, states, first))
-        y_end = project(t_end, y_end)
+        saved = _outputs(at_start, pieces, times, jnp.where(reached, states, first))
+        y_end = at_end.rescaled(at_end.projected(t_end, y_end), y_end)[0]
+    energies = at_start.energy(zero, y0), at_end.energy(t_end, y_end)
+    status = trajectory.judged(
+        status, *jax.lax.stop_gradient((steps * settings.tol, t_end, y_end, sizes))
+    )
+
     # Past a failure the derivatives are NaN too. Past a terminal event they are zero.
-    saved = jnp.where(reached | failed, saved * jnp.where(failed & ~reached, jnp.nan, 1), jnp.nan)
-    energies = trajectory.energy(zero, y0), trajectory.energy(t_end, y_end)
-    return Solution(saved, t_end, y_end, event_times, *energies, status, steps, rejected, counts)
+    values = (jnp.where(reached, saved, jnp.nan), t_end, y_end, event_times, *energies)
+    masks = (bad_start | (failed & ~reached), failed, failed, failed, bad_start, failed)
+    source = sum(jnp.sum(x) for x in numbers_of(task))
+    return Solution(*_undefined(masks, values, source), status, steps, rejected, counts)
+
+
+def _frozen_if(condition: jax.Array, tree: T) -> T:
+    """Stop the gradient under a condition. In reverse mode that keeps a NaN from flowing back."""
+
+    def frozen(x: Any) -> Any:
+        return jnp.where(condition, jax.lax.stop_gradient(x), x) if is_number(x) else x
+
+    return jax.tree.map(frozen, tree)
+
+
+@jax.custom_jvp
+def _undefined(masks: Arrays, values: Arrays, source: jax.Array) -> Arrays:
+    # Under vmap, JAX needs a value to be batched whenever its derivative is.
+    return tuple(
+        jnp.where(mask, x, x) + 0 * jnp.isnan(source) for mask, x in zip(masks, values, strict=True)
+    )
+
+
+@_undefined.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    return _undefined(*primals), tuple(undefined_where(primals[0], *tangents[1:]))
 
 
 def _scheme(trajectory: Trajectory) -> tuple[Scheme, Callable[..., jax.Array]]:

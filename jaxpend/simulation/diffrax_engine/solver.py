@@ -7,7 +7,7 @@ import diffrax
 import jax
 import jax.numpy as jnp
 
-from jaxpend.simulation.diffrax_engine.scheme import Scheme, Trial
+from jaxpend.simulation.diffrax_engine.scheme import Allowed, Scheme, Trial
 from jaxpend.simulation.inputs import Pieces
 from jaxpend.simulation.trajectory import State
 
@@ -18,6 +18,27 @@ class Estimates(NamedTuple):
     start: State  # after the jump
     piled_up: Any
     trial: Trial
+
+
+class Orders(NamedTuple):
+    """What step control tells the next step. Diffrax carries it as one vector."""
+
+    switch: Any  # 1 if the state is to switch first
+    fired: Any  # 1 for each guard that fired
+    near: Any  # for each guard, how near zero counts as zero
+    allowed: State  # the error that a step may make in a component that is now zero
+
+    def packed(self) -> jax.Array:
+        return jnp.hstack(list(self)).astype(self.allowed.dtype)
+
+    @classmethod
+    def unpacked(cls, vector: jax.Array, size: int) -> "Orders":
+        return cls(vector[0], *vector[1:-size].reshape(2, -1), vector[-size:])
+
+
+def allowed_error(at_zero: State, tol: Any) -> Allowed:
+    at_zero, tol = jax.lax.stop_gradient((at_zero, tol))
+    return lambda y: at_zero + tol * jnp.abs(y) / 2
 
 
 class Interpolation(diffrax.AbstractLocalInterpolation):
@@ -42,7 +63,7 @@ class Interpolation(diffrax.AbstractLocalInterpolation):
 class Solver(diffrax.AbstractAdaptiveSolver):
     """`args` are the input's `Pieces`. All stages of a step read the row that holds at its start.
 
-    Step control says in `made_jump` whether the state is to switch, and then which guards fired.
+    Step control passes its `Orders` in `made_jump`.
     """
 
     scheme: Scheme
@@ -69,13 +90,15 @@ class Solver(diffrax.AbstractAdaptiveSolver):
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Pieces, solver_state: Any, made_jump: Any
     ) -> Any:
         row, piled_up = args.at(t0), jnp.zeros((), y0.dtype)
+        orders = Orders.unpacked(jax.lax.stop_gradient(made_jump), len(y0))
         if self.jump is not None:
-            at = (t0, y0, row, made_jump[1:].astype(y0.dtype), self.tol)
+            at = (t0, y0, row, orders.fired, orders.near)
             both = jax.lax.cond(
-                made_jump[0], lambda: self.jump(*at), lambda: jnp.append(y0, piled_up)
+                orders.switch > 0, lambda: self.jump(*at), lambda: jnp.append(y0, piled_up)
             )
             y0, piled_up = both[:-1], both[-1]
-        trial = self.scheme.step(lambda t, y: self.field(t, y, row), t0, t1, y0, self.tol)
+        allowed = allowed_error(orders.allowed, self.tol)
+        trial = self.scheme.step(lambda t, y: self.field(t, y, row), t0, t1, y0, allowed)
         y1 = trial.y1 if self.project is None else self.project(t1, trial.y1)
         dense = {"y0": y0, "row": row, "dense": trial.dense}
         return y1, Estimates(y0, piled_up, trial), dense, None, diffrax.RESULTS.successful

@@ -12,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
+from jaxpend.kernel.status import NOISE_MARGIN
 from jaxpend.mechanics.euler_lagrange import Scalar
 from jaxpend.simulation.diffrax_engine import scheme
-from jaxpend.simulation.diffrax_engine.scheme import Field, Scheme, Trial, combine
+from jaxpend.simulation.diffrax_engine.scheme import Allowed, Field, Scheme, Trial, combine
+from jaxpend.simulation.diffrax_engine.tolerance import nudged
 from jaxpend.simulation.trajectory import State
 
 _STAGES, _MOST_TURNS = 5, 15
@@ -32,11 +34,21 @@ class Radau(Scheme):
     def order(self) -> int:
         return _STAGES + 1
 
-    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, tol: Scalar) -> Trial:
+    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, allowed: Allowed) -> Trial:
         dt, identity = t1 - t0, jnp.eye(len(y0), dtype=y0.dtype)
-        t, h, y, tol = stop_gradient((t0, dt, y0, tol))
+        t, h, y = stop_gradient((t0, dt, y0))
         J, slope = stop_gradient(jax.jacfwd(lambda y: (field(t, y),) * 2, has_aux=True)(y))
         J = h * jnp.where(jnp.isfinite(J), J, 0)
+        near, far = stop_gradient(jax.vmap(field)(*nudged(t, y)))
+        noise = jnp.abs(
+            jnp.linalg.solve(
+                identity - _FILTER * J, jnp.where(jnp.isfinite(far - near), far - near, 0)
+            )
+        )
+
+        def size(change: jax.Array, x: jax.Array) -> Scalar:
+            limit = allowed(jnp.max(jnp.abs(y + x), axis=0)) + NOISE_MARGIN * h * noise
+            return jnp.max((jnp.abs(change) / limit)[:, :-1])
 
         def miss(changes: jax.Array) -> jax.Array:
             slopes = jax.vmap(field)(t0 + dt * _NODES.astype(y0.dtype), y0 + changes)
@@ -46,16 +58,18 @@ class Radau(Scheme):
             miss,
             True,  # a stiff spring turns within a step, so one Jacobian does not serve all stages
             jnp.zeros((_STAGES, len(y0)), y0.dtype),
-            lambda change, x: jnp.max((jnp.abs(change) / (1 + jnp.abs(y) + jnp.abs(x)))[:, :-1]),
-            _ENOUGH * tol,
+            size,
+            _ENOUGH,
             _MOST_TURNS,
         )
-        changes = jnp.where(last <= tol, changes, 0)
+        changes = jnp.where(last <= 1, changes, 0)
         first, final = stop_gradient(combine(_END_SLOPES, changes))
         error = jnp.linalg.solve(identity - _FILTER * J, _FILTER * (h * slope - first))
         slopes = jnp.stack([slope, jnp.where(h > 0, final / h, slope)])
-        solved = (last <= tol).astype(y0.dtype)
-        return Trial(y0 + changes[-1], jnp.stack([error, 0 * error]), slopes, changes, solved)
+        solved = (last <= 1).astype(y0.dtype)
+        return Trial(
+            y0 + changes[-1], jnp.stack([error, 0 * error]), slopes, changes, noise, solved
+        )
 
     def between(self, field: Any, t0: Scalar, t1: Scalar, y0: State, dense: Any, x: Any) -> State:
         return y0 + combine(scheme.lagrange(np.r_[0, _NODES], jnp.asarray(x))[1:], dense)

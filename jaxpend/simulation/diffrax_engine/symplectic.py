@@ -21,7 +21,7 @@ from jaxpend.simulation.diffrax_engine import scheme
 from jaxpend.simulation.diffrax_engine.scheme import Field, Scheme, Trial, combine
 from jaxpend.simulation.trajectory import State, Trajectory
 
-_MOST_TURNS = 100
+_MOST_TURNS, _ENOUGH = 100, 1e-4  # the second in roundings
 
 
 def canonical(trajectory: Trajectory, t: Scalar, y: State, row: Any) -> jax.Array:
@@ -46,7 +46,7 @@ class Gauss(Scheme):
     def order(self) -> int:
         return 2 * self.stages
 
-    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, tol: Any) -> Trial:
+    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, allowed: Any) -> Trial:
         n, dt, eps = self.n, t1 - t0, jnp.finfo(y0.dtype).eps
         inner = (np.polynomial.legendre.leggauss(self.stages)[0] + 1) / 2
         nodes = np.r_[inner, 1]
@@ -55,7 +55,7 @@ class Gauss(Scheme):
         def split(values: jax.Array) -> list[jax.Array]:
             return jnp.split(values, np.cumsum([len(y0), n, n]), axis=-1)
 
-        slope, momentum, _, _ = split(field(t0, y0))
+        slope, momentum, _, M = split(field(t0, y0))
 
         def at_stages(v: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
             q = y0[:n] + dt * combine(weights, v[:-1])
@@ -68,21 +68,19 @@ class Gauss(Scheme):
             return jax.vmap(solve_definite)(M.reshape(-1, n, n), lacking)
 
         guess = y0[n : 2 * n] + dt * nodes[:, None] * slope[n : 2 * n]
-        # Rounding q leaves an error in the rates however small they are.
-        floor = stop_gradient(1 + jnp.max(jnp.abs(y0[:n])))
-        v, last = scheme.root(
-            miss,
-            False,
-            guess,
-            lambda change, v: jnp.max(jnp.abs(change)) / (jnp.max(jnp.abs(v)) + floor),
-            eps / 100,
-            _MOST_TURNS,
-        )
+        inertia, q, h = stop_gradient((jnp.sqrt(jnp.diag(M.reshape(n, n))), y0[:n], dt))
+
+        def size(change: jax.Array, v: jax.Array) -> Scalar:
+            # Rounding q leaves an error in the rates however small they are.
+            whole = jnp.max(inertia * (h * jnp.abs(v) + jnp.abs(q)))
+            return jnp.max(inertia * h * jnp.abs(change)) / jnp.where(whole > 0, whole, 1)
+
+        v, last = scheme.root(miss, False, guess, size, eps * _ENOUGH, _MOST_TURNS)
         y, (slopes, *_) = at_stages(v)
         rest = y0[2 * n :] + dt * combine(weights[-1], slopes[:-1, 2 * n :])
         y1, solved = jnp.concatenate([y[-1, : 2 * n], rest]), (last <= eps**0.75).astype(y0.dtype)
         errors, ends = jnp.zeros((2, len(y0)), y0.dtype), jnp.stack([slope, slopes[-1]])
-        return Trial(y1, errors, ends, None, solved)
+        return Trial(y1, errors, ends, None, errors[0], solved)
 
     def between(self, field: Any, t0: Scalar, t1: Scalar, y0: State, dense: Any, x: Any) -> State:
         return self.step(field, t0, t0 + x * (t1 - t0), y0, None).y1

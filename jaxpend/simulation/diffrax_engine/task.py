@@ -47,3 +47,5 @@ class Task(eqx.Module):
     times: jax.Array | None  # the outputs between the two ends
     span: Scalar
     settings: Settings
+    n: int = eqx.field(static=True)  # coordinates
+    interruptible: bool = eqx.field(static=True)

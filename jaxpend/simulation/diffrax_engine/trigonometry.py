@@ -6,12 +6,14 @@ three times faster without the copies. XLA does not copy a division, so each res
 divided by a 1 that it cannot foresee. No value changes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal
+from jax.extend.core import JaxprEqn
+
+from jaxpend._internals import bind, interpret
 
 
 def with_shared_sines(
@@ -20,7 +22,7 @@ def with_shared_sines(
     """Return `function`, of arrays, with each sine and cosine computed once."""
     if platform != "cpu":
         return function
-    return lambda *arrays: _run(jax.make_jaxpr(function)(*arrays), arrays)[0]
+    return lambda *arrays: interpret(jax.make_jaxpr(function)(*arrays), arrays, _rule)[0]
 
 
 @jax.custom_jvp
@@ -35,21 +37,7 @@ def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Any:
     return (sin, cos), (cos * tangents[0], -sin * tangents[0])
 
 
-def _run(closed: Any, arguments: Sequence[Any]) -> list[Any]:
-    jaxpr = closed.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
-
-    def read(x: Any) -> Any:
-        return x.val if isinstance(x, Literal) else values[x]
-
-    for eqn in jaxpr.eqns:
-        operands, name = [read(x) for x in eqn.invars], eqn.primitive.name
-        if name in ("sin", "cos") and jnp.isrealobj(operands[0]):
-            results = [_sincos(operands[0])[name == "cos"]]
-        elif name == "jit":
-            results = _run(eqn.params["jaxpr"], operands)
-        else:
-            results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
-            results = results if eqn.primitive.multiple_results else [results]
-        values.update(zip(eqn.outvars, results, strict=True))
-    return [read(x) for x in jaxpr.outvars]
+def _rule(eqn: JaxprEqn, operands: list[Any]) -> list[Any]:
+    if eqn.primitive.name in ("sin", "cos") and jnp.isrealobj(operands[0]):
+        return [_sincos(operands[0])[eqn.primitive.name == "cos"]]
+    return bind(eqn, operands)

@@ -11,6 +11,7 @@ from jax.lax import stop_gradient
 
 from jaxpend.kernel import status as rules
 from jaxpend.mechanics.euler_lagrange import Scalar
+from jaxpend.simulation.diffrax_engine.tolerance import Tolerance
 from jaxpend.simulation.trajectory import State
 
 
@@ -22,6 +23,7 @@ class Watch(eqx.Module):
     directions: tuple[int, ...] = eqx.field(static=True)  # of the events
     terminal: tuple[bool, ...] = eqx.field(static=True)
     guards: tuple[bool, ...] = eqx.field(static=True)
+    integrals: tuple[int, ...] = eqx.field(static=True)  # each one's place in the state, or −1
     capacity: int = eqx.field(static=True)
     recorded: int = eqx.field(static=True)  # components of the state that are kept with each time
 
@@ -30,11 +32,30 @@ class Watch(eqx.Module):
         """Which events jump."""
         return np.array(self.guards[: len(self.directions)], bool)
 
+    def along(
+        self, ts: jax.Array, ys: jax.Array, slopes: jax.Array, noise: State, row: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Return the functions and their rates at a step's ends, and what noise adds to them."""
+        ends, paces = np.array([0, 1, 0]), np.array([1, 1, 0], ts.dtype)
+        changes = jnp.vstack([slopes, noise * rules.nudges(len(noise)).astype(noise.dtype)])
+        g, rates = stop_gradient(
+            jax.vmap(lambda at, way: jax.jvp(lambda t, y: self.g(t, y, row), at, way))(
+                (ts[ends], ys[ends]), (paces, changes)
+            )
+        )
+        return g[:2], rates[:2], jnp.abs(rates[2])
+
+    def allowed(self, tolerance: Tolerance, tol: Scalar) -> jax.Array:
+        """Return the tolerance of each function."""
+        places = np.array(self.integrals, int)
+        noise = jnp.where(places >= 0, tolerance.noise[places], 0)
+        return tol * tolerance.watched + noise + tolerance.drifts
+
     def broken(self, g: jax.Array) -> jax.Array:
         """Tell which guards have failed, given their values at a step's two ends."""
         return jnp.array(self.guards) & (g[1] < 0) & (g[1] < g[0])
 
-    def share_to_keep(self, g: jax.Array, change: jax.Array, tol: Scalar) -> Scalar:
+    def share_to_keep(self, g: jax.Array, change: jax.Array, tol: jax.Array) -> Scalar:
         """Return the share of a step up to a turn near zero, or short of a guard's deep fall."""
         before, after = jnp.abs(change)
         x = before / (before + after)
@@ -44,9 +65,9 @@ class Watch(eqx.Module):
         fell = self.broken(g) & (g[0] <= tol) & (g[1] < -rules.GUARD_DEPTH * tol)
         return jnp.min(jnp.where(fell, jnp.minimum(x, rules.GUARD_CUT), x))
 
-    def fired(self, g: jax.Array, y0: State, switched: Any, switching: Any, tol: Scalar) -> Any:
+    def fired(self, g: jax.Array, y0: State, switched: Any, switching: Any, tol: jax.Array) -> Any:
         """Tell which events fire in a step. One that fires together with a guard does so once."""
-        directions, near = np.array(self.directions), rules.NEAR_ZERO * tol
+        directions, near = np.array(self.directions), rules.NEAR_ZERO * tol[: len(self.directions)]
         g0, g1 = g[:, : len(directions)]
         g0 = jnp.where(switched & (jnp.abs(g0) <= near), 0, g0)
         g1 = jnp.where(jnp.any(switching) & (jnp.abs(g1) <= near), 0, g1)
