@@ -26,7 +26,7 @@ NEVER = -1e20  # the time of a rebound that has not happened
 # The energy must balance to _PER_STEP tolerances a step, but to no less and no more than these
 # shares of all that has changed hands. Rounding excuses some roundings of the energy's terms.
 _BALANCE, _PER_STEP, _ROUNDINGS = (1e-4, 1e-2), 1000, 256
-_CREEP = 8  # roundings of the acceleration that the limit of friction gives
+_CREEP = 8  # roundings of the acceleration that the limits of friction give
 
 
 class Parts(NamedTuple):
@@ -176,8 +176,9 @@ class Trajectory:
         sides, g = iter(parts.sides), self.event_values(elapsed, y, self.events)
         watched = [x * next(sides) if e.jump else x for x, e in zip(g, self.events, strict=True)]
         # A contact that another holds still may slip either way at a rate that is mere rounding.
-        mobility = reactions.times(terms.rows[k:] ** 2, 1 / jnp.diag(terms.M))
-        creep = _CREEP * np.finfo(self.precision).eps * elapsed * terms.limits * mobility
+        reach = jnp.sqrt(reactions.times(terms.rows[k:] ** 2, 1 / jnp.diag(terms.M)))
+        pull = jax.lax.stop_gradient(reach * reactions.times(terms.limits, reach))
+        creep = _CREEP * np.finfo(self.precision).eps * elapsed * pull
         for mode, w, load, limit, margin in zip(
             parts.modes, terms.rates[k:], forces[k:], terms.limits, creep, strict=True
         ):
