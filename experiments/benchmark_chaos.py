@@ -38,7 +38,7 @@ def peers(folder: str, small: bool) -> None:
 
 def compare(peer: Heyoka, side: int) -> None:
     from experiments import plain_diffrax
-    from jaxpend.simulation.observer import Observer
+    from jaxpend.ode.observer import Observer
 
     starts, system = plain_diffrax.grid_of_starts(side), jp.systems.double_pendulum()
     change = np.asarray(Observer(vectors=1).start(system.hanging).vectors[0])  # pyright: ignore[reportArgumentType]

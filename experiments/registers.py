@@ -15,8 +15,8 @@ import numpy as np
 
 import jaxpend as jp
 from experiments import command
+from jaxpend.engines.kernel import equations as kernel_engine
 from jaxpend.kernel import gpu, ptx
-from jaxpend.simulation import kernel_engine
 
 ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
 

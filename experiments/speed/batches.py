@@ -22,8 +22,8 @@ from experiments import command, plain_diffrax
 from experiments.speed.heyoka_client import FULL_PRECISION, WIDTHS, Heyoka, heyoka
 from experiments.speed.systems import Work, works
 from experiments.speed.timing import Solver, Sweep, shown, table, timed
+from jaxpend.engines.kernel import equations as kernel_engine
 from jaxpend.kernel.cpu import CpuKernel, host
-from jaxpend.simulation import kernel_engine
 
 ERRORS, ROUGH = (1e-6, 1e-9, 1e-12), (1e-4,)
 TOLS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13, 1e-15)

@@ -11,9 +11,9 @@ import numpy as np
 
 import jaxpend as jp
 from experiments.speed.timing import best_of, shown, table
+from jaxpend.engines.kernel import equations as kernel_engine
 from jaxpend.kernel.dop853 import STAGES
 from jaxpend.kernel.simplify import cost
-from jaxpend.simulation import kernel_engine
 
 LINKS = (5, 10, 20, 30, 50)
 

@@ -15,9 +15,9 @@ from llvmlite import ir
 import jaxpend as jp
 from experiments.speed.systems import works
 from experiments.speed.timing import best_of, shown, table
+from jaxpend.engines.kernel import equations as kernel_engine
 from jaxpend.kernel import cpu
 from jaxpend.kernel.lanes import INDEX, POINTER, Lanes
-from jaxpend.simulation import kernel_engine
 
 _CHAINS, _UNROLLED = 12, 16
 _MULTIPLY = re.compile(r"= fmul |call .*@llvm\.fma\.")

@@ -12,8 +12,8 @@ from jaxpend.analysis.linear import constant_input
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.analysis.search import SOLVED, Search
 from jaxpend.mechanics.system import System
+from jaxpend.results.summary import Summarised, Table
 from jaxpend.simulation.checks import check_single
-from jaxpend.simulation.summary import Summarised, Table
 
 _MOST_LISTED = 32
 

@@ -12,15 +12,15 @@ from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
 from jaxpend.analysis.plant import Plant, listed
+from jaxpend.engines.choice import to_numpy
+from jaxpend.engines.functions import unflatten
+from jaxpend.engines.simplified import simplified_terms
+from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
 from jaxpend.mechanics.cholesky import solve_definite
 from jaxpend.mechanics.dynamics import equations_of_motion
 from jaxpend.mechanics.system import System, without_sticking
+from jaxpend.results.summary import Table, matrix_text
 from jaxpend.simulation.checks import check_start, check_unbatched, diagnose_start
-from jaxpend.simulation.engines import to_numpy
-from jaxpend.simulation.functions import unflatten
-from jaxpend.simulation.simplified import simplified_terms
-from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
-from jaxpend.simulation.summary import Table, matrix_text
 
 # Twelve points integrate a wave over two turns to rounding.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)

@@ -10,11 +10,11 @@ from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
 from jaxpend.analysis.linear import check_equilibrium, constant_input
 from jaxpend.analysis.plant import Plant, listed
+from jaxpend.engines.choice import Choice
 from jaxpend.mechanics.system import System
+from jaxpend.results.result import Result, provenance
+from jaxpend.results.summary import Table
 from jaxpend.simulation.checks import check_single, position
-from jaxpend.simulation.engines import Choice
-from jaxpend.simulation.result import Result, provenance
-from jaxpend.simulation.summary import Table
 
 _ROUNDING = 1e-10  # of the largest ω², or of a shape's largest share
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend.analysis.lengths import DISTANCES, first_bend
+from jaxpend.engines import functions
+from jaxpend.engines.kernel.equations import flat
+from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
 from jaxpend.mechanics import constraints, dynamics, euler_lagrange, reactions
 from jaxpend.mechanics.dynamics import bound_lagrangian
 from jaxpend.mechanics.system import System, without_sticking
-from jaxpend.simulation import functions
 from jaxpend.simulation.checks import diagnose_start
-from jaxpend.simulation.kernel_engine import flat
-from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
 
 # A position counts as an equilibrium within about this share of each coordinate's length from
 # one: enough for a value that was typed with four or five digits.

@@ -10,10 +10,10 @@ import math
 from collections.abc import Mapping
 
 from jaxpend.chaos.measures import hanging_angles
+from jaxpend.engines.kernel.equations import Traced
 from jaxpend.kernel.graph import Node, reachable, substitute
 from jaxpend.kernel.intervals import enclose, lower_bound
 from jaxpend.kernel.simplify import simplify
-from jaxpend.simulation.kernel_engine import Traced
 
 # A potential with a jump exerts no force there, so the energy jumps with it.
 _JUMPS = ("select", "lt", "le", "eq", "floor", "rint", "rem", "atan2")

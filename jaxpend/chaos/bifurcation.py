@@ -16,9 +16,9 @@ from jaxpend.chaos.scales import Scales, scales_of
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
+from jaxpend.results.result import provenance
+from jaxpend.results.summary import Table
 from jaxpend.simulation import checks, solving
-from jaxpend.simulation.result import provenance
-from jaxpend.simulation.summary import Table
 
 LONGEST_PERIOD = 64
 _DROPPED, _KEPT = 500, 200  # periods of the drive, or else the system's units of time

@@ -17,9 +17,9 @@ from jaxpend.chaos.basins import MOST_POINTS, REACH, SHARED, Attractors, in_orde
 from jaxpend.chaos.options import Options, periods_of
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.system import System
+from jaxpend.ode.hybrid import Trajectory
 from jaxpend.simulation import solving
 from jaxpend.simulation.inputs import NO_PIECES, Drive
-from jaxpend.simulation.trajectory import Trajectory
 
 _STEPS = {1: 32, 2: 8}  # of the grid along each parameter, by how many are axes
 _APPROACH = 16  # steps from the system's own parameters to the grid, at most

@@ -11,16 +11,16 @@ import numpy as np
 from jaxpend._arguments import check_fits_in_memory, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
 from jaxpend.chaos.options import Options, periods_of, probe
+from jaxpend.engines.choice import Choice
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.snapshot import traced_event
 from jaxpend.mechanics.system import System
+from jaxpend.ode.hybrid import Settings, Solution, Trajectory
+from jaxpend.results.result import Result
+from jaxpend.results.summary import failures_among
 from jaxpend.simulation import solving
-from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.inputs import NO_PIECES, Drive
-from jaxpend.simulation.result import Result
-from jaxpend.simulation.summary import failures_among
-from jaxpend.simulation.trajectory import Settings, Solution, Trajectory
 
 _PILOT = 0.02  # the share of the run from which its number of crossings is guessed
 

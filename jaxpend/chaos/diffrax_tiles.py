@@ -10,13 +10,13 @@ import numpy as np
 
 from jaxpend.chaos import tally
 from jaxpend.chaos.plane import Plane
+from jaxpend.engines.diffrax import single
+from jaxpend.engines.diffrax.batches import cast, cast_settings
+from jaxpend.engines.diffrax.placement import CPU_GROUP, Placement, row_bytes
+from jaxpend.engines.structure import MOST_CACHED, Structure
 from jaxpend.kernel.status import Status
-from jaxpend.simulation.diffrax_engine import single
-from jaxpend.simulation.diffrax_engine.batches import cast, cast_settings
-from jaxpend.simulation.diffrax_engine.placement import CPU_GROUP, Placement, row_bytes
+from jaxpend.ode.hybrid import Settings
 from jaxpend.simulation.inputs import NO_PIECES
-from jaxpend.simulation.structure import MOST_CACHED, Structure
-from jaxpend.simulation.trajectory import Settings
 
 # For each device. That many fill a GPU, and more would only hold up progress and Ctrl-C.
 TILE_PIXELS = 2**16

@@ -10,10 +10,10 @@ import numpy as np
 from jaxpend._errors import UnsupportedError
 from jaxpend.chaos import kernel_tiles
 from jaxpend.chaos.tiles import Job
+from jaxpend.engines.kernel.equations import flat
+from jaxpend.engines.structure import Structure
 from jaxpend.mechanics.parameters import array_leaves
-from jaxpend.simulation.kernel_engine import flat
-from jaxpend.simulation.structure import Structure
-from jaxpend.simulation.switching import switched
+from jaxpend.ode.jumps import switched
 
 
 def identity(

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend.chaos import tally
+from jaxpend.engines.kernel.equations import Traced, compiled, flat
+from jaxpend.engines.structure import MOST_CACHED, Structure
 from jaxpend.kernel.arithmetic import select
 from jaxpend.kernel.graph import Graph, Node
 from jaxpend.kernel.problem import COUNTS, Batch, Problem, Total
 from jaxpend.kernel.trace import trace
-from jaxpend.simulation.kernel_engine import Traced, compiled, flat
-from jaxpend.simulation.structure import MOST_CACHED, Structure
-from jaxpend.simulation.trajectory import Settings
+from jaxpend.ode.hybrid import Settings
 
 
 class TracedPlane(NamedTuple):

@@ -19,15 +19,15 @@ from jaxpend.chaos.scales import scales_of
 from jaxpend.chaos.starts import at_the_energy
 from jaxpend.chaos.surface import check_surface
 from jaxpend.chaos.verdict import BLOCKS, LOOKS, Growth
+from jaxpend.engines.choice import Choice
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.system import System
+from jaxpend.ode.hybrid import Settings, Solution, Trajectory
+from jaxpend.ode.observer import Metric, Observer
+from jaxpend.results.result import Result, provenance
+from jaxpend.results.summary import Table, failures_among
 from jaxpend.simulation import checks, solving
-from jaxpend.simulation.engines import Choice
 from jaxpend.simulation.inputs import NO_PIECES, Drive
-from jaxpend.simulation.observer import Metric, Observer
-from jaxpend.simulation.result import Result, provenance
-from jaxpend.simulation.summary import Table, failures_among
-from jaxpend.simulation.trajectory import Settings, Solution, Trajectory
 
 _USUAL_TIME = 1000  # in the system's units of time
 _TRANSIENT = 0.05  # of the horizon

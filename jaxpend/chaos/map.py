@@ -25,16 +25,17 @@ from jaxpend.chaos.plane import Axis, Plane, check_axis, check_values
 from jaxpend.chaos.result import ChaosMap
 from jaxpend.chaos.scales import scales_of
 from jaxpend.chaos.surface import check_surface
+from jaxpend.engines import choice as engines
+from jaxpend.engines.kernel.equations import flat
+from jaxpend.engines.structure import Structure
 from jaxpend.kernel.graph import evaluate
 from jaxpend.mechanics.events import state_from
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_function
 from jaxpend.mechanics.system import RATE_SUFFIX, System
-from jaxpend.simulation import checks, engines
-from jaxpend.simulation.kernel_engine import flat
-from jaxpend.simulation.observer import Metric
-from jaxpend.simulation.result import provenance
-from jaxpend.simulation.structure import Structure
+from jaxpend.ode.observer import Metric
+from jaxpend.results.result import provenance
+from jaxpend.simulation import checks
 
 _HEADROOM_SIDE = 129
 

@@ -20,9 +20,9 @@ from jaxpend.mechanics.signatures import check_of_state
 from jaxpend.mechanics.snapshot import example_state, traced_event
 from jaxpend.mechanics.system import System
 from jaxpend.mechanics.tracing import trace
-from jaxpend.simulation import observer
-from jaxpend.simulation.observer import NOT_YET, Metric, Observer
-from jaxpend.simulation.trajectory import State, Trajectory
+from jaxpend.ode import observer
+from jaxpend.ode.hybrid import State, Trajectory
+from jaxpend.ode.observer import NOT_YET, Metric, Observer
 
 # Each built-in measure's kind, which says how it is compared, summed up and coloured.
 KINDS = {"flip_time": "time", "flips": "count", "lyapunov": "rate", "megno": "megno"}

@@ -9,13 +9,14 @@ import numpy as np
 from jaxpend._arguments import positive_integer, positive_number, real_number
 from jaxpend._errors import InputError
 from jaxpend._precision import resolve_dtype
+from jaxpend.engines import choice as engines
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.system import System
-from jaxpend.simulation import checks, engines
-from jaxpend.simulation.methods import Method, check_method
+from jaxpend.ode.hybrid import Settings, Solution
+from jaxpend.ode.methods import Method, check_method
+from jaxpend.simulation import checks
 from jaxpend.simulation.solving import Where
-from jaxpend.simulation.trajectory import Settings, Solution
 
 DEFAULT_TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
 _PROBE_STEPS = 256

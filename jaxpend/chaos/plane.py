@@ -13,17 +13,17 @@ from jaxpend._arguments import real_number
 from jaxpend._errors import InputError, check_choice
 from jaxpend.chaos.measures import Measures
 from jaxpend.chaos.surface import Surface
+from jaxpend.engines.structure import Structure, flatten
 from jaxpend.mechanics import constraints, parameters
 from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.mechanics.events import Event, state_from
 from jaxpend.mechanics.snapshot import example_state
 from jaxpend.mechanics.system import System, with_raw_params
 from jaxpend.mechanics.tracing import trace
+from jaxpend.ode.hybrid import Trajectory
+from jaxpend.ode.methods import Method
+from jaxpend.ode.observer import Observer
 from jaxpend.simulation.inputs import Drive
-from jaxpend.simulation.methods import Method
-from jaxpend.simulation.observer import Observer
-from jaxpend.simulation.structure import Structure, flatten
-from jaxpend.simulation.trajectory import Trajectory
 
 
 class Axis(NamedTuple):

@@ -15,9 +15,9 @@ from jaxpend.chaos.scales import scales_of
 from jaxpend.chaos.surface import check_surface
 from jaxpend.mechanics.parameters import common_batch
 from jaxpend.mechanics.system import System
+from jaxpend.results.result import provenance
+from jaxpend.results.summary import Table
 from jaxpend.simulation import checks, solving
-from jaxpend.simulation.result import provenance
-from jaxpend.simulation.summary import Table
 
 _USUAL_TIME, _USUAL_PERIODS, _USUAL_ORBITS = 2000, 5000, 24
 

@@ -11,8 +11,8 @@ from jaxpend._errors import check_choice
 from jaxpend.chaos.basins import UNSETTLED
 from jaxpend.chaos.plane import Axis
 from jaxpend.chaos.tally import FAILURES
-from jaxpend.simulation.result import Result
-from jaxpend.simulation.summary import Table, failures
+from jaxpend.results.result import Result
+from jaxpend.results.summary import Table, failures
 
 OVERVIEW_SIDE = 2048  # a larger map is thinned for its summary and its plot, to bound the memory
 CHAOTIC_MEGNO, ALIGNED = 4.0, {"float64": 1e-8, "float32": 1e-5}

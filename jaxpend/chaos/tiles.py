@@ -11,10 +11,10 @@ from jaxpend._precision import in_float64
 from jaxpend.chaos import kernel_tiles
 from jaxpend.chaos.measures import changed
 from jaxpend.chaos.plane import Plane
-from jaxpend.simulation import engines
-from jaxpend.simulation.engines import Choice
+from jaxpend.engines import choice as engines
+from jaxpend.engines.choice import Choice
+from jaxpend.ode.hybrid import Settings
 from jaxpend.simulation.solving import Where
-from jaxpend.simulation.trajectory import Settings
 from jaxpend.simulation.trust import tighter
 
 # The side of a tile. A GPU holds tens of thousands of pixels at once, and idles as the last end.

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 
 from jaxpend._errors import DeviceError
+from jaxpend.engines import devices
+from jaxpend.engines.choice import BATCH_FOR_A_GPU
 from jaxpend.kernel import cpu, cuda
-from jaxpend.simulation import devices
-from jaxpend.simulation.engines import BATCH_FOR_A_GPU
-from jaxpend.simulation.summary import Table
+from jaxpend.results.summary import Table
 
 
 def survey() -> dict[str, Any]:

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend.control.task import Task
+from jaxpend.engines.functions import count, unflatten
+from jaxpend.engines.second_order import SecondOrder
+from jaxpend.engines.structure import MOST_CACHED, Structure
 from jaxpend.mechanics.dynamics import equations_of_motion
-from jaxpend.simulation.functions import count, unflatten
-from jaxpend.simulation.second_order import SecondOrder
-from jaxpend.simulation.structure import MOST_CACHED, Structure
 
 GAUSS = 0.5 + np.array([-1, 1]) / 12**0.5
 

@@ -9,6 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxpend.engines.functions import Function, count, unflatten
+from jaxpend.engines.kernel.equations import flat
+from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
 from jaxpend.mechanics import events
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.records import record, static
@@ -16,9 +19,6 @@ from jaxpend.mechanics.signatures import check_of_state
 from jaxpend.mechanics.snapshot import example_state
 from jaxpend.mechanics.system import System
 from jaxpend.mechanics.tracing import Traced, trace
-from jaxpend.simulation.functions import Function, count, unflatten
-from jaxpend.simulation.kernel_engine import flat
-from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
 
 UserFunction = Callable[..., ArrayLike]
 

@@ -7,8 +7,8 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from jaxpend.simulation.result import Motion
-from jaxpend.simulation.summary import Table
+from jaxpend.results.result import Motion
+from jaxpend.results.summary import Table
 
 
 class PathSizes(tuple[float, ...]):

@@ -6,10 +6,10 @@ import numpy as np
 
 from jaxpend.control.collocation import Collocation
 from jaxpend.control.functions import compiled_constraints
-from jaxpend.simulation.engines import Choice
-from jaxpend.simulation.flow import Flow, Segment
+from jaxpend.engines.choice import Choice
+from jaxpend.engines.flow import Flow, Segment
+from jaxpend.ode.hybrid import Settings
 from jaxpend.simulation.inputs import Samples
-from jaxpend.simulation.trajectory import Settings
 
 TOL = 1e-12
 MOST_MISS = 1e-6  # of an interval's end, in natural sizes

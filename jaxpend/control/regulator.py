@@ -15,9 +15,9 @@ from jaxpend.control.pair import Pair, Units, check_stabilisable
 from jaxpend.control.weights import Weight, check_weights
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
+from jaxpend.results.summary import Table
 from jaxpend.simulation.checks import check_single, position
 from jaxpend.simulation.controller import Controller, check_limit, check_timing
-from jaxpend.simulation.summary import Table
 
 _ROUNDING = 1e-12  # of the position: an input with less effect than that is zero
 

@@ -12,7 +12,7 @@ from jaxpend.control.plan import PathSizes, Plan
 from jaxpend.control.proof import Prover
 from jaxpend.control.refinement import Refined
 from jaxpend.control.tracking import track
-from jaxpend.simulation.result import provenance
+from jaxpend.results.result import provenance
 from jaxpend.simulation.simulate import simulate
 
 _BINDS = 1e-4  # the change in the scaled cost when a limit is moved by its own size

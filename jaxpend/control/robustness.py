@@ -23,10 +23,10 @@ from jaxpend.control.weights import by_name
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.parameters import is_number
 from jaxpend.mechanics.system import System
+from jaxpend.results.summary import Summarised, Table
 from jaxpend.simulation.checks import check_single
 from jaxpend.simulation.run import Run
 from jaxpend.simulation.simulate import simulate
-from jaxpend.simulation.summary import Summarised, Table
 
 PerCoordinate = ArrayLike | Mapping[str, float] | None
 

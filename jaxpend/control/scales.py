@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxpend.analysis.plant import Plant
 from jaxpend.control.functions import Functions
-from jaxpend.simulation.functions import Function, count, unflatten
-from jaxpend.simulation.structure import MOST_CACHED, Structure
+from jaxpend.engines.functions import Function, count, unflatten
+from jaxpend.engines.structure import MOST_CACHED, Structure
 
 _LOOKS = 9  # times at which the forces and the costs are sampled
 

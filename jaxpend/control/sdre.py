@@ -26,10 +26,10 @@ from jaxpend.control.regulator import (
 from jaxpend.control.riccati import ACCURACY, UNRESOLVED
 from jaxpend.control.sign_function import solve_riccati
 from jaxpend.control.weights import Weight
+from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
 from jaxpend.mechanics.system import System, without_sticking
 from jaxpend.simulation.checks import check_start, position
 from jaxpend.simulation.controller import check_timing
-from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
 
 _LOST = 1e-3  # of the margin at the equilibrium
 _MOST_LOOKS, _MOST_DIPS = 1000, 5  # of a run's states, and of the margin's minima between them

@@ -16,8 +16,8 @@ from jaxpend.control.plan import Plan
 from jaxpend.control.regulator import distance, linear_pair, per_input, warn_of_delay
 from jaxpend.control.weights import Weight, Weights, check_weights, usual_weights
 from jaxpend.mechanics.system import System
+from jaxpend.results.summary import Table
 from jaxpend.simulation.controller import Controller, check_timing
-from jaxpend.simulation.summary import Table
 
 _STEPS_PER_INTERVAL = 4  # of the Riccati equation, where the controller is not sampled
 _MOST_STEPS = 100_000

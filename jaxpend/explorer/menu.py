@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxpend.engines.choice import Choice
 from jaxpend.mechanics.system import System
 from jaxpend.plot.chaos_map import _NAMES
-from jaxpend.simulation.engines import Choice
-from jaxpend.simulation.result import provenance
+from jaxpend.results.result import provenance
 
 _RATE_REACH = 3.0  # a plain pendulum goes over the top from about 2 of those rates
 

@@ -13,11 +13,11 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from jaxpend._errors import InputError
+from jaxpend.engines import functions
 from jaxpend.fitting import gauss_newton, hidden, joining, prediction
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.recordings import Survey
 from jaxpend.fitting.shooting import Model, Point, Shooting, Weights
-from jaxpend.simulation import functions
 
 _REACH = 4.0  # how many times faster than guessed, or than fitted, the truth may be
 _SPARSE = 8  # samples to a period, below which aliases are tried; twice that after a poor fit

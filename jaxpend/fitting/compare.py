@@ -12,7 +12,7 @@ from jaxpend.fitting import fit
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.result import Fit, with_unit
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.summary import Summarised, Table
+from jaxpend.results.summary import Summarised, Table
 
 _STILL_GOOD = 0.05  # of the motion; the horizon grows while the best model does better
 _TIE = 1.03

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError
+from jaxpend.engines.functions import count
 from jaxpend.fitting import gauss_newton, joining
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.recordings import Survey
@@ -19,7 +20,6 @@ from jaxpend.fitting.shooting import Model, Point, Shooting, cuts
 from jaxpend.fitting.unknowns import places
 from jaxpend.mechanics.parameters import is_number
 from jaxpend.mechanics.signatures import check_function
-from jaxpend.simulation.functions import count
 
 _TOL = 1e-7
 _MOST_SAMPLES = 50  # of a segment

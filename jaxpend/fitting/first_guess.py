@@ -14,13 +14,14 @@ from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import CubicHermiteSpline
 from scipy.optimize import least_squares
 
+from jaxpend.engines import functions
 from jaxpend.fitting.recordings import Recording, Survey
 from jaxpend.fitting.scales import floored
 from jaxpend.fitting.sensors import Sensor
 from jaxpend.fitting.unknowns import Unknowns
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
-from jaxpend.simulation import functions, inputs
+from jaxpend.simulation import inputs
 
 _MOST_WINDOWS, _WINDOW = 400, 0.3  # the window is this share of a half period
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from jaxpend._errors import InputError
+from jaxpend.engines.functions import count
+from jaxpend.engines.structure import Structure
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.sensors import Channel, Sensor
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.functions import count
-from jaxpend.simulation.structure import Structure
 from jaxpend.systems._chain import Chain
 
 _TILT = 2  # its place among the camera's unknowns

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError
+from jaxpend.engines.functions import Function, unflatten
+from jaxpend.engines.structure import Structure
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.sensors import Channel, Sensor
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_function
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.functions import Function, unflatten
-from jaxpend.simulation.structure import Structure
 
 _STARTS, _ITERATIONS = 4, 20  # of the search for each row's state
 _LONGEST_STEP = 0.7  # rad

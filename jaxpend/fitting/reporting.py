@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxpend.engines.functions import count, unflatten
 from jaxpend.fitting import disturbances, identifiability, uncertainty, verdict
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.estimation import Estimate
@@ -16,8 +17,7 @@ from jaxpend.fitting.sensors import Direct
 from jaxpend.fitting.unknowns import places
 from jaxpend.mechanics.parameters import is_number
 from jaxpend.mechanics.system import with_raw_params
-from jaxpend.simulation.functions import count, unflatten
-from jaxpend.simulation.result import provenance
+from jaxpend.results.result import provenance
 
 
 def _notes(runs: list[Data], joined: Joined, survey: Survey, held: bool) -> list[str]:

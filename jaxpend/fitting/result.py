@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxpend.simulation.result import Result
-from jaxpend.simulation.summary import Table
+from jaxpend.results.result import Result
+from jaxpend.results.summary import Table
 
 _MOST_CORRELATIONS, _STRONG = 4, 0.9
 _WIDTH = 70

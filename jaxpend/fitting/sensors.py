@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError
+from jaxpend.engines.functions import Function, count
+from jaxpend.engines.structure import MOST_CACHED, Structure
 from jaxpend.fitting.data import Data, columns_of
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.functions import Function, count
-from jaxpend.simulation.structure import MOST_CACHED, Structure
 
 _ROUGHER = 4.0
 _FASTER = 3.0  # rates that far outrun the coordinates' slopes show motion between the samples

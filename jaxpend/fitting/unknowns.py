@@ -11,12 +11,12 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxpend._arguments import bound_pair, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
+from jaxpend.engines.functions import count, unflatten
+from jaxpend.engines.structure import Structure
 from jaxpend.fitting.sensors import Sensor
 from jaxpend.mechanics.dynamics import contacts
 from jaxpend.mechanics.parameters import array_leaves
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.functions import count, unflatten
-from jaxpend.simulation.structure import Structure
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpend.engines.functions import Function, count, unflatten
+from jaxpend.engines.structure import MOST_CACHED, Structure
 from jaxpend.fitting.estimation import Estimate
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.prediction import Trial
@@ -15,8 +17,6 @@ from jaxpend.fitting.stuck import stuck
 from jaxpend.mechanics import euler_lagrange
 from jaxpend.mechanics.dynamics import bound_lagrangian
 from jaxpend.mechanics.parameters import as_jax
-from jaxpend.simulation.functions import Function, count, unflatten
-from jaxpend.simulation.structure import MOST_CACHED, Structure
 
 # Shares of the motion, beyond the noise, that a model may miss.
 _MOST_RESIDUAL, _MOST_PREDICTED = 0.15, 0.2

@@ -17,7 +17,7 @@ from jaxpend.io import map_datasets, plain_kinds, run_datasets
 from jaxpend.io.models import files as models
 from jaxpend.mechanics.parameters import array_leaves, is_number
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.result import Origin, Result
+from jaxpend.results.result import Origin, Result
 from jaxpend.simulation.run import Run
 from jaxpend.systems import _catalogue
 

@@ -15,7 +15,7 @@ from jaxpend.chaos.result import ChaosMap
 from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
 from jaxpend.io.pictures import bands
-from jaxpend.simulation.result import Result
+from jaxpend.results.result import Result
 from jaxpend.simulation.run import Run
 
 Rows = tuple[list[str], Iterable[Iterable[Any]]]  # a header, and the rows below it

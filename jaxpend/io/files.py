@@ -12,8 +12,8 @@ from jaxpend.io import exports, films, pictures
 from jaxpend.io.atomic import check_folder, locked, writing
 from jaxpend.io.models import files as models
 from jaxpend.mechanics.system import System
+from jaxpend.results.result import Motion, Result
 from jaxpend.simulation.checks import check_system
-from jaxpend.simulation.result import Motion, Result
 
 STORED = (".nc", ".zarr")
 PICTURES = (".png", ".pdf", ".svg")

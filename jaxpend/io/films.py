@@ -14,7 +14,7 @@ from jaxpend._arguments import is_traced
 from jaxpend._errors import InputError
 from jaxpend._text import printable
 from jaxpend.mechanics.system import System
-from jaxpend.simulation.result import Motion, Result
+from jaxpend.results.result import Motion, Result
 
 SUFFIXES = (".gif", ".mp4")
 

@@ -13,7 +13,7 @@ from jaxpend.analysis.modes import Modes
 from jaxpend.chaos.result import OVERVIEW_SIDE, ChaosMap
 from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
-from jaxpend.simulation.result import Result
+from jaxpend.results.result import Result
 from jaxpend.simulation.run import Run
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from jaxpend.chaos.lyapunov import Spectrum
 from jaxpend.chaos.poincare import Section
 from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
-from jaxpend.simulation.result import Result
+from jaxpend.results.result import Result
 
 # Each kind's class, and its arrays by their axes.
 _KINDS: dict[str, tuple[type[Result], dict[str, str]]] = {

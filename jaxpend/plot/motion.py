@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxpend.plot.axes import literal, stacked, ticks_in_pi
-from jaxpend.simulation.result import Origin
+from jaxpend.results.result import Origin
 
 _NAMES_IN_A_COLUMN = 16
 

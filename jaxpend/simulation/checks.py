@@ -15,8 +15,8 @@ from jaxpend.mechanics.cholesky import solve_definite
 from jaxpend.mechanics.events import check_events
 from jaxpend.mechanics.signatures import check_function
 from jaxpend.mechanics.system import System, with_raw_params
-from jaxpend.simulation.methods import Method
-from jaxpend.simulation.trajectory import Settings, Trajectory
+from jaxpend.ode.hybrid import Settings, Trajectory
+from jaxpend.ode.methods import Method
 
 
 def check_system(system: Any) -> dict[str, int]:

@@ -18,7 +18,7 @@ from jaxpend._arguments import (
 )
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
-from jaxpend.simulation.summary import Summarised, Table
+from jaxpend.results.summary import Summarised, Table
 
 MOST_DELAY = 100  # samples; each is held in the state
 _SAME_INSTANT = 1e-9  # of a sample interval

@@ -6,8 +6,8 @@ import equinox as eqx
 import numpy as np
 
 from jaxpend.kernel.status import Status
-from jaxpend.simulation.result import Motion
-from jaxpend.simulation.summary import Table, blaming_precision, failures_among
+from jaxpend.results.result import Motion
+from jaxpend.results.summary import Table, blaming_precision, failures_among
 from jaxpend.simulation.trust import Recipe, Trust, assess
 
 _COMPLETE = (Status.TOO_MANY_EVENTS.value, Status.UNBALANCED.value)

@@ -12,21 +12,21 @@ import numpy as np
 from jaxpend._arguments import flag, increasing_times, is_traced, positive_integer
 from jaxpend._errors import InputError
 from jaxpend._precision import DEFAULT_TOLERANCE, in_float64, resolve_dtype
+from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.events import Event, as_events
 from jaxpend.mechanics.parameters import common_batch
 from jaxpend.mechanics.records import unchecked
 from jaxpend.mechanics.snapshot import snapshot, traced_event
 from jaxpend.mechanics.system import System
+from jaxpend.ode.hybrid import Solution, Trajectory
+from jaxpend.ode.methods import check_method
+from jaxpend.results.result import provenance
 from jaxpend.simulation import checks, inputs, solving
 from jaxpend.simulation.controller import Controller
 from jaxpend.simulation.inputs import Pieces
-from jaxpend.simulation.methods import check_method
-from jaxpend.simulation.result import provenance
 from jaxpend.simulation.run import Run
 from jaxpend.simulation.stiffness import stiffness_advice
-from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
-from jaxpend.simulation.trajectory import Solution, Trajectory
 from jaxpend.simulation.trust import Recipe, ending_of
 
 DEFAULT_MAX_EVENTS = 64

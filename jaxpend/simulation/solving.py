@@ -7,13 +7,16 @@ import jax
 import numpy as np
 
 from jaxpend._arguments import check_fits_in_memory, is_traced
+from jaxpend.engines import choice as engines
+from jaxpend.engines.choice import Choice
+from jaxpend.engines.kernel import equations as kernel_engine
+from jaxpend.engines.kernel import transforms as sensitivities
+from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.system import System
-from jaxpend.simulation import checks, engines, kernel_engine, sensitivities
-from jaxpend.simulation.engines import Choice
+from jaxpend.ode.hybrid import Settings, Solution, Trajectory
+from jaxpend.simulation import checks
 from jaxpend.simulation.inputs import Pieces
-from jaxpend.simulation.structure import MOST_CACHED, Structure, flatten
-from jaxpend.simulation.trajectory import Settings, Solution, Trajectory
 
 
 class Where(NamedTuple):
@@ -50,7 +53,7 @@ def solve(
         if choice.engine == "kernel":
             solution = kernel_engine.solve(structure, numbers, size or 1, *job, where.threads)
             return solution if size else Solution(*(x[0] for x in solution))
-        from jaxpend.simulation.diffrax_engine import batches
+        from jaxpend.engines.diffrax import batches
 
         return batches.solve(structure, numbers, size, *job)
 

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
+from jaxpend.engines import functions
+from jaxpend.engines.kernel.equations import flat
+from jaxpend.engines.structure import flatten
 from jaxpend.kernel.status import Status
-from jaxpend.simulation import checks, functions
-from jaxpend.simulation.kernel_engine import flat
-from jaxpend.simulation.methods import EXPLICIT
-from jaxpend.simulation.structure import flatten
+from jaxpend.ode.methods import EXPLICIT
+from jaxpend.simulation import checks
 
 if TYPE_CHECKING:
     from jaxpend.simulation.run import Run

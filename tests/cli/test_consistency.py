@@ -10,7 +10,7 @@ import typer
 import jaxpend as jp
 from jaxpend.cli import app
 from jaxpend.cli.spelling import as_flags
-from jaxpend.simulation.methods import METHODS
+from jaxpend.ode.methods import METHODS
 
 SOLVER = {"tol", "method", "dt", "order", "engine", "device", "threads", "dtype"}
 SOLVER |= {"max_dt", "max_steps"}

@@ -12,13 +12,13 @@ import pytest
 
 import jaxpend as jp
 from jaxpend.chaos import diffrax_tiles
-from jaxpend.simulation.diffrax_engine.placement import Placement
+from jaxpend.engines.diffrax.placement import Placement
 
 PENDULUM, TIMES = jp.systems.pendulum(b=0.1), np.linspace(0, 2, 5)
 
 SHARDED = """
 import jax, numpy as np, jaxpend as jp
-from jaxpend.simulation.diffrax_engine.placement import Placement
+from jaxpend.engines.diffrax.placement import Placement
 jp.enable_x64()
 system, t = jp.systems.pendulum(l=np.linspace(0.5, 2, 203)), np.linspace(0, 2, 5)
 q0, torques = np.linspace(0, 3, 203)[:, None], np.linspace(-1, 1, 406).reshape(203, 2, 1)

@@ -15,8 +15,10 @@ from experiments import gpu as gpu_script
 from experiments.gpu_checks import KERNEL_CHECKS
 from jaxpend.chaos.tally import FIGURES
 from jaxpend.cli import main
+from jaxpend.engines import choice as engines
+from jaxpend.engines import devices
+from jaxpend.engines.kernel import equations as kernel_engine
 from jaxpend.kernel import cuda, ptx
-from jaxpend.simulation import devices, engines, kernel_engine
 from tests.gpu.emulator import Driver
 
 pytest.importorskip("cuda.bindings")

@@ -12,7 +12,7 @@ from scipy.special import ellipk
 
 import jaxpend as jp
 from jaxpend.io.datasets import FORMAT_VERSION
-from jaxpend.simulation.result import Result
+from jaxpend.results.result import Result
 
 STORED = Path(__file__).with_name("stored")
 FILES = sorted(STORED.glob("format*/*.nc")) + sorted(STORED.glob("format*/*.zip"))

@@ -5,8 +5,8 @@ from jax.scipy.spatial.transform import Rotation
 from numpy.testing import assert_allclose
 
 import jaxpend as jp
+from jaxpend.engines.functions import Function
 from jaxpend.plot.animation import frames
-from jaxpend.simulation.functions import Function
 
 
 def at_points(system, q, v):

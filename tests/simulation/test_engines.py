@@ -8,8 +8,8 @@ from jax.scipy.special import gammaln
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxpend as jp
+from jaxpend.engines.kernel import equations as kernel_engine
 from jaxpend.kernel.simplify import cost
-from jaxpend.simulation import kernel_engine
 
 TIMES = np.linspace(0, 2, 9)
 SHAPES = [

@@ -12,9 +12,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxpend as jp
+from jaxpend.engines.kernel import equations as kernel_engine
 from jaxpend.mechanics import tape
 from jaxpend.mechanics.tracing import trace
-from jaxpend.simulation import kernel_engine
 
 PENDULUM = jp.systems.pendulum(g=0)
 

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxpend as jp
-from jaxpend.simulation import directions
+from jaxpend.engines.kernel import directions
 
 PENDULUM = jp.systems.pendulum(b=0.1)
 BALL = jp.System(lambda q, v, t, p: v[0] ** 2 / 2 - p["g"] * q[0], "h", {"g": 9.81, "e": 0.8})

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jaxpend as jp
+from jaxpend.engines.flow import Flow, Segment
+from jaxpend.engines.kernel.equations import flat
+from jaxpend.engines.structure import flatten
 from jaxpend.mechanics.reactions import Terms, accelerate, settle
-from jaxpend.simulation.flow import Flow, Segment
-from jaxpend.simulation.kernel_engine import flat
-from jaxpend.simulation.structure import flatten
-from jaxpend.simulation.trajectory import Settings
+from jaxpend.ode.hybrid import Settings
 from tests.mechanics.mechanisms import BALL, CARTESIAN, four_bar
 
 FIRST_FALL = np.sqrt(2 / 9.81)

@@ -1,0 +1,101 @@
+"""Spread the rows of a batch over devices, in tiles that fit their memory."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxpend._errors import DeviceError
+from jaxpend.engines import devices
+from jaxpend.engines.diffrax import interruption
+
+# Under vmap all wait for the slowest. On a CPU, small groups wait less and stay in the cache.
+CPU_GROUP = 64
+_MEMORY_SHARE = 0.5  # of what JAX has free on a device
+
+
+class Placement(NamedTuple):
+    """A platform and its devices. Under a transform there are none, since JAX places the work."""
+
+    platform: str
+    devices: tuple[Any, ...] = ()
+
+    @classmethod
+    def on(cls, platform: str, size: int) -> "Placement":
+        return cls(platform, devices.jax_devices(platform)[:size])
+
+    def most_rows(self, row_bytes: int) -> float:
+        """Return how many rows one call can take. A CPU reports no limit."""
+        stats = [device.memory_stats() or {} for device in self.devices]
+        free = min(
+            (x.get("bytes_limit", math.inf) - x.get("bytes_in_use", 0) for x in stats),
+            default=math.inf,
+        )
+        if free == math.inf:
+            return free
+        if _MEMORY_SHARE * free < row_bytes:
+            raise DeviceError(
+                f"The {self.platform.upper()} has too little free memory: {free / 1e6:,.1f} MB, "
+                f"and one trajectory needs {row_bytes / _MEMORY_SHARE / 1e6:,.1f} MB. Ask for "
+                "fewer output times, or use device='cpu'."
+            )
+        return int(_MEMORY_SHARE * free / row_bytes) * len(self.devices)
+
+    def map(self, function: Callable[[Any, Any], Any], shared: Any, rows: Any, size: int) -> Any:
+        """Return `function(shared, row)` for each of `size` rows. Call this under `jit`.
+
+        Each device runs its own loop over its own rows, so none waits for another's steps.
+        """
+        count = max(1, len(self.devices))
+        each = math.ceil(size / count)
+        groups = math.ceil(each / CPU_GROUP) if self.platform == "cpu" else 1
+        # The last row is repeated to fill the last group, so that the solve compiles only once.
+        shape = (count * groups, math.ceil(each / groups))
+        indices = np.minimum(np.arange(math.prod(shape)), size - 1).reshape(shape)
+
+        def over_groups(shared: Any, groups: Any) -> Any:
+            return jax.lax.map(jax.vmap(lambda row: function(shared, row)), groups)
+
+        mapped = over_groups
+        if count > 1:
+            split = PartitionSpec("rows")
+            mapped = jax.shard_map(
+                over_groups,
+                mesh=self._mesh(),
+                in_specs=(PartitionSpec(), split),
+                out_specs=split,
+                check_vma=False,
+            )
+        results = mapped(shared, jax.tree.map(lambda x: x[indices], rows))
+        return jax.tree.map(lambda x: x.reshape(indices.size, *x.shape[2:])[:size], results)
+
+    def call(self, program: Callable[..., Any], *arguments: Any) -> Any:
+        """Run a compiled program on these devices, and bring its results to the host."""
+        with self._named_errors(), interruption.deferred():
+            arguments = jax.device_put(arguments, NamedSharding(self._mesh(), PartitionSpec()))
+            return jax.device_get(jax.block_until_ready(program(*arguments)))
+
+    def _mesh(self) -> Mesh:
+        return Mesh(np.array(self.devices), ("rows",))
+
+    @contextlib.contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise DeviceError(
+                f"The {self.platform.upper()} has too little free memory for this job. Close other "
+                "programs on it, or ask for a smaller output."
+            ) from error
+
+
+def row_bytes(n: int, outputs: int, dtype: np.dtype) -> int:
+    """Estimate, generously, the memory for one trajectory of n coordinates and so many outputs."""
+    stages_and_state, equations = 128 * (2 * n + 1), 64 * n**2
+    return (stages_and_state + equations + 4 * outputs) * dtype.itemsize

@@ -1,0 +1,151 @@
+"""Solve one trajectory with Diffrax, differentiably."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxpend.engines.diffrax.derivatives import differentiable
+from jaxpend.engines.diffrax.explicit import ALL_STAGES, Dop853
+from jaxpend.engines.diffrax.scheme import Scheme
+from jaxpend.engines.diffrax.stiff import Radau
+from jaxpend.engines.diffrax.symplectic import Gauss, canonical
+from jaxpend.engines.diffrax.task import Closed, Task
+from jaxpend.engines.diffrax.trigonometry import with_shared_sines
+from jaxpend.engines.diffrax.watching import Watch
+from jaxpend.engines.linear_map import Arrays, undefined_where
+from jaxpend.engines.structure import numbers_of
+from jaxpend.kernel.status import Status
+from jaxpend.mechanics.parameters import is_number
+from jaxpend.ode.hybrid import Settings, Solution, Trajectory
+from jaxpend.ode.jumps import switched
+from jaxpend.simulation.inputs import Pieces
+
+T = TypeVar("T")
+
+
+def solve(
+    trajectory: Trajectory,
+    pieces: Pieces,
+    times: jax.Array,
+    settings: Settings,
+    max_events: int,
+    platform: str,
+    interruptible: bool = False,
+) -> Solution:
+    """Integrate one trajectory. `times` runs from 0 to its span, or is empty."""
+    if trajectory.system.constraint is not None:  # a start that is not valid has no derivative
+        trajectory = _frozen_if(~jnp.isfinite(jnp.sum(trajectory.start())), trajectory)
+    y0, zero, events = trajectory.start(), jnp.zeros_like(trajectory.span), trajectory.events
+    at, none_fired = (zero, y0, pieces.at(zero)), jnp.zeros(sum(trajectory.guards), y0.dtype)
+    scheme, field = _scheme(trajectory)
+    # Under jit, JAX batches and differentiates the rate once, not once for each enclosing loop.
+    field = Closed.of(jax.jit(with_shared_sines(field, platform)), *at)
+
+    def watched(t: Any, y: Any, row: Any) -> jax.Array:
+        if any(trajectory.guards):
+            return trajectory.at(t, y, row).watched
+        return trajectory.event_values(t, y, events)  # which saves tracing the equations again
+
+    watch = Watch(
+        Closed.of(watched, *at),
+        Closed.of(lambda y: trajectory.counted(y), y0),
+        tuple(event.direction for event in events),
+        tuple(event.terminal for event in events),
+        trajectory.guards,
+        trajectory.integrals,
+        max_events,
+        2 * trajectory.n * trajectory.records_states,
+    )
+    jump = project = None
+    if trajectory.switches:
+        switch = jax.jit(lambda *at: jnp.append(*switched(trajectory, *at)))
+        jump = Closed.of(switch, *at, none_fired, none_fired)
+    if trajectory.system.constraint is not None or trajectory.observer.vectors:
+        project = Closed.of(
+            lambda t, y: trajectory.rescaled(trajectory.projected(t, y), y)[0], zero, y0
+        )
+    inner = times[1:-1] if len(times) > 2 else None
+    task = Task(
+        scheme,
+        field,
+        jump,
+        project,
+        watch,
+        y0,
+        pieces,
+        inner,
+        trajectory.span,
+        settings,
+        trajectory.n,
+        interruptible,
+    )
+    (between, t_end, y_end, event_times), (status, steps, rejected, counts, sizes) = differentiable(
+        task
+    )
+
+    failed, bad_start = status > Status.EVENT.value, status == Status.BAD_START.value
+    (at_start, y0, pieces), at_end = (
+        _frozen_if(bad_start, (trajectory, y0, pieces)),
+        _frozen_if(failed, trajectory),
+    )
+    t_end, y_end = _frozen_if(failed, (t_end, y_end))
+    first = at_start.sampled(zero, y0, pieces.at(zero))
+    if trajectory.system.constraint and jump:  # the reactions depend on the contacts' modes
+        first = switched(at_start, zero, y0, pieces.at(zero), none_fired, none_fired)[0]
+    states = jnp.concatenate([first[None], between, y_end[None]])[: len(times)]
+    reached = (times <= t_end)[:, None]
+    saved = states[:, : trajectory.saved]
+    if project:
+        saved = _outputs(at_start, pieces, times, jnp.where(reached, states, first))
+        y_end = at_end.rescaled(at_end.projected(t_end, y_end), y_end)[0]
+    energies = at_start.energy(zero, y0), at_end.energy(t_end, y_end)
+    status = trajectory.judged(
+        status, *jax.lax.stop_gradient((steps * settings.tol, t_end, y_end, sizes))
+    )
+
+    # Past a failure the derivatives are NaN too. Past a terminal event they are zero.
+    values = (jnp.where(reached, saved, jnp.nan), t_end, y_end, event_times, *energies)
+    masks = (bad_start | (failed & ~reached), failed, failed, failed, bad_start, failed)
+    source = sum(jnp.sum(x) for x in numbers_of(task))
+    return Solution(*_undefined(masks, values, source), status, steps, rejected, counts)
+
+
+def _frozen_if(condition: jax.Array, tree: T) -> T:
+    """Stop the gradient under a condition. In reverse mode that keeps a NaN from flowing back."""
+
+    def frozen(x: Any) -> Any:
+        return jnp.where(condition, jax.lax.stop_gradient(x), x) if is_number(x) else x
+
+    return jax.tree.map(frozen, tree)
+
+
+@jax.custom_jvp
+def _undefined(masks: Arrays, values: Arrays, source: jax.Array) -> Arrays:
+    # Under vmap, JAX needs a value to be batched whenever its derivative is.
+    return tuple(
+        jnp.where(mask, x, x) + 0 * jnp.isnan(source) for mask, x in zip(masks, values, strict=True)
+    )
+
+
+@_undefined.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    return _undefined(*primals), tuple(undefined_where(primals[0], *tangents[1:]))
+
+
+def _scheme(trajectory: Trajectory) -> tuple[Scheme, Callable[..., jax.Array]]:
+    name, order, _ = trajectory.method
+    if name == "symplectic":
+        return Gauss(order // 2, trajectory.n), functools.partial(canonical, trajectory)
+    return Radau() if name == "stiff" else Dop853(ALL_STAGES), lambda *at: trajectory.rate(*at)
+
+
+def _outputs(trajectory: Trajectory, pieces: Pieces, times: jax.Array, states: jax.Array) -> Any:
+    def output(t: Any, y: Any) -> Any:
+        # Like the kernel, which writes an output at a break before it goes on.
+        row = pieces.table[jnp.where(t > 0, jnp.searchsorted(pieces.breaks, t), pieces.index(t))]
+        return trajectory.output(t, y, trajectory.at(t, y, row).reactions)
+
+    return jax.vmap(output)(times, states)

@@ -1,0 +1,51 @@
+"""A solve as one pytree, which a custom derivative can take as its argument."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+from jax.core import eval_jaxpr
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from jaxpend.engines.diffrax.scheme import Scheme
+from jaxpend.engines.diffrax.watching import Watch
+from jaxpend.mechanics.euler_lagrange import Scalar
+from jaxpend.ode.hybrid import Settings, State
+from jaxpend.simulation.inputs import Pieces
+
+
+class Closed(eqx.Module):
+    """A function of arrays whose leaves are the values that it closes over.
+
+    Equinox's closure conversion also compares shardings, which differ inside `shard_map`'s loops.
+    """
+
+    consts: list[Any]
+    jaxpr: Any = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, function: Callable[..., jax.Array], *examples: Any) -> "Closed":
+        closed = jax.make_jaxpr(function)(*examples)
+        jaxpr, _ = dce_jaxpr(closed.jaxpr, True, instantiate=True)
+        return cls(list(closed.consts), jaxpr)
+
+    def __call__(self, *arguments: Any) -> jax.Array:
+        return eval_jaxpr(self.jaxpr, self.consts, *arguments)[0]
+
+
+class Task(eqx.Module):
+    """A solve with everything that it depends on as a leaf, closed-over values too."""
+
+    scheme: Scheme
+    field: Callable[[Any, State, jax.Array], jax.Array]  # of (t, y, row), as the scheme needs it
+    jump: Callable[..., jax.Array] | None  # `switched`, as one vector
+    project: Callable[[Any, State], State] | None
+    watch: Watch
+    y0: State
+    pieces: Pieces
+    times: jax.Array | None  # the outputs between the two ends
+    span: Scalar
+    settings: Settings
+    n: int = eqx.field(static=True)  # coordinates
+    interruptible: bool = eqx.field(static=True)
