@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from jaxpend.analysis.equilibria import equilibria
     from jaxpend.analysis.linear import linearize, sdc
     from jaxpend.analysis.modes import Modes, normal_modes
-    from jaxpend.chaos.bifurcation import Bifurcation, bifurcation
-    from jaxpend.chaos.lyapunov import Spectrum, lyapunov
+    from jaxpend.chaos.bifurcation import bifurcation
+    from jaxpend.chaos.lyapunov import lyapunov
     from jaxpend.chaos.map import chaos_map
     from jaxpend.chaos.measures import Reduction
-    from jaxpend.chaos.poincare import Section, poincare
+    from jaxpend.chaos.orbits import Bifurcation, Section
+    from jaxpend.chaos.poincare import poincare
     from jaxpend.chaos.result import ChaosMap
+    from jaxpend.chaos.spectrum import Spectrum
     from jaxpend.control.optimize import optimize_trajectory, swing_up
     from jaxpend.control.plan import Plan
     from jaxpend.control.regulator import lqr
@@ -91,7 +93,7 @@ __all__ = [
 
 # Loaded on first use, so that `jaxpend --help` does not wait for JAX.
 _HOMES = {
-    "Bifurcation": "chaos.bifurcation",
+    "Bifurcation": "chaos.orbits",
     "Body": "mechanics.bodies",
     "ChaosMap": "chaos.result",
     "Controller": "simulation.controller",
@@ -103,8 +105,8 @@ _HOMES = {
     "Plan": "control.plan",
     "Reduction": "chaos.measures",
     "Run": "simulation.run",
-    "Section": "chaos.poincare",
-    "Spectrum": "chaos.lyapunov",
+    "Section": "chaos.orbits",
+    "Spectrum": "chaos.spectrum",
     "Spring": "mechanics.bodies",
     "Status": "kernel.status",
     "System": "mechanics.system",

@@ -1,6 +1,5 @@
 """Bifurcation diagrams: what is left of the motion after its transient, as a parameter changes."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,15 +8,15 @@ import numpy as np
 from jaxpend._arguments import flag, positive_integer, real_array
 from jaxpend._errors import InputError, check_choice
 from jaxpend._precision import in_float64
-from jaxpend.chaos.crossings import Orbits, check_cut, crossings
+from jaxpend.chaos.crossings import check_cut, crossings
 from jaxpend.chaos.options import check_options, check_times, start_of
+from jaxpend.chaos.orbits import Bifurcation
 from jaxpend.chaos.plane import check_axis
 from jaxpend.chaos.scales import Scales, scales_of
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 from jaxpend.results.result import provenance
-from jaxpend.results.summary import Table
 from jaxpend.simulation import checks, solving
 
 LONGEST_PERIOD = 64
@@ -27,62 +26,6 @@ _USUAL_COUNT = 400
 # if the gap also halves over the run.
 _SAME, _CLOSING = 1000, 1e-3  # the first is in tolerances
 _LEAST_SHARE = 1e-3  # no coordinate's size counts as less than this share of the largest
-_MOST_LISTED = 12
-
-
-class Bifurcation(Orbits):
-    """The crossings of a section for each value of a parameter, and their period.
-
-    Attributes:
-        parameter: Its name.
-        values: Its values, (V,).
-        period: For each, the number of crossings after which they repeat, up to 64. It is 0 if
-            they do not: for chaos, quasi-periodic motion, or a transient that has not died out.
-        status: How each trajectory ended, as the value of a `jp.Status`.
-        t: The times of the crossings, value after value, (N,).
-        q: The coordinates there, (N, n). Angles are not wrapped.
-        v: The rates.
-        orbit: The index into `values` of each, (N,).
-        q0: The start of each value, (V, n).
-        v0: Its rates.
-        horizon: How long each start was followed, in s.
-        transient: How much of that was left out.
-        section: What was crossed, in words.
-        axes: The two names that `plot` draws by default.
-        energy_error: The worst change in energy that the work does not explain, in J.
-    """
-
-    parameter: str
-    values: np.ndarray
-    period: np.ndarray
-
-    def _table(self) -> Table:
-        stretches = []
-        for period, group in itertools.groupby(range(len(self.values)), self.period.__getitem__):
-            values = self.values[list(group)]
-            ends = " to ".join(dict.fromkeys(f"{x:.6g}" for x in values[[0, -1]]))
-            stretches.append(f"{period or 'none'} at {ends}")
-        if (more := len(stretches) - _MOST_LISTED) > 0:
-            stretches[_MOST_LISTED:] = [f"and {more:,} more stretches"]
-        rows = {
-            "period": "\n".join(stretches),
-            "points": f"{len(self.t):,}, {self.section}",
-        }
-        title = (
-            f"Bifurcations of {self._origin.name}: {len(self.values):,} values of {self.parameter}"
-        )
-        return Table(title, rows | self._last_rows())
-
-    def plot(self, ax: Any = None, y: str | None = None) -> Any:
-        """Draw a coordinate or a rate against the parameter, and return the axes.
-
-        Args:
-            ax: Matplotlib axes; new ones by default.
-            y: The name to draw; the second of `axes` by default.
-        """
-        from jaxpend.plot.orbits import plot_bifurcation
-
-        return plot_bifurcation(self, ax, y or self.axes[1])
 
 
 @in_float64

@@ -17,7 +17,6 @@ from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.snapshot import traced_event
 from jaxpend.mechanics.system import System
 from jaxpend.ode.hybrid import Settings, Solution, Trajectory
-from jaxpend.results.result import Result
 from jaxpend.results.summary import failures_among
 from jaxpend.simulation import solving
 from jaxpend.simulation.inputs import NO_PIECES, Drive
@@ -98,41 +97,6 @@ def check_cut(system: System, section: Any, direction: Any, period: Any, usual: 
     return Cut(
         event, f"{name} = {level.value:g}" + ["", " upward", " downward"][event.direction], level
     )
-
-
-class Orbits(Result):
-    """What a section and a bifurcation diagram share. Each describes these fields."""
-
-    t: np.ndarray
-    q: np.ndarray
-    v: np.ndarray
-    orbit: np.ndarray
-    q0: np.ndarray
-    v0: np.ndarray
-    status: np.ndarray
-    horizon: float
-    transient: float
-    section: str
-    axes: tuple[str, str]
-    energy_error: float
-
-    @property
-    def ok(self) -> bool:
-        """Whether every orbit was followed to the horizon."""
-        return not self.status.any()
-
-    @property
-    def problems(self) -> tuple[str, ...]:
-        """Why `ok` is false."""
-        return failures_among(self.status)
-
-    def _last_rows(self) -> dict[str, str]:
-        shared = not np.ptp(np.c_[self.q0, self.v0], axis=0).any()
-        return ({"start": self._origin.state_line(self.q0[0], self.v0[0])} if shared else {}) | {
-            "engine": self._origin.engine_line(self.q.dtype),
-            "failures": "\n".join(self.problems) or "none",
-            "energy": f"balanced to {self.energy_error:.1e} J at worst",
-        }
 
 
 class Crossings(NamedTuple):

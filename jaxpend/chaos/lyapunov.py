@@ -16,6 +16,7 @@ from jaxpend._precision import in_float64
 from jaxpend.analysis.plant import ROUNDING, Plant
 from jaxpend.chaos.options import check_options, check_times, probe, start_of
 from jaxpend.chaos.scales import scales_of
+from jaxpend.chaos.spectrum import Spectrum
 from jaxpend.chaos.starts import at_the_energy
 from jaxpend.chaos.surface import check_surface
 from jaxpend.chaos.verdict import BLOCKS, LOOKS, Growth
@@ -24,8 +25,8 @@ from jaxpend.kernel.status import Status
 from jaxpend.mechanics.system import System
 from jaxpend.ode.hybrid import Settings, Solution, Trajectory
 from jaxpend.ode.observer import Metric, Observer
-from jaxpend.results.result import Result, provenance
-from jaxpend.results.summary import Table, failures_among
+from jaxpend.results.result import provenance
+from jaxpend.results.summary import failures_among
 from jaxpend.simulation import checks, solving
 from jaxpend.simulation.inputs import NO_PIECES, Drive
 
@@ -33,67 +34,6 @@ _USUAL_TIME = 1000  # in the system's units of time
 _TRANSIENT = 0.05  # of the horizon
 _FOLDINGS = 100  # by a factor of e, which are plenty for a neighbour to show its chaos
 _LEAST_NUDGE = 0.01  # of the speed. At a saddle the energy changes only by its square
-
-
-class Spectrum(Result):
-    """The Lyapunov exponents of one trajectory.
-
-    Attributes:
-        exponents: Descending, in 1/s; two for each degree of freedom. NaN if the run failed.
-        stderr: Their standard errors, from the scatter among 20 stretches of the run.
-        verdict: "regular", "chaotic" or "undecided".
-        reason: Why, in words.
-        t: Times after the transient, (T,).
-        history: The estimates up to each, (T, exponents).
-        q0: The start, (n,).
-        v0: Its rates.
-        horizon: How long the motion was followed, in s.
-        transient: How much of that was left out.
-        status: How the trajectory ended, as the value of a `jp.Status`.
-        energy_error: The change in energy that the work does not explain, in J.
-    """
-
-    exponents: np.ndarray
-    stderr: np.ndarray
-    verdict: str
-    reason: str
-    t: np.ndarray
-    history: np.ndarray
-    q0: np.ndarray
-    v0: np.ndarray
-    horizon: float
-    transient: float
-    status: int
-    energy_error: float
-
-    @property
-    def ok(self) -> bool:
-        """Whether the motion was followed to the horizon."""
-        return self.status == Status.DONE
-
-    @property
-    def problems(self) -> tuple[str, ...]:
-        """Why `ok` is false."""
-        return () if self.ok else (self.reason,)
-
-    def _table(self) -> Table:
-        pairs = enumerate(zip(self.exponents, self.stderr, strict=True), 1)
-        rows = {"verdict": f"{self.verdict}: {self.reason}"}
-        if self.ok:
-            rows["values"] = "\n".join(
-                f"λ{k} = {x:+.5f} ± {error:.2g} /s" for k, (x, error) in pairs
-            )
-            rows["sum"] = f"{self.exponents.sum():+.6g} /s"
-            rows["energy"] = f"balanced to {abs(self.energy_error):.1e} J"
-        rows["start"] = self._origin.state_line(self.q0, self.v0)
-        rows["engine"] = self._origin.engine_line(self.history.dtype)
-        return Table(f"Lyapunov exponents of {self._origin.name}, to {self.horizon:g} s", rows)
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draw how the estimates converge on `ax`, or on new axes, and return the axes."""
-        from jaxpend.plot.orbits import plot_spectrum
-
-        return plot_spectrum(self, ax)
 
 
 @in_float64

@@ -9,55 +9,17 @@ from jaxpend._arguments import flag, positive_integer, real_number
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
 from jaxpend.chaos import starts
-from jaxpend.chaos.crossings import Orbits, check_cut, crossings
+from jaxpend.chaos.crossings import check_cut, crossings
 from jaxpend.chaos.options import check_options, check_times, start_of
+from jaxpend.chaos.orbits import Section
 from jaxpend.chaos.scales import scales_of
 from jaxpend.chaos.surface import check_surface
 from jaxpend.mechanics.parameters import common_batch
 from jaxpend.mechanics.system import System
 from jaxpend.results.result import provenance
-from jaxpend.results.summary import Table
 from jaxpend.simulation import checks, solving
 
 _USUAL_TIME, _USUAL_PERIODS, _USUAL_ORBITS = 2000, 5000, 24
-
-
-class Section(Orbits):
-    """The crossings of a section, orbit after orbit.
-
-    Attributes:
-        t: Their times, (N,).
-        q: The coordinates there, (N, n). Angles are not wrapped.
-        v: The rates.
-        orbit: The number of each one's start, (N,).
-        q0: The starts, (orbits, n).
-        v0: Their rates.
-        status: How each orbit ended, as the value of a `jp.Status`.
-        horizon: How long each start was followed, in s.
-        transient: How much of that was left out.
-        section: What was crossed, in words.
-        axes: The two names that `plot` draws by default.
-        energy_error: The worst change in energy that the work does not explain, in J.
-    """
-
-    def _table(self) -> Table:
-        counts = np.bincount(self.orbit, minlength=len(self.status))
-        points = f"{len(self.t):,} from {len(counts):,} orbit{'s' * (len(counts) > 1)}"
-        points += f", and none from {np.sum(counts == 0):,} of them" * (0 in counts)
-        rows = {"points": points} | self._last_rows()
-        return Table(f"Section of {self._origin.name}, {self.section}", rows)
-
-    def plot(self, ax: Any = None, x: str | None = None, y: str | None = None) -> Any:
-        """Draw two coordinates or rates with a colour for each orbit, and return the axes.
-
-        Args:
-            ax: Matplotlib axes; new ones by default.
-            x: The name to draw across; the first of `axes` by default.
-            y: The name to draw upward; the second by default.
-        """
-        from jaxpend.plot.orbits import plot_section
-
-        return plot_section(self, ax, x or self.axes[0], y or self.axes[1])
 
 
 @in_float64

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxpend.analysis.modes import Modes
-from jaxpend.chaos.bifurcation import Bifurcation
-from jaxpend.chaos.lyapunov import Spectrum
-from jaxpend.chaos.poincare import Section
+from jaxpend.chaos.orbits import Bifurcation, Section
 from jaxpend.chaos.result import ChaosMap
+from jaxpend.chaos.spectrum import Spectrum
 from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
 from jaxpend.io.pictures import bands

@@ -7,9 +7,8 @@ import numpy as np
 import xarray as xr
 
 from jaxpend.analysis.modes import Modes
-from jaxpend.chaos.bifurcation import Bifurcation
-from jaxpend.chaos.lyapunov import Spectrum
-from jaxpend.chaos.poincare import Section
+from jaxpend.chaos.orbits import Bifurcation, Section
+from jaxpend.chaos.spectrum import Spectrum
 from jaxpend.control.plan import Plan
 from jaxpend.fitting.result import Fit
 from jaxpend.results.result import Result

@@ -6,10 +6,8 @@ import matplotlib
 import numpy as np
 
 from jaxpend._errors import check_choice
-from jaxpend.chaos.bifurcation import Bifurcation
-from jaxpend.chaos.crossings import Orbits
-from jaxpend.chaos.lyapunov import Spectrum
-from jaxpend.chaos.poincare import Section
+from jaxpend.chaos.orbits import Bifurcation, Orbits, Section
+from jaxpend.chaos.spectrum import Spectrum
 from jaxpend.mechanics.angles import wrap
 from jaxpend.plot.axes import literal, new_axes, ticks_in_pi
 
