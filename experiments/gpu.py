@@ -2,8 +2,9 @@
 
     python3 experiments/gpu.py [--small] [REPORT]
 
-This runs from the checkout with no install step, and needs only JAX with CUDA, Diffrax, llvmlite
-and cuda-bindings. The report is rewritten after each finding, so a run cut short keeps them.
+This runs from the checkout with no install step, and needs only JAX with CUDA, Diffrax, llvmlite,
+cuda-bindings, lazy-loader and psutil. The report is rewritten after each finding, so a run cut
+short keeps them.
 """
 
 import re

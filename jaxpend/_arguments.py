@@ -2,7 +2,6 @@
 
 import math
 import operator
-import os
 import reprlib
 from typing import Any
 
@@ -136,20 +135,14 @@ def check_fits_in_memory(what: str, size: int, cure: str) -> None:
     """Raise if an output of `size` bytes is larger than the memory that is free."""
     if size < _ALWAYS_FITS:
         return
-    free = min(_available_memory(), _container_limit())
+    import psutil
+
+    free = min(psutil.virtual_memory().available, _container_limit())
     if size > free:
         raise InputError(
             f"{what} needs {size / 1e9:,.1f} GB, but only {free / 1e9:,.1f} GB of memory is "
             f"free. {cure}"
         )
-
-
-def _available_memory() -> float:
-    try:
-        import psutil
-    except ImportError:  # simulating needs only the JAX stack and llvmlite
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return psutil.virtual_memory().available
 
 
 def _container_limit() -> float:

@@ -12,26 +12,6 @@ import filelock
 from jaxpend._errors import InputError
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a place to write beside `path`, and move it there if the block ends well."""
-    path = path.resolve()  # write through a link, not over it
-    scratch = Path(tempfile.mkdtemp(prefix=".jaxpend-", dir=path.parent))
-    new, old = scratch / f"new{path.suffix}", scratch / "old"
-    try:
-        yield new
-        _flush(new)
-        if path.is_dir():  # a folder cannot be renamed over another
-            os.replace(path, old)
-        elif path.exists():
-            shutil.copymode(path, new)
-        os.replace(new, path)
-    finally:
-        if old.exists() and not path.exists():
-            os.replace(old, path)
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
 def check_folder(path: Path) -> None:
     if not os.path.isdir(path.parent):
         raise InputError(f"{path}: the folder {path.parent} does not exist. Create it first.")
@@ -41,10 +21,24 @@ def check_folder(path: Path) -> None:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """Yield where to write, so that `path` appears whole or stays as it was."""
+    """Yield a place to write beside `path`, and move it there if the block ends well."""
+    target = path.resolve()  # write through a link, not over it
     try:
-        with replacing(path) as new:
+        with tempfile.TemporaryDirectory(
+            prefix=".jaxpend-", dir=target.parent, ignore_cleanup_errors=True
+        ) as scratch:
+            new, old = Path(scratch, f"new{target.suffix}"), Path(scratch, "old")
             yield new
+            _flush(new)
+            try:
+                if target.is_dir():  # a folder cannot be renamed over another
+                    os.replace(target, old)
+                elif target.exists():
+                    shutil.copymode(target, new)
+                os.replace(new, target)
+            finally:
+                if old.exists() and not target.exists():
+                    os.replace(old, target)
     except OSError as error:
         raise _not_written(path, error) from error
 

@@ -1,14 +1,14 @@
 """Compiled kernels on disk, so that a second run need not compile.
 
 An entry's name is a digest of all that its code depends on, and it holds a digest of that name and
-its content. One that is damaged, or cannot be read or written, only means compiling again.
+its content. One that is damaged, half written or unreadable only means compiling again, so writers
+need neither a lock nor an atomic rename.
 """
 
 import contextlib
 import functools
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -35,7 +35,7 @@ def cached(key: object, make: Callable[[], bytes]) -> bytes:
             return content
     content = make()
     with contextlib.suppress(OSError):
-        _write(path, _sealed(name, content))
+        path.write_bytes(_sealed(name, content))
         _prune(folder)
     return content
 
@@ -68,16 +68,6 @@ def _versions() -> tuple[str, str]:
 
 def _sealed(name: str, content: bytes) -> bytes:
     return _HEADER + hashlib.sha256(name.encode() + content).digest() + content
-
-
-def _write(path: Path, data: bytes) -> None:
-    descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(data)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
 
 
 def _prune(folder: Path) -> None:

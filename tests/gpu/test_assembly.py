@@ -60,7 +60,7 @@ def test_the_gpu_script_needs_only_the_jax_stack_and_llvmlite():
     done = run_python(
         "-c",
         "import runpy, sys\n"
-        "for name in 'rich typer psutil matplotlib xarray zarr h5py pytest'.split():\n"
+        "for name in 'rich typer matplotlib xarray zarr h5py pytest'.split():\n"
         "    sys.modules[name] = None\n"
         "import jaxpend as jp; jp.enable_x64()\n"
         "axes = ('theta', 0, 1), ('theta_dot', 0, 1)\n"

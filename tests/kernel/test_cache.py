@@ -78,7 +78,7 @@ for k in range(600):
 """
     both = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(2)]
     assert [process.wait() for process in both] == [0, 0]
-    assert not list(folder.glob("draft-*")) and list(folder.iterdir())
+    assert list(folder.glob("*.kernel"))
 
 
 def test_the_longest_unused_entries_go_first(folder, monkeypatch):

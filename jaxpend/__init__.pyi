@@ -1,0 +1,94 @@
+# The public names, for type checkers, the API pages and the lazy loader in __init__.py.
+from . import systems
+from ._errors import Error
+from ._precision import enable_x64
+from ._version import __version__
+from .analysis.equilibria import Equilibrium, equilibria
+from .analysis.linear import Linearization, linearize, sdc
+from .analysis.modes import Modes, normal_modes
+from .chaos.bifurcation import bifurcation
+from .chaos.lyapunov import lyapunov
+from .chaos.map import chaos_map
+from .chaos.measures import Reduction
+from .chaos.orbits import Bifurcation, Section
+from .chaos.poincare import poincare
+from .chaos.result import ChaosMap
+from .chaos.spectrum import Spectrum
+from .control.optimize import optimize_trajectory, swing_up
+from .control.plan import Plan
+from .control.regulator import Regulator, lqr
+from .control.robustness import Robustness, robustness
+from .control.sdre import sdre
+from .control.tracking import Tracker, track
+from .fitting.compare import Comparison, compare
+from .fitting.data import Data
+from .fitting.fit import fit
+from .fitting.result import Fit
+from .io.files import load
+from .io.models.files import load_model
+from .io.reading.read import read
+from .kernel.status import Status
+from .mechanics.bodies import Body, Spring
+from .mechanics.events import Event
+from .mechanics.system import System
+from .simulation.controller import Controller
+from .simulation.inputs import hold, interpolate
+from .simulation.run import Run
+from .simulation.simulate import simulate
+from .simulation.trust import Trust
+from .symbolic.derivation import equations
+from .symbolic.equations import Equations
+
+__all__ = [
+    "Bifurcation",
+    "Body",
+    "ChaosMap",
+    "Comparison",
+    "Controller",
+    "Data",
+    "Equations",
+    "Equilibrium",
+    "Error",
+    "Event",
+    "Fit",
+    "Linearization",
+    "Modes",
+    "Plan",
+    "Reduction",
+    "Regulator",
+    "Robustness",
+    "Run",
+    "Section",
+    "Spectrum",
+    "Spring",
+    "Status",
+    "System",
+    "Tracker",
+    "Trust",
+    "__version__",
+    "bifurcation",
+    "chaos_map",
+    "compare",
+    "enable_x64",
+    "equations",
+    "equilibria",
+    "fit",
+    "hold",
+    "interpolate",
+    "linearize",
+    "load",
+    "load_model",
+    "lqr",
+    "lyapunov",
+    "normal_modes",
+    "optimize_trajectory",
+    "poincare",
+    "read",
+    "robustness",
+    "sdc",
+    "sdre",
+    "simulate",
+    "swing_up",
+    "systems",
+    "track",
+]
