@@ -35,7 +35,7 @@ def equations(
     **given: Any,
 ) -> None:
     """Write the equations of motion in symbols or as code."""
-    from jaxpend.io import languages
+    from jaxpend.symbolic import languages
     from jaxpend.systems._catalogue import with_terms
 
     system, paths = options.prepare(given | {"name": name}, destination=languages.check_destination)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxpend._errors import InputError, check_choice, unknown_name
 from jaxpend.cli import values
-from jaxpend.cli.options import BadSystemFile
+from jaxpend.cli.spelling import BadSystemFile
 from jaxpend.io.models.files import load_model
 from jaxpend.mechanics.system import System
 from jaxpend.systems import _catalogue

@@ -11,7 +11,7 @@ from typer import Argument, Option
 import jaxpend as jp
 from jaxpend._errors import InputError
 from jaxpend.cli import inputs, values
-from jaxpend.cli.spelling import as_flags
+from jaxpend.cli.spelling import BadSystemFile, as_flags
 
 if TYPE_CHECKING:
     from jaxpend.mechanics.system import System
@@ -122,10 +122,6 @@ def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[...
         return run
 
     return decorate
-
-
-class BadSystemFile(InputError):
-    """A fault in a model or in a Python file, whose message is in that file's own terms."""
 
 
 def solver_options(given: dict[str, Any]) -> dict[str, Any]:

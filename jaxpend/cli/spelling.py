@@ -4,7 +4,8 @@ import ast
 import re
 import shlex
 from collections.abc import Collection
-from typing import Any
+
+from jaxpend._errors import InputError
 
 _QUOTED = r"""(?<!\w)(?:'[^'\n]*'|"[^"\n]*")"""
 _LITERAL = rf"\{{[^{{}}]*\}}|\([^()]*\)|\[[^\[\]]*\]|{_QUOTED}|True|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
@@ -15,6 +16,10 @@ _ARGUMENT = re.compile(
 )
 _OTHER_NAMES = {"attractors": "attractor", "client": "scheduler"}
 _COMMANDS = {"swing_up": "swing-up", "chaos_map": "map", "normal_modes": "modes"}
+
+
+class BadSystemFile(InputError):
+    """A fault in a model or in a Python file, whose message is in that file's own terms."""
 
 
 def as_flags(message: str, flags: Collection[str]) -> str:
@@ -39,7 +44,7 @@ def as_flags(message: str, flags: Collection[str]) -> str:
     return _ARGUMENT.sub(respelled, message)
 
 
-def _typed(value: Any) -> str:
+def _typed(value: object) -> str:
     if isinstance(value, dict):
         return ",".join(f"{key}={_typed(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):

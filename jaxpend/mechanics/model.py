@@ -30,8 +30,8 @@ def value_of(formula: Formula, names: Mapping[str, Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class Model:
-    """The names that formulas may read. Models of one text are equal, and share compiled code."""
+class FormulaScope:
+    """The names that formulas may read. Scopes of one text are equal, and share compiled code."""
 
     text: str
     coords: tuple[str, ...]
@@ -71,7 +71,7 @@ class Model:
 class Law:
     """One of a system's functions. Its `role` says which arguments it takes and what it returns."""
 
-    model: Model
+    model: FormulaScope
     role: str
     formulas: Sequence[Formula] = field(compare=False)
     shape: tuple[int, ...] = ()

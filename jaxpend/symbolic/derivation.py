@@ -21,10 +21,10 @@ from jaxpend.symbolic import factoring, naming
 from jaxpend.symbolic.compact import Writer
 from jaxpend.symbolic.conversion import as_series
 from jaxpend.symbolic.equations import Equations
+from jaxpend.symbolic.form import Matrix
 from jaxpend.symbolic.naming import Symbols
 from jaxpend.symbolic.series import Algebra, Series, scaled, total
 
-Matrix = sympy.ImmutableMatrix
 MOST_COORDINATES = 100  # there are n³ Christoffel symbols
 MOST_TERMS, MOST_SIZE = 13_000, 600_000  # terms, and terms times coordinates; about a minute
 

@@ -1,19 +1,16 @@
 """The result of `equations`."""
 
 import os
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
-
-import sympy
 
 from jaxpend._text import printable
+from jaxpend.symbolic import languages
+from jaxpend.symbolic.form import MatrixForm
 
 
-@dataclass(frozen=True, repr=False)
-class Equations:
-    """M a + C v + K (q − about) + remainder = input_matrix u, in SymPy.
+class Equations(MatrixForm):
+    """The equations of motion in SymPy, as `jp.equations` returns them.
 
+    Their form is M a + C v + K (q − about) + remainder = input_matrix u.
     With x = (q, v) and x₀ = (about, 0), that is dx/dt = A (x − x₀) + B u + c.
 
     Attributes:
@@ -35,76 +32,53 @@ class Equations:
         gravity: The gradient of the potential, springs included.
         remainder: The forces at rest at `about`; zero if that is an equilibrium.
         input_matrix: The generalized force for each input, (n, inputs).
+
+    Example:
+        >>> eq = jp.equations(jp.systems.mass_spring_damper())
+        >>> eq.M, eq.C, eq.K
+        (Matrix([[m]]), Matrix([[c]]), Matrix([[k]]))
     """
 
-    name: str
-    q: Any
-    v: Any
-    a: Any
-    u: Any
-    t: Any
-    params: dict[str, Any]
-    values: dict[str, float]
-    about: Any
-    L: Any
-    euler_lagrange: tuple[Any, ...]
-    M: Any
-    coriolis: Any
-    damping: Any
-    K: Any
-    gravity: Any
-    remainder: Any
-    input_matrix: Any
-
-    @cached_property
-    def C(self) -> Any:
-        """`coriolis` plus `damping`."""
-        return self.coriolis + self.damping
-
-    @cached_property
-    def A(self) -> Any:
-        """The state-dependent (2n, 2n) matrix, in blocks that hold M⁻¹ unevaluated."""
-        n = len(self.q)
-        top = [sympy.ImmutableMatrix(x) for x in (sympy.zeros(n), sympy.eye(n))]
-        return sympy.BlockMatrix([top, [self._over_M(-self.K), self._over_M(-self.C)]])
-
-    @cached_property
-    def B(self) -> Any:
-        """The state-dependent (2n, inputs) matrix, likewise."""
-        return self._below_zeros(self.input_matrix)
-
-    @cached_property
-    def c(self) -> Any:
-        """The rest of dx/dt, likewise."""
-        return self._below_zeros(-self.remainder)
-
-    def _over_M(self, matrix: Any) -> Any:
-        return sympy.MatMul(sympy.Inverse(self.M), matrix)
-
-    def _below_zeros(self, matrix: Any) -> Any:
-        if not any(matrix):
-            return sympy.ImmutableMatrix(sympy.zeros(2 * matrix.rows, matrix.cols))
-        return sympy.BlockMatrix([[0 * matrix], [self._over_M(matrix)]])
-
     def export(self, language: str) -> str:
-        """Return the equations as "latex", "c", "matlab" (or "octave"), "wolfram" or "numpy"."""
-        from jaxpend.io.languages import export
+        """Write the equations in another language.
 
-        return export(self, language)
+        Args:
+            language: "text", "latex", "c", "matlab" (or "octave"), "wolfram" or "numpy".
+
+        Returns:
+            The source text.
+
+        Raises:
+            Error: If the language is unknown.
+
+        Example:
+            >>> module = {}
+            >>> exec(jp.equations(jp.systems.mass_spring_damper(k=4)).export("numpy"), module)
+            >>> module["acceleration"]([0.5], [0.0])
+            array([-2.])
+        """
+        return languages.export(self, language)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Export to a .tex document, or to a .c, .m, .wl or .py file."""
-        from jaxpend.io.languages import save
+        """Write the equations to a file.
 
-        save(self, path)
+        Args:
+            path: Its suffix picks the language: .txt, .tex (a whole document), .c, .m, .wl or .py.
+
+        Raises:
+            Error: If the suffix is unknown, or the file cannot be written.
+
+        Example:
+            >>> jp.equations(jp.systems.mass_spring_damper()).save("spring.c")
+        """
+        languages.save(self, path)
 
     def summary(self) -> str:
+        """Return the matrices as text, entry by entry."""
         return self.export("text")
 
     def __repr__(self) -> str:
         return printable(self.summary())
 
     def _repr_latex_(self) -> str:
-        from jaxpend.io.languages import for_a_notebook
-
-        return for_a_notebook(self)
+        return languages.for_a_notebook(self)

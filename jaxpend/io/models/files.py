@@ -15,7 +15,7 @@ from jaxpend.io.models.names import FIXED, INPUT, POSITION, RATE, Names
 from jaxpend.io.reading.text import decoded
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.formulas import Formula
-from jaxpend.mechanics.model import CONSTANTS, JAX_NAMES, Law, Model
+from jaxpend.mechanics.model import CONSTANTS, JAX_NAMES, FormulaScope, Law
 from jaxpend.mechanics.system import RATE_SUFFIX, System, same_structure
 
 FORMAT_VERSION = 1
@@ -54,7 +54,7 @@ def from_text(text: str, source: str, name: str) -> System:
     laws = _laws(document, names)
     of_position = frozenset(x for x in names.expressions if names.levels[x] <= POSITION)
     given = (names.expressions, frozenset(names.with_rates), of_position)
-    model = Model(document.text, names.coords, names.inputs, *given)
+    model = FormulaScope(document.text, names.coords, names.inputs, *given)
     law = {key: Law(model, key[0], *formulas, key[1]) for key, formulas in laws.items()}
 
     options: dict[str, Any] = {

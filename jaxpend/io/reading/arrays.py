@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend.io.reading import units, vocabulary
-from jaxpend.io.reading.table import MOST_COLUMNS, MOST_UNPACKED, Column, Table, check_size
+from jaxpend.io.reading.table import MOST_COLUMNS, MOST_UNPACKED, Column, RawTable, check_size
 
 _DEEPEST = 8  # structs and cells within each other
 _RATES, _INTERVALS = ("fs", "rate", "fps", "sample_rate", "samplerate"), ("dt", "ts")
@@ -21,7 +21,7 @@ _RATES, _INTERVALS = ("fs", "rate", "fps", "sample_rate", "samplerate"), ("dt", 
 Runs = list[np.ndarray]  # each (samples, columns)
 
 
-def read_matlab(source: str, path: Path) -> list[Table]:
+def read_matlab(source: str, path: Path) -> list[RawTable]:
     import pymatreader
 
     with warnings.catch_warnings():
@@ -31,7 +31,7 @@ def read_matlab(source: str, path: Path) -> list[Table]:
         return _tables(source, pymatreader.read_mat(path))
 
 
-def read_numpy(source: str, content: bytes) -> list[Table]:
+def read_numpy(source: str, content: bytes) -> list[RawTable]:
     try:
         loaded = np.load(io.BytesIO(content), allow_pickle=False)
         return _tables(
@@ -71,7 +71,7 @@ def _variables(source: str, name: str, value: Any, depth: int) -> Iterator[tuple
             )
 
 
-def _tables(source: str, variables: dict[str, Any]) -> list[Table]:
+def _tables(source: str, variables: dict[str, Any]) -> list[RawTable]:
     """Put variables of equal lengths side by side. Each matrix of unknown columns stands alone."""
     groups: dict[tuple[int, ...], dict[str, Runs]] = defaultdict(dict)
     rate = None
@@ -100,7 +100,7 @@ def _tables(source: str, variables: dict[str, Any]) -> list[Table]:
                 where = ", ".join(filter(None, [source, part, f"run {run}" * (len(lengths) > 1)]))
                 columns = _columns(where, {k: group[k][run] for k in names}, part)
                 found.append(
-                    Table(where, columns, np.arange(length), "sample", part or names[-1], rate)
+                    RawTable(where, columns, np.arange(length), "sample", part or names[-1], rate)
                 )
     return found
 

@@ -9,7 +9,7 @@ from jaxpend._errors import InputError, unknown_name
 from jaxpend.fitting.data import Data, stretch
 from jaxpend.io.reading import gyroscope, matching, plausibility, units
 from jaxpend.io.reading.matching import GROUPS, Match
-from jaxpend.io.reading.table import Column, Table, is_clock, usual_step
+from jaxpend.io.reading.table import Column, RawTable, is_clock, usual_step
 from jaxpend.mechanics.system import System
 
 _RATE_SLACK = 0.25  # times with few digits, and a camera's jitter, stay within this
@@ -17,7 +17,7 @@ _SI = {"time": "s", "angle": "rad", "angular rate": "rad/s"}
 
 
 def to_runs(
-    table: Table,
+    table: RawTable,
     system: System,
     match: Match,
     given: Any,
@@ -107,7 +107,7 @@ def _between(source: str, t: np.ndarray, first: float, last: float) -> np.ndarra
     return kept
 
 
-def _stated_units(table: Table, system: System, match: Match, given: Any) -> dict[int, str]:
+def _stated_units(table: RawTable, system: System, match: Match, given: Any) -> dict[int, str]:
     """Return the units that the user gave, by column."""
     if isinstance(given, str):
         unit, kinds = units.find(given), matching.roles(system)
@@ -150,7 +150,9 @@ def _stated_units(table: Table, system: System, match: Match, given: Any) -> dic
     return stated
 
 
-def _factor(table: Table, role: str, kind: str, column: Column, text: str, system: System) -> float:
+def _factor(
+    table: RawTable, role: str, kind: str, column: Column, text: str, system: System
+) -> float:
     unit = units.find(text)
     if not text or (unit is None and matching.is_group(system, role)):
         return 1.0
@@ -164,7 +166,7 @@ def _factor(table: Table, role: str, kind: str, column: Column, text: str, syste
     return unit.factor
 
 
-def _counted_times(table: Table, rate: float | None, notes: list[str]) -> np.ndarray:
+def _counted_times(table: RawTable, rate: float | None, notes: list[str]) -> np.ndarray:
     if rate is None:
         raise InputError(
             f"{table.source} has no column of times among {table.listed()}. Give the samples a "
@@ -181,7 +183,7 @@ def _counted_times(table: Table, rate: float | None, notes: list[str]) -> np.nda
 
 
 def _pieces(
-    table: Table, t: np.ndarray, values: np.ndarray, rows: np.ndarray, split: bool
+    table: RawTable, t: np.ndarray, values: np.ndarray, rows: np.ndarray, split: bool
 ) -> list[np.ndarray]:
     """Return the rows of each run, without those that merely repeat the row before."""
     whole = np.nan_to_num(np.column_stack([t, values])[rows], nan=np.inf)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend.io.reading import cells, units
-from jaxpend.io.reading.table import MOST_COLUMNS, Column, Table, check_size
+from jaxpend.io.reading.table import MOST_COLUMNS, Column, RawTable, check_size
 
 Row = tuple[int, Sequence[Any]]  # its line, counted from 1, and its cells
 COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A|NV)|%|//)+\s*")
@@ -33,7 +33,7 @@ def _words(row: Sequence[Any]) -> set[int]:
 
 def tables(
     source: str, rows: list[Row], word: str, resplit: Callable[[Row, int], Row] | None = None
-) -> list[Table]:
+) -> list[RawTable]:
     """Return a table for each run; a header that comes again starts another.
 
     `resplit` may cut a header's line anew, to have so many cells.
@@ -142,7 +142,7 @@ def _table(
     unit_row: list[str],
     numeric: set[int],
     word: str,
-) -> Table:
+) -> RawTable:
     lines = np.array([line for line, _ in rows])
     by_column = list(itertools.zip_longest(*(row for _, row in rows), fillvalue=""))
     marks = cells.decimal_marks([x for _, row in rows[:: 1 + len(rows) // _SAMPLE] for x in row])
@@ -163,4 +163,4 @@ def _table(
         if bad is not None:
             fault = f"{word} {lines[bad]}, {columns[-1].label}: {str(column[bad]).strip()[:40]!r}"
             columns[-1] = replace(columns[-1], fault=fault)
-    return Table(source, columns, lines, word)
+    return RawTable(source, columns, lines, word)

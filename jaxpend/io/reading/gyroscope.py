@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend.io.reading import vocabulary
-from jaxpend.io.reading.table import Column, Table
+from jaxpend.io.reading.table import Column, RawTable
 
 AXES = ("x", "y", "z")
 _DOMINANT = 2  # how much more it must turn about the swing's axis than about any across it
@@ -20,7 +20,7 @@ def are_axes(columns: list[Column]) -> bool:
     return distinct and len(stems) == 1 and all(x and x[0] in AXES for x in lasts)
 
 
-def unnamed_axes(table: Table, columns: list[Column]) -> list[Column]:
+def unnamed_axes(table: RawTable, columns: list[Column]) -> list[Column]:
     """Return plain x, y and z, in a file that is named after a gyroscope."""
     found = [x for x in columns if vocabulary.words(x.name) in [(axis,) for axis in AXES]]
     words = vocabulary.words(PurePath(table.source).name)

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend.io.reading import units, vocabulary
-from jaxpend.io.reading.table import Column, Table
+from jaxpend.io.reading.table import Column, RawTable
 from jaxpend.mechanics.system import System
 
 Pair = tuple[Column, Column]
@@ -61,7 +61,7 @@ def as_markers(pairs: list[Pair]) -> dict[str, list[Column]]:
 
 
 def by_position(
-    table: Table, system: System, columns: list[Column], time: list[Column]
+    table: RawTable, system: System, columns: list[Column], time: list[Column]
 ) -> dict[str, list[Column]]:
     """Match columns of no known name as coordinates, then rates, then inputs, or as points."""
     n, names = len(system.coords), (*system.coords, *system.rates, *system.inputs)

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxpend._errors import InputError, check_choice, unknown_name
 from jaxpend.io.reading import gyroscope, layouts, units, vocabulary
-from jaxpend.io.reading.table import Column, Table, is_clock
+from jaxpend.io.reading.table import Column, RawTable, is_clock
 from jaxpend.mechanics.system import System
 
 Match = dict[str, list[Column]]  # by role; only the GROUPS and a gyroscope have several columns
@@ -29,7 +29,7 @@ def is_group(system: System, role: str) -> bool:
     return role in GROUPS and role not in (*system.coords, *system.inputs)
 
 
-def match(table: Table, system: System, given: Any) -> Match:
+def match(table: RawTable, system: System, given: Any) -> Match:
     """Return the columns of each role. Those that the user has `given` come first."""
     found = _as_given(table, system, given)
     measured = [*system.coords, *system.rates, "markers", "y"]
@@ -143,7 +143,7 @@ def _families(system: System) -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
     return [family for family in families if family[0]]
 
 
-def _assign(table: Table, names: tuple[str, ...], columns: list[Column], needed: bool) -> Match:
+def _assign(table: RawTable, names: tuple[str, ...], columns: list[Column], needed: bool) -> Match:
     """Fill roles by the numbers in the columns' names, or by their order."""
     columns = [x for x in columns if np.isfinite(x.values).any() or x.fault]
     columns = [
@@ -188,7 +188,7 @@ def _is_gyroscope(columns: list[Column]) -> bool:
     return gyroscope.are_axes(columns) and meaning(columns[0]).kind == "angular rate"
 
 
-def _as_given(table: Table, system: System, given: Any) -> Match:
+def _as_given(table: RawTable, system: System, given: Any) -> Match:
     known = roles(system)
     if isinstance(given, list | tuple):  # the roles of the file's columns, in order
         roles_in_order = [role for role in given if role]
@@ -224,7 +224,7 @@ def _as_given(table: Table, system: System, given: Any) -> Match:
     return found
 
 
-def find_column(table: Table, key: Any) -> Column:
+def find_column(table: RawTable, key: Any) -> Column:
     for describe in (
         lambda x: x.header,
         lambda x: x.name,
@@ -242,7 +242,7 @@ def find_column(table: Table, key: Any) -> Column:
     raise unknown_name(f"column of {table.source}:", key, headers)
 
 
-def side_by_side(table: Table) -> list[Table]:
+def side_by_side(table: RawTable) -> list[RawTable]:
     """Split the runs that Logger Pro writes as "Run 1: Time", "Run 1: Angle", "Run 2: Time", …."""
     runs: dict[str, list[Column]] = {}
     for column in table.columns:

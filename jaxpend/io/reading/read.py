@@ -14,7 +14,7 @@ from jaxpend._text import printable
 from jaxpend.fitting.data import Data
 from jaxpend.io import files
 from jaxpend.io.reading import arrays, conversion, matching, sheets, text
-from jaxpend.io.reading.table import MOST_BYTES, Column, Table, check_size
+from jaxpend.io.reading.table import MOST_BYTES, Column, RawTable, check_size
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_system
 from jaxpend.simulation.run import Run
@@ -68,7 +68,7 @@ def read(
         check_choice(f"part of {name}:", select, dict.fromkeys(x.part for x in tables if x.part))
         tables = [table for table in tables if table.part == select]
 
-    parts: dict[str, list[tuple[Table, matching.Match]]] = {}
+    parts: dict[str, list[tuple[RawTable, matching.Match]]] = {}
     errors = []
     for table in sorted(
         tables, key=lambda x: -sum(len(y.lines) for y in tables if y.part == x.part)
@@ -98,7 +98,7 @@ def describe(name: str, runs: list[Data]) -> str:
     return "\n  ".join([title, *dict.fromkeys(note for run in runs for note in run.notes)])
 
 
-def _alike(name: str, parts: dict[str, list[tuple[Table, matching.Match]]]) -> list[str]:
+def _alike(name: str, parts: dict[str, list[tuple[RawTable, matching.Match]]]) -> list[str]:
     """Return the parts to read: sheets with the same header, or cells, are more runs."""
     longest = max(len(table.lines) for runs in parts.values() for table, _ in runs)
     kept = [part for part, runs in parts.items() if len(runs[0][0].lines) >= min(10, longest)]
@@ -113,7 +113,7 @@ def _alike(name: str, parts: dict[str, list[tuple[Table, matching.Match]]]) -> l
     return kept
 
 
-def _tables(source: Any) -> tuple[str, list[Table]]:
+def _tables(source: Any) -> tuple[str, list[RawTable]]:
     if isinstance(source, Run):
         return "the run", _from_run("the run", source)
     if hasattr(source, "columns"):
@@ -150,7 +150,7 @@ def _tables(source: Any) -> tuple[str, list[Table]]:
         raise InputError(f"{path} is cut off or damaged ({cause}). Export it again.") from error
 
 
-def _by_content(name: str, path: Path, content: bytes) -> list[Table]:
+def _by_content(name: str, path: Path, content: bytes) -> list[RawTable]:
     """Go by the first bytes, since programs save text as .xls and workbooks as .csv."""
     if content.startswith(b"PK\x03\x04"):
         members = sheets.members(name, content)
@@ -169,7 +169,7 @@ def _by_content(name: str, path: Path, content: bytes) -> list[Table]:
     return text.read(name, content)
 
 
-def _from_run(name: str, run: Any) -> list[Table]:
+def _from_run(name: str, run: Any) -> list[RawTable]:
     if not isinstance(run, Run):
         raise InputError(f"{name} holds a {type(run).__name__}, not a run. Open it with jp.load.")
     origin, whole = run._origin, np.concatenate([run.q, run.v, run.u], axis=-1)
@@ -179,6 +179,8 @@ def _from_run(name: str, run: Any) -> list[Table]:
         pairs = enumerate(zip(names, np.c_[run.t, values].T, strict=True))
         columns = [Column(j, key, "SI", x, key) for j, (key, x) in pairs]
         tables.append(
-            Table(name + f", run {k}" * (whole.ndim > 2), columns, np.arange(len(run.t)), "sample")
+            RawTable(
+                name + f", run {k}" * (whole.ndim > 2), columns, np.arange(len(run.t)), "sample"
+            )
         )
     return tables

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from jaxpend.io.reading import cells, grid, text, units
-from jaxpend.io.reading.table import MOST_COLUMNS, MOST_UNPACKED, Column, Table, check_size
+from jaxpend.io.reading.table import MOST_COLUMNS, MOST_UNPACKED, Column, RawTable, check_size
 
 _MOST_CELLS = 50_000_000
 
 
-def read_workbook(source: str, content: bytes) -> list[Table]:
+def read_workbook(source: str, content: bytes) -> list[RawTable]:
     """Read .xlsx, .xls and .ods. A formula gives its stored value, and nothing is run."""
     from python_calamine import CalamineWorkbook
 
@@ -53,7 +53,7 @@ def members(source: str, content: bytes) -> list[str]:
     return archive.namelist()
 
 
-def read_zipped(source: str, content: bytes) -> list[Table]:
+def read_zipped(source: str, content: bytes) -> list[RawTable]:
     """Read the text files of an archive, such as phyphox exports."""
     archive, found = zipfile.ZipFile(io.BytesIO(content)), []
     for name in archive.namelist():
@@ -66,7 +66,7 @@ def read_zipped(source: str, content: bytes) -> list[Table]:
     return found
 
 
-def read_frame(frame: Any) -> list[Table]:
+def read_frame(frame: Any) -> list[RawTable]:
     """Read a data frame of pandas or Polars. An index that has a name or holds times counts too."""
     named = [(header, frame[header]) for header in frame.columns]
     if hasattr(frame, "iloc"):
@@ -85,4 +85,4 @@ def read_frame(frame: Any) -> list[Table]:
             unit = unit or own
             fault = "" if bad is None else f"row {bad}, {header!r}: {str(given[bad])[:40]!r}"
         columns.append(Column(k, name, unit, values.astype(float), header, fault))
-    return [Table("the data frame", columns, np.arange(len(frame)), "row")]
+    return [RawTable("the data frame", columns, np.arange(len(frame)), "row")]

@@ -28,7 +28,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class RawTable:
     """One run. `lines` holds the line or row that each sample came from."""
 
     source: str
@@ -39,7 +39,7 @@ class Table:
     rate: float | None = None  # where the file states it
     notes: list[str] = field(default_factory=list)
 
-    def rows(self, rows: Any) -> "Table":
+    def rows(self, rows: Any) -> "RawTable":
         columns = [replace(column, values=column.values[rows]) for column in self.columns]
         return replace(self, columns=columns, lines=self.lines[rows])
 

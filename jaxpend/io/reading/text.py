@@ -8,7 +8,7 @@ import chardet
 
 from jaxpend._errors import InputError
 from jaxpend.io.reading import cells, grid
-from jaxpend.io.reading.table import Table, check_size
+from jaxpend.io.reading.table import RawTable, check_size
 
 _SEPARATORS = ("\t", ";", "|", ",", " ", ":")  # the first wins a tie
 _ENCODINGS = (
@@ -24,7 +24,7 @@ _ENCODINGS = (
 _LONGEST_LINE = 100_000
 
 
-def read(source: str, content: bytes) -> list[Table]:
+def read(source: str, content: bytes) -> list[RawTable]:
     text = decoded(source, content, "Export it as CSV, or as .xlsx, .ods, .mat or .npz.")
     lines = re.split(r"\r*\n|\r", text)  # CASSY ends a line with two returns
     check_size(source, max(map(len, lines)), _LONGEST_LINE, "characters in one line")

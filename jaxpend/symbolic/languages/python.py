@@ -5,8 +5,8 @@ from typing import Any
 
 from sympy.printing.numpy import NumPyPrinter
 
-from jaxpend.io.languages.program import in_floats, legend, program
-from jaxpend.symbolic.equations import Equations
+from jaxpend.symbolic.form import MatrixForm
+from jaxpend.symbolic.languages.program import in_floats, legend, program
 
 _TEMPLATE = '''\
 """{legend}
@@ -44,15 +44,18 @@ def sdc(q, v, t=0.0, p=PARAMS):
 '''
 
 
-class _Printer(NumPyPrinter):
+class _PythonPrinter(NumPyPrinter):
     def _print_Piecewise(self, expr: Any) -> str:
         """Evaluate only the case that holds."""
         cases = [f"{self._print(x)} if {self._print(when)} else " for x, when in expr.args[:-1]]
         return f"({''.join(cases)}{self._print(expr.args[-1].expr)})"
 
 
-def write(equations: Equations) -> str:
-    found, code = program(equations), in_floats(_Printer({"user_functions": {"sinc_": "sinc_"}}))
+def write(equations: MatrixForm) -> str:
+    found, code = (
+        program(equations),
+        in_floats(_PythonPrinter({"user_functions": {"sinc_": "sinc_"}})),
+    )
     lines = [f"{symbol} = {argument}[{k}]" for symbol, argument, k in found.unpacked]
     lines += [f"{symbol} = {code(value)}" for symbol, value in found.steps]
     for name, entries in found.entries.items():

@@ -5,8 +5,8 @@ import textwrap
 
 from sympy.printing.c import C99CodePrinter
 
-from jaxpend.io.languages.program import in_floats, legend, program
-from jaxpend.symbolic.equations import Equations
+from jaxpend.symbolic.form import MatrixForm
+from jaxpend.symbolic.languages.program import in_floats, legend, program
 
 _TEMPLATE = """\
 /*
@@ -76,7 +76,7 @@ void jp_acceleration(const double *q, const double *v, const double *u, double t
 _SINC = "static double sinc_(double x) { return x == 0 ? 1 : sin(x) / x; }\n\n"
 
 
-def write(equations: Equations) -> str:
+def write(equations: MatrixForm) -> str:
     found = program(equations)
     code = in_floats(C99CodePrinter({"math_macros": {}, "user_functions": {"sinc_": "sinc_"}}))
     lines = [f"const double {symbol} = {argument}[{k}];" for symbol, argument, k in found.unpacked]

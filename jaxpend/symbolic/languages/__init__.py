@@ -6,13 +6,13 @@ from pathlib import Path
 
 from jaxpend._errors import InputError, check_choice
 from jaxpend.io.atomic import check_folder, writing
-from jaxpend.io.languages import c, latex, matlab, python, text, wolfram
-from jaxpend.io.languages.latex import for_a_notebook
-from jaxpend.symbolic.equations import Equations
+from jaxpend.symbolic.form import MatrixForm
+from jaxpend.symbolic.languages import c, latex, matlab, python, text, wolfram
+from jaxpend.symbolic.languages.latex import for_a_notebook
 
 __all__ = ["LANGUAGES", "SUFFIXES", "check_destination", "export", "for_a_notebook", "save"]
 
-LANGUAGES: dict[str, Callable[[Equations], str]] = {
+LANGUAGES: dict[str, Callable[[MatrixForm], str]] = {
     "text": text.write,
     "latex": latex.write,
     "c": c.write,
@@ -33,7 +33,7 @@ SUFFIXES = {
 }
 
 
-def export(equations: Equations, language: str) -> str:
+def export(equations: MatrixForm, language: str) -> str:
     check_choice("language", language := str(language).lower(), LANGUAGES)
     return LANGUAGES[language](equations)
 
@@ -52,7 +52,7 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
     return path
 
 
-def save(equations: Equations, path: str | os.PathLike[str]) -> None:
+def save(equations: MatrixForm, path: str | os.PathLike[str]) -> None:
     path = check_destination(path)
     language = SUFFIXES[path.suffix.lower()]
     content = (

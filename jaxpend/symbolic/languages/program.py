@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import sympy
 
-from jaxpend.symbolic.equations import Equations
+from jaxpend.symbolic.form import MatrixForm
 
 FORM = "M a + C v + K (q - q0) + r = F u"
 SINC = sympy.Function("sinc_")  # each language's own is missing, or means another function
 _LONGEST_NAME = 40
 
 
-class Program(NamedTuple):
+class Assignments(NamedTuple):
     """Every name has a prefix, so none is a keyword, a macro or a built-in of any language."""
 
     unpacked: list[tuple[Any, str, int]]  # a symbol, and the argument and the index that it is
@@ -34,7 +34,7 @@ def _ascii(text: str) -> str:
     return "".join(x for x in unicodedata.normalize("NFKD", text) if not unicodedata.combining(x))
 
 
-def legend(equations: Equations) -> list[str]:
+def legend(equations: MatrixForm) -> list[str]:
     """Return the lines of a comment on what the arguments hold."""
     groups = {"q": equations.q, "u": equations.u, "p": equations.params}
     lines = [
@@ -46,7 +46,7 @@ def legend(equations: Equations) -> list[str]:
     ]
 
 
-def program(equations: Equations, joiner: str = "_") -> Program:
+def program(equations: MatrixForm, joiner: str = "_") -> Assignments:
     renamed, unpacked = {equations.t: sympy.Symbol("t", real=True)}, []
     groups = (
         ("q", equations.q, equations.q),
@@ -93,7 +93,7 @@ def program(equations: Equations, joiner: str = "_") -> Program:
         *(x.free_symbols for _, x in kept),
         *(x.free_symbols for e in entries.values() for x in e.values()),
     )
-    return Program(
+    return Assignments(
         [x for x in unpacked if x[0] in used],
         kept,
         entries,

@@ -5,8 +5,8 @@ from typing import Any
 
 from sympy.printing.mathematica import MCodePrinter
 
-from jaxpend.io.languages.program import legend, program
-from jaxpend.symbolic.equations import Equations
+from jaxpend.symbolic.form import MatrixForm
+from jaxpend.symbolic.languages.program import legend, program
 
 _TEMPLATE = """\
 (* {legend} *)
@@ -32,7 +32,7 @@ jpSdc[q_, v_, t_, p_] := Module[{{m, c, k, f, r, q0, w}},
 """
 
 
-class _Printer(MCodePrinter):
+class _WolframPrinter(MCodePrinter):
     def _print_Piecewise(self, expr: Any) -> str:
         cases = ", ".join(
             f"{{{self._print(x)}, {self._print(when)}}}" for x, when in expr.args[:-1]
@@ -40,8 +40,8 @@ class _Printer(MCodePrinter):
         return f"Piecewise[{{{cases}}}, {self._print(expr.args[-1].expr)}]"
 
 
-def write(equations: Equations) -> str:
-    found, printer = program(equations, joiner=""), _Printer()
+def write(equations: MatrixForm) -> str:
+    found, printer = program(equations, joiner=""), _WolframPrinter()
 
     def code(expression: Any) -> str:
         return str(printer.doprint(expression))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import sympy
 
-from jaxpend.symbolic.equations import Equations
+from jaxpend.symbolic.form import MatrixForm
 
 _WORTH_A_NAME = 3  # operations
 
@@ -17,7 +17,7 @@ class Listing(NamedTuple):
     shifted: bool  # K is taken about another position than zero
 
 
-def listing(equations: Equations) -> Listing:
+def listing(equations: MatrixForm) -> Listing:
     """Name each long sum of parameters that stands twice, so that the text grows as n²."""
     matrices = {"M": equations.M, "C": equations.C, "K": equations.K, "F": equations.input_matrix}
     matrices |= {"r": equations.remainder, "q_0": equations.about}
@@ -47,7 +47,7 @@ def entries(key: str, matrix: Any) -> list[tuple[str, Any]]:
     ]
 
 
-def write(equations: Equations) -> str:
+def write(equations: MatrixForm) -> str:
     found = listing(equations)
     form = (
         "M q̈ + C q̇ + K "

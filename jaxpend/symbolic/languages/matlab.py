@@ -6,8 +6,8 @@ from typing import Any
 
 from sympy.printing.octave import OctaveCodePrinter
 
-from jaxpend.io.languages.program import in_floats, legend, program
-from jaxpend.symbolic.equations import Equations
+from jaxpend.symbolic.form import MatrixForm
+from jaxpend.symbolic.languages.program import in_floats, legend, program
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
 _TEMPLATE = """\
@@ -36,7 +36,7 @@ end
 """
 
 
-class _Printer(OctaveCodePrinter):
+class _MatlabPrinter(OctaveCodePrinter):
     def _print_Piecewise(self, expr: Any) -> str:
         """SymPy's own multiplies the cases by 0 and 1, which lets a NaN through."""
         text = self._print(expr.args[-1].expr)
@@ -48,8 +48,11 @@ class _Printer(OctaveCodePrinter):
         return f"({self._print(expr.lhs)} ~= {self._print(expr.rhs)})"
 
 
-def write(equations: Equations, name: str = "equations") -> str:
-    found, code = program(equations), in_floats(_Printer({"user_functions": {"sinc_": "sinc_"}}))
+def write(equations: MatrixForm, name: str = "equations") -> str:
+    found, code = (
+        program(equations),
+        in_floats(_MatlabPrinter({"user_functions": {"sinc_": "sinc_"}})),
+    )
     lines = [f"{symbol} = {argument}({k + 1});" for symbol, argument, k in found.unpacked]
     lines += [f"{symbol} = {code(value)};" for symbol, value in found.steps]
     for key, entries in found.entries.items():

@@ -7,8 +7,8 @@ from typing import Any
 import sympy
 from sympy.printing.latex import LatexPrinter, greek_letters_set, tex_greek_dictionary
 
-from jaxpend.io.languages import text
-from jaxpend.symbolic.equations import Equations
+from jaxpend.symbolic.form import MatrixForm
+from jaxpend.symbolic.languages import text
 
 _GREEK = {
     name[1:] for name in tex_greek_dictionary.values() if name[1:].istitle() and name[1:].isalpha()
@@ -51,8 +51,8 @@ def _symbol(name: str, accent: str = "") -> str:
     return base + (f"_{{{_letter(index)}}}" if index else "")
 
 
-class _Printer(LatexPrinter):
-    def __init__(self, equations: Equations) -> None:
+class _LatexPrinter(LatexPrinter):
+    def __init__(self, equations: MatrixForm) -> None:
         super().__init__()
         self._rates = dict(zip(equations.v, equations.q, strict=True))
 
@@ -62,8 +62,8 @@ class _Printer(LatexPrinter):
         )
 
 
-def _lines(equations: Equations) -> list[str]:
-    found, write = text.listing(equations), _Printer(equations).doprint
+def _lines(equations: MatrixForm) -> list[str]:
+    found, write = text.listing(equations), _LatexPrinter(equations).doprint
     place = "(q - q_0)" if found.shifted else "q"
     rest, side = " + r" * ("r" in found.matrices), "F u" if "F" in found.matrices else "0"
     lines = [rf"&M \ddot q + C \dot q + K {place}{rest} = {side}"]
@@ -116,11 +116,11 @@ def _broken(expression: Any, write: Any) -> str:
     return " \\\\\n&\\quad ".join(lines)
 
 
-def write(equations: Equations) -> str:
+def write(equations: MatrixForm) -> str:
     return "\\begin{align*}\n" + " \\\\\n".join(_lines(equations)) + "\n\\end{align*}\n"
 
 
-def for_a_notebook(equations: Equations) -> str:
+def for_a_notebook(equations: MatrixForm) -> str:
     return "$$\\begin{aligned}" + " \\\\ ".join(_lines(equations)) + "\\end{aligned}$$"
 
 
