@@ -3,6 +3,7 @@
 import math
 import operator
 import reprlib
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from jaxpend._errors import InputError
 _ALWAYS_FITS = 2**27  # bytes; smaller outputs skip the call to the operating system
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: object) -> bool:
     """Tell whether any leaf belongs to a JAX transform, so that its value cannot be read."""
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
@@ -27,7 +28,7 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
-def real_array(name: str, value: Any) -> Any:
+def real_array(name: str, value: object) -> Any:
     """Return `value` as a finite NumPy float64 array, or as a JAX array if it is traced."""
     try:
         if isinstance(value, Tracer):
@@ -51,14 +52,14 @@ def real_array(name: str, value: Any) -> Any:
     return array
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     """Quote a value. A result's summary, cut short, would say less than its kind."""
     if type(value).__module__.startswith("jaxpend."):
         return f"a {type(value).__name__}"
     return reprlib.repr(value)
 
 
-def _cure(value: Any) -> str:
+def _cure(value: object) -> str:
     """Name the way for what users often hand over in place of numbers."""
     if isinstance(value, str) and value in ("hanging", "upright"):
         return f" Write system.{value}."
@@ -69,7 +70,7 @@ def _cure(value: Any) -> str:
     return ""
 
 
-def real_number(name: str, value: Any) -> float:
+def real_number(name: str, value: object) -> float:
     """Return `value` as a finite float."""
     array = real_array(name, value)
     if isinstance(array, Tracer):
@@ -79,16 +80,16 @@ def real_number(name: str, value: Any) -> float:
     return float(array)
 
 
-def positive_number(name: str, value: Any) -> float:
+def positive_number(name: str, value: object) -> float:
     number = real_number(name, value)
     if number <= 0:
         raise InputError(f"{name} must be positive, not {number:g}.")
     return number
 
 
-def positive_integer(name: str, value: Any) -> int:
+def positive_integer(name: str, value: object) -> int:
     try:
-        number = int(value) if isinstance(value, float) else operator.index(value)
+        number = int(value) if isinstance(value, float) else operator.index(value)  # pyright: ignore[reportArgumentType]
     except (TypeError, ValueError, OverflowError):
         number = 0
     if number < 1 or number != value or isinstance(value, bool):
@@ -96,13 +97,15 @@ def positive_integer(name: str, value: Any) -> int:
     return number
 
 
-def generator(seed: Any) -> np.random.Generator:
+def generator(seed: object) -> np.random.Generator:
     return np.random.default_rng(
         0 if seed == 0 and seed is not False else positive_integer("seed", seed)
     )
 
 
-def bound_pair(name: str, pair: Any, least: float, most: float) -> tuple[float, float]:
+def bound_pair(
+    name: str, pair: Iterable[float | None], least: float, most: float
+) -> tuple[float, float]:
     """Return `(low, high)` within the given ends, where None or an infinity sets no bound."""
     low, high = (
         default if x is None or x == default else real_number(f"A bound of {name}", x)
@@ -114,7 +117,7 @@ def bound_pair(name: str, pair: Any, least: float, most: float) -> tuple[float, 
     return low, high
 
 
-def increasing_times(name: str, value: Any, at_least: int) -> Any:
+def increasing_times(name: str, value: object, at_least: int) -> Any:
     """Return `value` as a vector of strictly increasing times."""
     times = real_array(name, value)
     if times.ndim != 1 or len(times) < at_least:

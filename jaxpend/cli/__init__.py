@@ -10,7 +10,6 @@ import os
 import sys
 import threading
 import warnings
-from typing import Any
 
 import typer
 
@@ -56,7 +55,7 @@ def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
     return in_ascii(error.object[error.start : error.end]), error.end
 
 
-def _repeat_lost_interrupt(lost: Any) -> None:
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
     """Python drops a Ctrl-C that lands in a finalizer, or in JAX's hook on the collector."""
     if lost.exc_type is KeyboardInterrupt:
         threading.Timer(_UNTIL_REPEATED, _thread.interrupt_main).start()

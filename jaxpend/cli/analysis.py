@@ -1,7 +1,7 @@
 """The commands that write the equations, and find the modes."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Unpack
 
 import typer
 from typer import Option
@@ -32,13 +32,13 @@ def equations(
         str | None,
         text("POSITION", "Where K is taken, as in 0,pi or upright. [default: zero]"),
     ] = None,
-    **given: Any,
+    **given: Unpack[options.Given],
 ) -> None:
     """Write the equations of motion in symbols or as code."""
     from jaxpend.symbolic import languages
     from jaxpend.systems._catalogue import with_terms
 
-    system, paths = options.prepare(given | {"name": name}, destination=languages.check_destination)
+    system, paths = options.prepare(name, given, destination=languages.check_destination)
     if language is not None:
         check_choice("format", language := language.lower(), languages.LANGUAGES)
         written = [languages.LANGUAGES[languages.SUFFIXES[x.suffix.lower()]] for x in paths]
@@ -81,10 +81,10 @@ def modes(
     time: Annotated[
         float | None, Option(help="When to freeze a system that reads the time.")
     ] = None,
-    **given: Any,
+    **given: Unpack[options.Given],
 ) -> None:
     """List the equilibria, and the normal modes about one."""
-    system, outputs = options.prepare(given | {"name": name})
+    system, outputs = options.prepare(name, given)
     if time is None and system._time_dependent:
         raise InputError(f"{system.name} reads the time. Freeze it at one instant, as in --time 0.")
     constant, q = values.numbers("--input", u), values.position("--at", at, system)

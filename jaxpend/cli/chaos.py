@@ -1,7 +1,7 @@
 """The commands that study chaos."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Unpack
 
 import typer
 from typer import Option
@@ -64,10 +64,10 @@ def chaos_map(
     scheduler: Annotated[str | None, text("ADDRESS", "Of a Dask cluster.")] = None,
     tile: Annotated[int | None, Option(help="The side of a tile, in pixels.")] = None,
     bare: Annotated[bool, Option("--bare", help="Write a .png as one pixel a start.")] = False,
-    **given: Any,
+    **given: Unpack[options.Given],
 ) -> None:
     """Map the flip time, or other measures, over a plane."""
-    system, outputs = options.prepare(given | {"name": name})
+    system, outputs = options.prepare(name, given)
     if bare and not any(path.suffix.lower() == ".png" for path in outputs):
         raise InputError("--bare is a way to write a picture. Add one, as in -o map.png.")
     if store and any(path.resolve() == store.expanduser().resolve() for path in outputs):
@@ -75,7 +75,7 @@ def chaos_map(
     x_axis, y_axis = values.axis("--x", x, system), values.axis("--y", y, system)
     axes = [axis[0] for axis in (x_axis, y_axis) if axis]
     axes += [angle for angle in system.angles if angle not in axes]  # the defaults
-    options.check_off_the_axes(system, axes[:2], given | {"q0": q0, "v0": v0})
+    options.check_off_the_axes(system, axes[:2], given, q0, v0)
     chaos = jp.chaos_map(
         system,
         x_axis,
@@ -114,10 +114,10 @@ def lyapunov(
     transient: Transient = None,
     count: Annotated[int | None, Option(help="How many exponents. [default: all]")] = None,
     project: Project = False,
-    **given: Any,
+    **given: Unpack[options.Given],
 ) -> None:
     """Find the Lyapunov exponents, and tell chaos from order."""
-    system, outputs = options.prepare(given | {"name": name})
+    system, outputs = options.prepare(name, given)
     passed = _passed(given)
     start = options.start(system, q0, v0, project, passed.get("energy"))
     found = jp.lyapunov(
@@ -138,12 +138,12 @@ def poincare(
     transient: Transient = None,
     orbits: Annotated[int | None, Option(help="The starts to spread out. [default: 24]")] = None,
     project: Project = False,
-    **given: Any,
+    **given: Unpack[options.Given],
 ) -> None:
     """Find where the motion crosses a section."""
-    system, outputs = options.prepare(given | {"name": name})
+    system, outputs = options.prepare(name, given)
     start = options.start(system, q0, v0, project)
-    if q0 is None and given["energy"] is not None:
+    if q0 is None and given.get("energy") is not None:
         start |= {"q0": None, "project": project} | ({} if orbits is None else {"orbits": orbits})
     elif orbits not in (None, 1):
         raise InputError("--orbits spreads starts over an energy. Give --energy, and no --q0.")
@@ -168,10 +168,10 @@ def bifurcation(
     horizon: OwnHorizon = None,
     transient: Transient = None,
     project: Project = False,
-    **given: Any,
+    **given: Unpack[options.Given],
 ) -> None:
     """Sweep a parameter, and find the period at each value."""
-    system, outputs = options.prepare(given | {"name": name})
+    system, outputs = options.prepare(name, given)
     swept: Any = values.axis("--parameter", parameter, system)
     options.check_off_the_axes(system, swept[:1], given)
     start = options.start(system, q0, v0, project)
@@ -182,13 +182,13 @@ def bifurcation(
     report.finish(found, outputs, given, {"points": len(found.t)} | fields)
 
 
-def _passed(given: dict[str, Any]) -> dict[str, Any]:
+def _passed(given: options.Given) -> dict[str, Any]:
     """Return the library's arguments that come from the groups of options."""
     passed = options.solver_options(given)
-    passed |= {key: given[key] for key in ("solve_for", "direction") if key in given}
+    passed |= {key: x for key, x in given.items() if key in ("solve_for", "direction")}
     for key in ("energy", "period"):
-        if given.get(key) is not None:
-            passed[key] = values.number(f"--{key}", given[key])
+        if (typed := given.get(key)) is not None:
+            passed[key] = values.number(f"--{key}", typed)
     if (section := given.get("section")) is not None:
         (name, value), *others = values.pairs("--section", [section], "theta1=0").items()
         if others:

@@ -1,6 +1,6 @@
 """The command that plans a swing-up."""
 
-from typing import Annotated, Any
+from typing import Annotated, Unpack
 
 from typer import Option
 
@@ -24,19 +24,19 @@ def swing_up(
     knots: Annotated[int | None, Option(help="Times in the plan. [default: as needed]")] = None,
     starts: Annotated[int | None, Option(help="Guesses to try. [default: up to 264]")] = None,
     seed: Annotated[int, Option(help="Of the random guesses.")] = 0,
-    **given: Any,
+    **given: Unpack[options.Given],
 ) -> None:
     """Find the input of least effort from hanging to upright."""
-    system, outputs = options.prepare(given | {"name": name}, animates=True)
+    system, outputs = options.prepare(name, given, animates=True)
     times = [values.number("--duration", part) for part in duration.split(":")]
     if len(times) > 2:
         raise InputError(f"--duration takes a time, or two as in 2:4, not {duration!r}.")
 
-    def sizes(option: str, typed: str | None) -> Any:
+    def sizes(option: str, typed: str | None) -> float | list[float] | None:
         numbers = values.numbers(option, typed)
         return numbers[0] if numbers and len(numbers) == 1 else numbers
 
-    def end(option: str, typed: str | None) -> Any:
+    def end(option: str, typed: str | None) -> dict[str, float] | list[float] | None:
         if typed and "=" in typed:  # the library knows what the rest is at each end
             given = values.named(option, typed, system.coords + system.rates)
             values.warn_of_degrees(option, system, given.items())

@@ -8,7 +8,7 @@ import sys
 import time
 import webbrowser
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 from typer import Option
@@ -19,6 +19,7 @@ from jaxpend.cli.options import (
     STRUCTURE,
     Actuated,
     Cart,
+    Given,
     Kind,
     Links,
     Name,
@@ -59,13 +60,13 @@ def explore(
     stick: Stick = False,
 ) -> None:
     """Pan, zoom and click a chaos map, on a local page."""
-    given = locals() | {"output": None}
+    given = cast(Given, locals())
     if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
         raise InputError(
             "The explorer needs jaxpend's explore extra. Install it with "
             "pip install starlette uvicorn."
         )
-    system, _ = prepare(given)
+    system, _ = prepare(name, given)
     from jaxpend.chaos.options import start_of
     from jaxpend.explorer.menu import Menu
     from jaxpend.explorer.server import serving
@@ -75,7 +76,7 @@ def explore(
     wanted = {"x": values.axis("--x", x, system), "y": values.axis("--y", y, system), "size": size}
     wanted |= {"horizon": horizon} | ({} if measure is None else {"measure": measure})
     home = check_view(Menu(system, *(part.tolist() for part in start)), wanted)
-    with serving(home, lambda view: map_command(given, view), port) as address:
+    with serving(home, lambda view: map_command(name, given, view), port) as address:
         typer.echo(f"Exploring {system.name} at {address}\nPress Ctrl-C to stop.")
         # With no display, a browser for the terminal would open, and it cannot show the page.
         if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}):
@@ -84,11 +85,11 @@ def explore(
             time.sleep(60)
 
 
-def map_command(given: dict[str, Any], view: "View") -> str:
+def map_command(name: str, given: Given, view: "View") -> str:
     """Return the command that draws a view, of the system that the options in `given` name."""
-    words = ["jaxpend", "map", *_system_words(given, view)]
-    for flag, (name, low, high) in (("--x", view.x), ("--y", view.y)):
-        words += [flag, f"{name}:{_exact(low)}:{_exact(high)}"]
+    words = ["jaxpend", "map", *_system_words(name, given, view)]
+    for flag, (axis, low, high) in (("--x", view.x), ("--y", view.y)):
+        words += [flag, f"{axis}:{_exact(low)}:{_exact(high)}"]
     system, q0, v0 = view.start()
     for flag, start, usual in (("--q0", q0, system.hanging), ("--v0", v0, 0)):
         if (start != usual).any():
@@ -98,11 +99,11 @@ def map_command(given: dict[str, Any], view: "View") -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
-def _system_words(given: dict[str, Any], view: "View") -> list[str]:
+def _system_words(name: str, given: Given, view: "View") -> list[str]:
     from jaxpend.cli.naming import find_system
     from jaxpend.systems._catalogue import BUILT_IN
 
-    name, structure = given["name"], {flag: given.get(flag) for flag in STRUCTURE}
+    structure = {flag: given.get(flag) for flag in STRUCTURE}
     built_in = name.replace("_", "-") in BUILT_IN
     words = [name if built_in else str(Path(name).absolute())]
     for flag, value in structure.items():

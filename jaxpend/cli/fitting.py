@@ -1,7 +1,7 @@
 """The command that fits."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Unpack
 
 from typer import Argument, Option
 
@@ -41,13 +41,13 @@ def fit(
     priors: Annotated[Pairs, text("NAME=MEAN:SD", "As in m=0.1:0.002.")] = None,
     loss: Annotated[str, Option(help="squared, or huber or cauchy against outliers.")] = "squared",
     tol: TightTol = 1e-10,
-    **given: Any,
+    **given: Unpack[options.Given],
 ) -> None:
     """Fit parameters to recordings.
 
     --set gives the first guess, and the values that are known.
     """
-    system, outputs = options.prepare(given | {"name": name})
+    system, outputs = options.prepare(name, given)
     inputs.check_spared(outputs, [*files, *(validation or ())], "the recording")
     roles: dict[str, Any] = values.pairs("--columns", columns, "theta=Angle")
     for role, typed in roles.items():
@@ -57,7 +57,7 @@ def fit(
     one_unit = units and len(units) == 1 and "=" not in units[0]
     stated = units[0] if units and one_unit else values.pairs("--units", units, "theta=deg")
 
-    def read(paths: list[Path]) -> list[Any]:
+    def read(paths: list[Path]) -> list["jp.Data"]:
         how: dict[str, Any] = {"rate": rate, "select": select, "split": split, "quiet": True}
         how["between"] = values.span("--between", between, "2.5:30")
         return [jp.read(path, system, columns=roles, units=stated, **how) for path in paths]

@@ -64,7 +64,7 @@ def file_of(name: str) -> tuple[Path | None, str]:
     return Path(path).expanduser() if colon else None, attribute
 
 
-def _change(system: System, name: str, numbers: list[float]) -> tuple[str, Any]:
+def _change(system: System, name: str, numbers: list[float]) -> tuple[str, np.ndarray]:
     check_choice("parameter", name, system.params)
     shape = getattr(system.params[name], "shape", None)
     if shape is None:

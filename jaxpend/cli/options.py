@@ -2,11 +2,12 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NotRequired, TypedDict
 
 from typer import Argument, Option
+from typer.models import OptionInfo
 
 import jaxpend as jp
 from jaxpend._errors import InputError
@@ -14,10 +15,12 @@ from jaxpend.cli import inputs, values
 from jaxpend.cli.spelling import BadSystemFile, as_flags
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from jaxpend.mechanics.system import System
 
 
-def text(metavar: str, help: str, *flags: str) -> Any:
+def text(metavar: str, help: str, *flags: str) -> OptionInfo:
     """Return an option that the command parses itself."""
     return Option(*flags, metavar=metavar, help=help)
 
@@ -66,7 +69,7 @@ Outputs = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object in place of the summary.")]
 
-Group = dict[str, tuple[Any, Any]]  # each option's type and default
+Group = dict[str, tuple[object, object]]  # each option's type and default
 SHAPE: Group = {
     "links": (Links, None),
     "kind": (Kind, None),
@@ -88,6 +91,19 @@ SYMPLECTIC: Group = {"dt": (Step, None), "order": (Order, None)}
 HARDWARE: Group = {"device": (Device, "auto"), "threads": (Threads, None)}
 OUTPUT: Group = {"output": (Outputs, None), "as_json": (Json, False)}
 
+
+class Given(TypedDict):
+    """The values of a command's groups of options. Those not listed are passed on unread."""
+
+    flags: list[str]  # the names of all the command's options
+    as_json: bool
+    output: list[Path] | None
+    sets: NotRequired[list[str] | None]
+    energy: NotRequired[str | None]
+    period: NotRequired[str | None]
+    section: NotRequired[str | None]
+
+
 STRUCTURE = (*SHAPE, "stick")
 _LEAST_LIFT = 1e-9
 
@@ -108,7 +124,7 @@ def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[...
         flags = [parameter.name for parameter in parameters[1:]]
 
         @functools.wraps(command)
-        def run(*arguments: Any, **given: Any) -> None:
+        def run(*arguments: object, **given: object) -> None:
             defaults = {name: value for name, (_, value) in shared.items()}
             try:
                 command(*arguments, **defaults | given | {"flags": flags})
@@ -124,12 +140,12 @@ def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[...
     return decorate
 
 
-def solver_options(given: dict[str, Any]) -> dict[str, Any]:
+def solver_options(given: Mapping[str, object]) -> dict[str, Any]:
     """Return those that go to the library as they are."""
     return {name: x for name, x in given.items() if name in STEPS | SYMPLECTIC | HARDWARE}
 
 
-def lifted(system: "System", energy: float | None = None) -> Any:
+def lifted(system: "System", energy: float | None = None) -> "np.ndarray":
     """Return the default start: each angle, or else each coordinate, at 1 from hanging.
 
     With an energy, the lift is halved until it leaves at least half for the motion.
@@ -157,7 +173,8 @@ def start(
 
 
 def prepare(
-    options: dict[str, Any],
+    name: str,
+    options: Given,
     animates: bool = False,
     destination: Callable[[Path], Path] | None = None,
 ) -> tuple["System", list[Path]]:
@@ -171,10 +188,10 @@ def prepare(
     from jaxpend.io.films import check_can_be_filmed
     from jaxpend.io.models.files import check_writable
 
-    outputs = [(destination or check_destination)(path) for path in options["output"] or ()]
+    outputs = [(destination or check_destination)(path) for path in options.get("output") or ()]
     structure = {flag: options.get(flag) for flag in STRUCTURE}
     with inputs.files_read() as sources:
-        system = find_system(options["name"], structure, options.get("sets") or [])
+        system = find_system(name, structure, options.get("sets") or [])
     inputs.check_spared(outputs, sources, "the system's own file")
     if any(path.suffix.lower() in FILMS for path in outputs):
         check_can_be_filmed(system, moves=animates)
@@ -183,14 +200,20 @@ def prepare(
     return system, outputs
 
 
-def check_off_the_axes(system: "System", axes: Iterable[str], given: dict[str, Any]) -> None:
+def check_off_the_axes(
+    system: "System",
+    axes: Iterable[str],
+    given: Given,
+    q0: str | None = None,
+    v0: str | None = None,
+) -> None:
     """Raise if --set, --q0 or --v0 names a quantity that the command varies."""
     rate_of = dict(zip(system.coords, system.rates, strict=True))
     named = {values.assignment(text)[0]: "--set" for text in given.get("sets") or ()}
-    for key, renamed in (("q0", {}), ("v0", rate_of)):
-        if "=" in (given.get(key) or ""):
-            names = values.pairs(f"--{key}", [given[key]], f"{system.coords[0]}=1")
-            named |= {renamed.get(name, name): f"--{key}" for name in names}
+    for flag, typed, renamed in (("--q0", q0, {}), ("--v0", v0, rate_of)):
+        if typed and "=" in typed:
+            names = values.pairs(flag, [typed], f"{system.coords[0]}=1")
+            named |= {renamed.get(name, name): flag for name in names}
     for name in axes:
         if name in named:
             raise InputError(

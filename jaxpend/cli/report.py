@@ -2,13 +2,17 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
+from jaxpend.cli.options import Given
 from jaxpend.cli.spelling import as_flags
+
+if TYPE_CHECKING:
+    from jaxpend.mechanics.system import System
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -16,10 +20,10 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 def finish(
     result: Any,
     outputs: list[Path],
-    given: dict[str, Any],
-    fields: dict[str, Any],
-    more: Any = None,
-    **saving: Any,
+    given: Given,
+    fields: Mapping[str, object],
+    more: object = None,
+    **saving: bool,
 ) -> None:
     """Save to each output, and print the summary or, with --json, one object with the `fields`."""
     if not given["as_json"]:
@@ -31,31 +35,35 @@ def finish(
             typer.echo(f"Saved {path.resolve()}")
     if given["as_json"]:
         how = picked(result, "engine", "device", "tol")
-        print_json(result.system, result.problems, how | fields, outputs)
+        print_json(result.system, result.problems, {**how, **fields}, outputs)
     if not result.ok:
         raise typer.Exit(FAILED)
 
 
-def picked(result: Any, *names: str) -> dict[str, Any]:
+def picked(result: object, *names: str) -> dict[str, object]:
     """Return fields for --json. A key is the name of the result's attribute in Python."""
     return {name: getattr(result, name) for name in names}
 
 
 def print_json(
-    system: Any, problems: Sequence[str], fields: dict[str, Any], outputs: Sequence[Path] = ()
+    system: "System | None",
+    problems: Sequence[str],
+    fields: Mapping[str, object],
+    outputs: Sequence[Path] = (),
 ) -> None:
     """Print the `fields` among those that every job has."""
+    assert system is not None
     # A pytree, such as a network, is no JSON.
     params = {name: x if hasattr(x, "shape") else None for name, x in system.params.items()}
     shared = {"ok": not problems, "problems": list(problems), "system": system.name}
     shared |= {"coords": system.coords, "inputs": system.inputs, "params": params}
-    typer.echo(json.dumps(plain(shared | fields | {"files": list(map(str, outputs))})))
+    typer.echo(json.dumps(plain({**shared, **fields, "files": list(map(str, outputs))})))
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
     """Return `value` in JSON's own types, with null for what is not finite."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
+    if tolist := getattr(value, "tolist", None):
+        value = tolist()
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

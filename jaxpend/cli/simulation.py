@@ -1,6 +1,6 @@
 """The command that simulates."""
 
-from typing import Annotated, Any
+from typing import Annotated, Unpack
 
 from typer import Option
 
@@ -28,10 +28,10 @@ def simulate(
     check: Annotated[
         bool, Option("--check", help="Solve again, and say what can be trusted.")
     ] = False,
-    **given: Any,
+    **given: Unpack[options.Given],
 ) -> None:
     """Integrate the motion from one start."""
-    system, outputs = options.prepare(given | {"name": name}, animates=True)
+    system, outputs = options.prepare(name, given, animates=True)
     import numpy as np
 
     from jaxpend._arguments import check_fits_in_memory, positive_number

@@ -131,7 +131,9 @@ def position(option: str, text: str | None, system: "System") -> list[float] | N
     return list((dict(zip(system.coords, system.hanging.tolist(), strict=True)) | given).values())
 
 
-def warn_of_degrees(option: str, system: "System", typed: Iterable[Any]) -> None:
+def warn_of_degrees(
+    option: str, system: "System", typed: Iterable[tuple[str, *tuple[float | None, ...]]]
+) -> None:
     """Speak up if an angle looks like degrees. Each of `typed` is a name and its values."""
     for name, *found in typed:
         whole = [x for x in found if x and abs(x) >= _LIKE_DEGREES and float(x).is_integer()]

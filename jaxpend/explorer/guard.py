@@ -2,13 +2,14 @@
 
 import json
 import re
-from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+from jaxpend.explorer.wire import Message
 
 MOST_BYTES = 2**18
 # With any port, since an SSH tunnel may have another.
@@ -32,7 +33,7 @@ class OwnPageOnly:
         await answer(scope, receive, send)
 
 
-async def read_object(request: Request) -> dict[str, Any]:
+async def read_object(request: Request) -> Message:
     """Return the JSON object in a request."""
     if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
         raise HTTPException(415, "Send JSON, with Content-Type: application/json.")

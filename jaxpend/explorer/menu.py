@@ -1,12 +1,13 @@
 """What the page offers for a system: its sliders, axes and measures."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxpend.engines.choice import Choice
+from jaxpend.explorer.wire import Message
 from jaxpend.mechanics.system import System
 from jaxpend.plot.chaos_map import _NAMES
 from jaxpend.results.result import provenance
@@ -29,7 +30,7 @@ class Quantity(NamedTuple):
 class Menu:
     """The choices for one system, whose start off the axes is (q0, v0)."""
 
-    def __init__(self, system: System, q0: Any, v0: Any) -> None:
+    def __init__(self, system: System, q0: list[float], v0: list[float]) -> None:
         self.system = system
         label = provenance(system, Choice("kernel", "cpu"), 0.0)["_origin"].label
         found = []
@@ -56,7 +57,7 @@ class Menu:
         rates = [system.rates[system.coords.index(name)] for name in places]
         return next(name for name in (*places, *rates) if name != first)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> Message:
         return {
             "name": self.system.name,
             "quantities": [quantity._asdict() for quantity in self.quantities.values()],

@@ -52,14 +52,16 @@ def _run(view: View, x: float, y: float) -> Run:
 
 
 @eqx.filter_jit
-def _on_constraints(system: System, q0: Any, v0: Any, axes: tuple[str, ...]) -> Any:
+def _on_constraints(system: System, q0: np.ndarray, v0: np.ndarray, axes: tuple[str, ...]) -> Any:
     """Move a start as a map does: in all but the axes."""
     movable = ~np.isin(system.coords + system.rates, axes)
-    return constraints.completed(system, q0, v0, jnp.zeros(()), movable, "float64")
+    return constraints.completed(
+        system, jnp.asarray(q0), jnp.asarray(v0), jnp.zeros(()), movable, "float64"
+    )
 
 
 @eqx.filter_jit
-def _energies(system: System, t: Any, q: Any, v: Any) -> Any:
+def _energies(system: System, t: np.ndarray, q: np.ndarray, v: np.ndarray) -> jax.Array:
     """Return the kinetic, potential and total energy; the potential is the energy at rest."""
     energy = jax.vmap(lambda t, q, v: system.energy(q, v, t=t))
     total, potential = energy(t, q, v), energy(t, q, 0 * v)

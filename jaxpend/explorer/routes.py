@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Executor
 from importlib import resources
 from pathlib import PurePath
-from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -86,7 +85,7 @@ def application(home: View, command: Callable[[View], str], worker: Executor) ->
     )
 
 
-def _numbers(given: dict[str, Any], key: str, default: list[float]) -> list[float]:
+def _numbers(given: Message, key: str, default: list[float]) -> list[float]:
     numbers = real_array(key, given.get(key, default))
     if numbers.shape != (len(default),):
         raise InputError(f"{key} must be a list of {len(default)} numbers.")

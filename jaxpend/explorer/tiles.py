@@ -123,7 +123,7 @@ class Tiles:
         boxes.sort(key=lambda box: math.dist(box[:2], [(across - side) / 2] * 2))
         return [box for box in boxes if not box.within(self._known)]
 
-    def _part(self, box: Box) -> tuple[np.ndarray, Any]:
+    def _part(self, box: Box) -> tuple[np.ndarray, np.ndarray | None]:
         try:
             chaos = self._map(*box.axes(self._view), box.side)
         except InputError:
@@ -179,7 +179,9 @@ def _busy_seconds() -> float:
     return time.process_time() / available_cores()
 
 
-def _tile(box: Box, values: np.ndarray, excluded: Any, scale: colours.Colours) -> Message:
+def _tile(
+    box: Box, values: np.ndarray, excluded: np.ndarray | None, scale: colours.Colours
+) -> Message:
     """The page colours the values, as the scale changes. `marks` are the colours off the scale."""
     with np.errstate(over="ignore"):
         indices = scale.indices(values, excluded, None)

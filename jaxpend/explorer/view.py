@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from jaxpend._errors import InputError, check_choice
 from jaxpend._precision import TIGHTEST_TOLERANCE
 from jaxpend.chaos.plane import Axis, check_axis, check_values
 from jaxpend.explorer.menu import Menu
+from jaxpend.explorer.wire import Message
 from jaxpend.mechanics.system import System
 
 SIZES = (64, 128, 256, 512, 768, 1024)
@@ -73,12 +74,12 @@ class View(NamedTuple):
         q0, v0 = (np.array([values.pop(x) for x in part]) for part in (system.coords, system.rates))
         return system.with_params(**values), q0, v0
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> Message:
         fields = {key: value for key, value in self._asdict().items() if key != "menu"}
         return fields | {"values": list(self.values.items())}
 
 
-def check_view(menu: Menu, given: Any) -> View:
+def check_view(menu: Menu, given: object) -> View:
     """Return the view that a JSON object asks for. What it leaves out gets its default."""
     if not isinstance(given, Mapping):
         raise InputError('A view must be a JSON object, as in {"horizon": 10}.')
@@ -112,7 +113,7 @@ def _whole(menu: Menu, name: str) -> Axis:
     return Axis(name, menu.quantities[name].low, menu.quantities[name].high)
 
 
-def _axis(menu: Menu, key: str, given: Any) -> Axis | None:
+def _axis(menu: Menu, key: str, given: object) -> Axis | None:
     if given is None:
         return None
     axis = check_axis(key, given, menu.system)
@@ -122,7 +123,7 @@ def _axis(menu: Menu, key: str, given: Any) -> Axis | None:
     return axis
 
 
-def _values(menu: Menu, given: Any) -> dict[str, float]:
+def _values(menu: Menu, given: object) -> dict[str, float]:
     if not isinstance(given, list) or any(not isinstance(x, list) or len(x) != 2 for x in given):
         raise InputError('values must be a list of pairs, as in [["g", 9.81]].')
     values = {name: quantity.value for name, quantity in menu.quantities.items()}

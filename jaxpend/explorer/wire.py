@@ -5,11 +5,12 @@ import json
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 Message = dict[str, Any]
 
 
-def packed(array: Any, dtype: str = "<f4") -> str:
+def packed(array: ArrayLike, dtype: str = "<f4") -> str:
     """Return an array's bytes as text. Unlike JSON's numbers, they can hold inf and NaN."""
     with np.errstate(over="ignore"):
         return base64.b64encode(np.asarray(array, dtype).tobytes()).decode()

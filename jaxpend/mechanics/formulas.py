@@ -7,10 +7,11 @@ import re
 import warnings
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxpend._errors import InputError, unknown_name
 
+T = TypeVar("T")
 LONGEST, DEEPEST, HIGHEST_POWER = 10_000, 100, 64
 _OF_ONE = "sin cos tan asin acos atan sinh cosh tanh exp log sqrt abs sign"
 FUNCTIONS = dict.fromkeys(_OF_ONE.split(), 1) | {
@@ -92,11 +93,11 @@ class Formula:
 
     def evaluate(
         self,
-        names: Mapping[str, Any],
-        number: Callable[[Fraction], Any],
-        function: Callable[[str], Callable[..., Any]],
-        operators: Mapping[str, Callable[..., Any]] | None = None,
-    ) -> Any:
+        names: Mapping[str, T],
+        number: Callable[[Fraction], T],
+        function: Callable[[str], Callable[..., T]],
+        operators: Mapping[str, Callable[..., T]] | None = None,
+    ) -> T:
         """Return the value in any arithmetic, given its names, its numbers and its functions."""
 
         by_sign = _OPERATORS | dict(operators or {})
@@ -128,10 +129,10 @@ def _is_link(node: ast.expr) -> bool:
     return isinstance(node, ast.BinOp) and _SIGNS.get(type(node.op), "**") != "**"
 
 
-def _chain(node: Any) -> tuple[ast.expr, list[Any]]:
+def _chain(node: ast.expr) -> tuple[ast.expr, list[ast.BinOp]]:
     """Return the first term of a + b − c …, and the links in order. That is long, but not deep."""
     links = []
-    while _is_link(node):
+    while isinstance(node, ast.BinOp) and _is_link(node):
         links.append(node)
         node = node.left
     return node, links[::-1]

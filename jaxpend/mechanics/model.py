@@ -7,23 +7,26 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.mechanics.formulas import Formula
 from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import RATE_SUFFIX
 
+Values = dict[str, ArrayLike]
 TIME, CONSTANTS = "t", {"pi": math.pi}
 JAX_NAMES = {"min": "minimum", "max": "maximum"}
 
 
-def value_of(formula: Formula, names: Mapping[str, Any]) -> Any:
-    def function(name: str) -> Callable[..., Any]:
+def value_of(formula: Formula, names: Mapping[str, ArrayLike]) -> ArrayLike:
+    def function(name: str) -> Callable[..., ArrayLike]:
         return getattr(jnp, JAX_NAMES.get(name, name))
 
-    def power(base: Any, exponent: Any) -> Any:
-        whole = isinstance(exponent, float) and exponent.is_integer()
-        return jnp.asarray(base, float) ** (int(exponent) if whole else exponent)
+    def power(base: ArrayLike, exponent: ArrayLike) -> jax.Array:
+        if isinstance(exponent, float) and exponent.is_integer():
+            exponent = int(exponent)
+        return jnp.asarray(base, float) ** exponent
 
     operators = {"**": power, "/": jnp.divide}
     return formula.evaluate(names, float, function, operators)
@@ -40,20 +43,22 @@ class FormulaScope:
     with_rates: frozenset[str] = field(compare=False)  # the expressions whose rate is read
     of_position: frozenset[str] = field(compare=False)  # those that read no rate and no input
 
-    def names(self, wanted: set[str], q: Vector, v: Any, t: Scalar, p: Params, u: Any) -> Any:
+    def names(
+        self, wanted: set[str], q: Vector, v: Vector | None, t: Scalar, p: Params, u: Vector | None
+    ) -> Values:
         """Return the value of each name, of the expressions only those that lead to `wanted`."""
         needed = set(wanted)
         for name in reversed(list(self.expressions)):
             if needed & {name, name + RATE_SUFFIX}:
                 needed |= {name} | self.expressions[name].names
 
-        def evaluated(chosen: Any, known: dict[str, Any]) -> dict[str, Any]:
+        def evaluated(chosen: set[str], known: Values) -> Values:
             for name, formula in self.expressions.items():
                 if name in chosen:
                     known[name] = jnp.asarray(value_of(formula, known), q.dtype)
             return known
 
-        def at(q: Vector, t: Scalar) -> dict[str, Any]:
+        def at(q: Vector, t: Scalar) -> Values:
             known = CONSTANTS | {**p, TIME: t} | dict(zip(self.coords, q, strict=True))
             return evaluated(needed & self.of_position, known)
 

@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
 import sympy
+from sympy import Expr, Symbol
 from sympy.simplify.fu import TR10i
 
 from jaxpend.symbolic.series import ONE, Algebra, Powers, Series, Wave
@@ -16,11 +18,11 @@ _MOST_WAVES, _MOST_ANGLES = 12, 4  # past these a form in products is not tried
 class Writer:
     """`moving` are the symbols of the state and the time. The rest make up the coefficients."""
 
-    def __init__(self, algebra: Algebra, moving: set[Any]) -> None:
+    def __init__(self, algebra: Algebra, moving: set[Symbol]) -> None:
         self.algebra, self.moving = algebra, moving
-        self._sums: dict[Any, Any] = {}
+        self._sums: dict[frozenset[tuple[Powers, Fraction]], Expr] = {}
 
-    def __call__(self, series: Series) -> Any:
+    def __call__(self, series: Series) -> Expr:
         by_motion: dict[Powers, dict[Wave, dict[Powers, Fraction]]] = defaultdict(
             lambda: defaultdict(dict)
         )
@@ -47,13 +49,13 @@ class Writer:
             )
         return sympy.Add(*parts)
 
-    def _wave(self, wave: Wave) -> Any:
+    def _wave(self, wave: Wave) -> Expr:
         angle = sympy.Add(
             *(sympy.Rational(x) * self.algebra.monomial(powers) for powers, x in wave[1])
         )
         return sympy.S.One if wave == ONE else getattr(sympy, wave[0])(angle)
 
-    def _times(self, terms: dict[Powers, Fraction], factor: Any) -> Any:
+    def _times(self, terms: dict[Powers, Fraction], factor: Expr) -> Expr:
         """With its sign and size outside, a sum is the same wherever it stands."""
         numbers = terms.values()
         size = Fraction(
@@ -65,13 +67,13 @@ class Writer:
             self._sum({powers: x / size for powers, x in terms.items()}),
         )
 
-    def _sum(self, terms: dict[Powers, Fraction]) -> Any:
+    def _sum(self, terms: dict[Powers, Fraction]) -> Expr:
         key = frozenset(terms.items())
         if key not in self._sums:
             self._sums[key] = self._factored(terms)
         return self._sums[key]
 
-    def _factored(self, terms: dict[Powers, Fraction]) -> Any:
+    def _factored(self, terms: dict[Powers, Fraction]) -> Expr:
         """Take out the commonest factor first, as in Horner's rule."""
         terms, parts = dict(terms), []
         while terms:
@@ -87,7 +89,9 @@ class Writer:
             *parts, *(sympy.Rational(x) * self.algebra.monomial(k) for k, x in terms.items())
         )
 
-    def _in_products(self, waves: dict[Wave, dict[Powers, Fraction]]) -> dict[Any, Any]:
+    def _in_products(
+        self, waves: dict[Wave, dict[Powers, Fraction]]
+    ) -> dict[Expr, dict[Powers, Fraction]]:
         """Return the terms with sin²θ in place of (1 − cos 2θ)/2, and the like."""
         by_coefficient: dict[Powers, Any] = defaultdict(int)
         for wave, numbers in waves.items():
@@ -95,7 +99,7 @@ class Writer:
                 by_coefficient[powers] += sympy.Rational(number) * sympy.expand_trig(
                     self._wave(wave)
                 )
-        shapes: dict[Any, dict[Powers, Fraction]] = defaultdict(dict)
+        shapes: dict[Expr, dict[Powers, Fraction]] = defaultdict(dict)
         for powers, expression in by_coefficient.items():
             forms = [_squares_as(expression, kind) for kind in (sympy.sin, sympy.cos)]
             for term in sympy.Add.make_args(min(map(TR10i, forms), key=_length)):
@@ -115,7 +119,7 @@ def _came_from_products(waves: list[Wave]) -> bool:
     return len(parts) < len(set(angles)) or any(abs(x) == 2 for angle in angles for _, x in angle)
 
 
-def _squares_as(expression: Any, kind: Any) -> Any:
+def _squares_as(expression: Expr, kind: Callable[[Expr], Expr]) -> Expr:
     other = sympy.cos if kind is sympy.sin else sympy.sin
     return sympy.expand(
         sympy.expand(expression).replace(
@@ -125,7 +129,7 @@ def _squares_as(expression: Any, kind: Any) -> Any:
     )
 
 
-def _length(expression: Any) -> int:
+def _length(expression: Expr) -> int:
     """Count what a reader sees, with a multiple angle counted as the square that it stands for."""
     waves = expression.atoms(sympy.sin, sympy.cos)
     return sympy.count_ops(expression) + sum(wave.args[0].is_Mul for wave in waves)

@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 import sympy
+from sympy import Expr
 
 from jaxpend._errors import InputError
 from jaxpend.kernel.graph import Node, reachable
@@ -20,12 +21,12 @@ _ROUNDING = 5e-16
 _LONGEST_PLAIN = 60  # nodes of an argument that may be kept as it was written
 
 
-def exact(value: float) -> Any:
+def exact(value: float) -> Expr:
     """Return the number that a float stands for: 1/3, 981/100, π/2 or √2."""
     if not math.isfinite(value):
         return sympy.sympify(value)
 
-    def simple(x: float) -> Any:
+    def simple(x: float) -> Expr | None:
         near = Fraction(x).limit_denominator(_SIMPLE)
         fits = abs(near.numerator) < 1e6 and abs(near - x) <= _ROUNDING * abs(x)
         return sympy.Rational(near) if fits else None
@@ -40,7 +41,7 @@ def exact(value: float) -> Any:
     return sympy.Rational(repr(value))
 
 
-def _truth(x: Any) -> Any:
+def _truth(x: sympy.Basic) -> Any:
     """Return the condition under which a value of the graph counts as true."""
     if isinstance(x, sympy.Piecewise):
         cases, passed = [], sympy.true
@@ -51,7 +52,7 @@ def _truth(x: Any) -> Any:
     return sympy.Ne(x, 0)
 
 
-def _choice(condition: Any, a: Any, b: Any) -> Any:
+def _choice(condition: sympy.Basic, a: Expr | int, b: Expr | int) -> Expr:
     return sympy.Piecewise((a, condition), (b, True))
 
 
@@ -81,18 +82,18 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def as_series(
-    roots: Sequence[Node], inputs: Mapping[Node, Any], write: Writer, most_terms: int
+    roots: Sequence[Node], inputs: Mapping[Node, Expr], write: Writer, most_terms: int
 ) -> list[Series]:
     """Return the nodes as series, given a SymPy expression for each input."""
     algebra, found = write.algebra, dict[Node, Series]()
 
     @functools.cache
-    def plain(node: Node) -> Any:
+    def plain(node: Node) -> Expr:
         if not node.args:
             return inputs[node] if node in inputs else exact(node.value)
         return _FUNCTIONS[node.op](*map(plain, node.args))
 
-    def argument(node: Node) -> Any:
+    def argument(node: Node) -> Expr:
         """Return the shorter of the node multiplied out and as it was written."""
         written = [plain(node)] if len(reachable([node])) <= _LONGEST_PLAIN else []
         return min([write(found[node]), *written], key=sympy.count_ops)

@@ -1,7 +1,7 @@
 """Derive the equations of motion in symbols."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import sympy
+from sympy import Expr
 
 from jaxpend._errors import InputError, UnsupportedError
-from jaxpend.kernel.graph import Graph
+from jaxpend.kernel.graph import Graph, Node
 from jaxpend.kernel.trace import trace
 from jaxpend.mechanics.dynamics import why_no_acceleration
+from jaxpend.mechanics.euler_lagrange import Vector
 from jaxpend.mechanics.parameters import as_jax, is_number
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_single
@@ -22,7 +24,7 @@ from jaxpend.symbolic.compact import Writer
 from jaxpend.symbolic.conversion import as_series
 from jaxpend.symbolic.equations import Equations
 from jaxpend.symbolic.form import Matrix
-from jaxpend.symbolic.naming import Symbols
+from jaxpend.symbolic.naming import Constants, Replacements, Symbols
 from jaxpend.symbolic.series import Algebra, Series, scaled, total
 
 MOST_COORDINATES = 100  # there are n³ Christoffel symbols
@@ -30,15 +32,27 @@ MOST_TERMS, MOST_SIZE = 13_000, 600_000  # terms, and terms times coordinates; a
 
 
 def equations(
-    system: System, about: Any = None, *, replace: Mapping[str, Any] | None = None
+    system: System, about: Constants | None = None, *, replace: Replacements | None = None
 ) -> Equations:
-    """Return the system's equations of motion in SymPy, with its parameters as symbols.
+    """Derive a system's equations of motion in SymPy, with its parameters as symbols.
 
     Args:
         system: The system. Its force must be linear in its inputs.
         about: The position about which K is taken, as numbers or formulas; zero by default.
         replace: Numbers or formulas to stand for parameters, as in `{"r1": "l1/2", "k1": 0}`. A
             formula may bring in new symbols.
+
+    Returns:
+        The Euler–Lagrange equations, and their matrices M, C and K, which can be exported as code.
+
+    Raises:
+        Error: If the system has constraints or sticking friction, a force that is not linear in
+            the input, a function with no symbolic form, or too many terms.
+
+    Example:
+        >>> eq = jp.equations(jp.systems.pendulum(), replace={"b": 0})
+        >>> eq.euler_lagrange[0]
+        Eq(g*l*m*sin(theta) + l**2*m*theta_ddot, tau)
     """
     check_single(system, "equations")
     if system.constraint is not None or system.friction is not None:
@@ -61,7 +75,7 @@ def equations(
 
     rates, momenta = [algebra.atom(x) for x in v], [D(L, x) for x in v]
 
-    def along_v(parts: Any) -> Series:
+    def along_v(parts: Iterable[Series]) -> Series:
         return total(map(algebra.product, parts, rates))
 
     M = {
@@ -135,7 +149,7 @@ def equations(
     )
 
 
-def _origin(about: Any, symbols: Symbols) -> list[Any]:
+def _origin(about: Constants | None, symbols: Symbols) -> list[Expr]:
     values = [0] * len(symbols.q) if about is None else np.ravel(np.array(about, dtype=object))
     if len(values) != len(symbols.q):
         raise InputError(
@@ -147,7 +161,7 @@ def _origin(about: Any, symbols: Symbols) -> list[Any]:
         for name, x in symbols.entries.items()
         if len(x) == 1 and name not in symbols.params
     }
-    known = symbols.params | gone
+    known: dict[str, Any] = symbols.params | gone
     origin = [naming.expression("about", x, known, moving) for x in values]
     symbols.params.update({name: x for name, x in known.items() if name not in gone})
     return origin
@@ -156,15 +170,15 @@ def _origin(about: Any, symbols: Symbols) -> list[Any]:
 def _traced(system: System, symbols: Symbols, write: Writer) -> list[Series]:
     """Return L, R and the components of Q."""
     graph, n = Graph(), len(symbols.q)
-    inputs: dict[Any, Any] = {}
+    inputs: dict[Node, Expr] = {}
 
-    def nodes(expressions: list[Any]) -> np.ndarray:
+    def nodes(expressions: Sequence[Expr]) -> np.ndarray:
         array = graph.inputs(len(expressions), varies=True)
         inputs.update(zip(array, expressions, strict=True))
         return array
 
-    def functions(q: Any, v: Any, t: Any, u: Any, numbers: dict[str, Any]) -> Any:
-        def filled(name: str) -> Any:
+    def functions(q: Vector, v: Vector, t: Vector, u: Vector, numbers: dict[str, Vector]) -> Vector:
+        def filled(name: str) -> object:
             leaves, structure = jax.tree.flatten(system.params[name])
             sizes = [np.size(leaf) if is_number(leaf) else 0 for leaf in leaves]
             parts = zip(jnp.split(numbers[name], np.cumsum(sizes)[:-1]), leaves, strict=True)
@@ -193,7 +207,7 @@ def _traced(system: System, symbols: Symbols, write: Writer) -> list[Series]:
     return as_series(list(roots), inputs, write, min(MOST_TERMS, MOST_SIZE // n))
 
 
-def _check_definite(M: Any, system: System, symbols: Symbols) -> None:
+def _check_definite(M: Matrix, system: System, symbols: Symbols) -> None:
     """Raise if M is singular or indefinite at each of a few positions."""
     rng, n = np.random.default_rng(0), len(symbols.q)
     values: Any = None

@@ -21,7 +21,7 @@ class MatrixForm:
     t: Symbol
     params: dict[str, Symbol]
     values: dict[str, float]
-    about: Symbol
+    about: Matrix
     L: Expr
     euler_lagrange: tuple[sympy.Basic, ...]
     M: Matrix
@@ -55,9 +55,9 @@ class MatrixForm:
         return self._below_zeros(-self.remainder)
 
     def _over_M(self, matrix: Matrix) -> sympy.MatrixExpr:
-        return sympy.MatMul(sympy.Inverse(self.M), matrix)
+        return sympy.MatMul(sympy.Inverse(self.M), matrix)  # pyright: ignore[reportReturnType]
 
     def _below_zeros(self, matrix: Matrix) -> sympy.MatrixExpr:
-        if not any(matrix):
+        if not matrix.todok():
             return Matrix(sympy.zeros(2 * matrix.rows, matrix.cols))
         return sympy.BlockMatrix([[0 * matrix], [self._over_M(matrix)]])

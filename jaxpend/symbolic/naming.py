@@ -2,11 +2,13 @@
 
 import graphlib
 import numbers
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import sympy
+from jax.typing import ArrayLike
+from sympy import Expr, Symbol
 
 from jaxpend._errors import InputError, check_choice
 from jaxpend.mechanics.formulas import Formula
@@ -15,20 +17,22 @@ from jaxpend.mechanics.system import System
 from jaxpend.symbolic.conversion import exact
 
 MOST_PARAMETERS = 2000
+Constants = float | str | Expr | Sequence[float | str | Expr] | ArrayLike  # numbers or formulas
+Replacements = Mapping[str, Constants]
 
 
 class Symbols(NamedTuple):
-    q: list[Any]
-    v: list[Any]
-    a: list[Any]
-    u: list[Any]
-    t: Any
-    params: dict[str, Any]  # those that remain
+    q: list[Symbol]
+    v: list[Symbol]
+    a: list[Symbol]
+    u: list[Symbol]
+    t: Symbol
+    params: dict[str, Symbol]  # those that remain
     values: dict[str, float]  # their numbers in the system; NaN for one that a formula brought in
-    entries: dict[str, list[Any]]  # the expression for each number of each parameter
+    entries: dict[str, list[Expr]]  # the expression for each number of each parameter
 
 
-def symbols_of(system: System, replace: Any) -> Symbols:
+def symbols_of(system: System, replace: Replacements | None) -> Symbols:
     taken = {*system.coords, *system.rates, *system.params}
 
     def fresh(name: str) -> str:
@@ -58,16 +62,18 @@ def symbols_of(system: System, replace: Any) -> Symbols:
     )
 
     replaced = _replacements(replace, names, params, moving=taken - params.keys())
-    entries = {
-        name: [replaced.get(key, params[key]) for key in keys] for name, keys in names.items()
-    }
+    in_use = params | replaced
+    entries = {name: [in_use[key] for key in keys] for name, keys in names.items()}
     params = {key: symbol for key, symbol in params.items() if key not in replaced}
     return Symbols(q, v, a, u, t, params, {key: values.get(key, np.nan) for key in params}, entries)
 
 
 def _replacements(
-    replace: Any, names: dict[str, list[str]], params: dict[str, Any], moving: set[str]
-) -> dict[str, Any]:
+    replace: Replacements | None,
+    names: dict[str, list[str]],
+    params: dict[str, Symbol],
+    moving: set[str],
+) -> dict[str, Expr]:
     """Return each replacement in the symbols that remain. New ones are added to `params`."""
     if not isinstance(replace, Mapping | None):
         raise InputError("replace must be a dict of numbers or formulas, as in {'r1': 'l1/2'}.")
@@ -99,10 +105,10 @@ def _replacements(
     return found
 
 
-def expression(what: str, value: Any, params: dict[str, Any], moving: set[str]) -> Any:
+def expression(what: str, value: object, params: dict[str, Symbol], moving: set[str]) -> Expr:
     """Return a number, a formula or a SymPy expression in the parameters' own symbols."""
 
-    def symbol(name: str) -> Any:
+    def symbol(name: str) -> Expr:
         if name in moving:
             raise InputError(f"{what} must be a constant, but {name} is not one parameter.")
         return params.setdefault(name, sympy.Symbol(name, real=True))
@@ -121,4 +127,4 @@ def expression(what: str, value: Any, params: dict[str, Any], moving: set[str]) 
     number = isinstance(value, numbers.Real) or hasattr(value, "dtype")
     if not number or isinstance(value, bool | np.bool_):
         raise InputError(f"{what} must be a number or a formula, not {value!r}.")
-    return exact(float(value))
+    return exact(float(value))  # pyright: ignore[reportArgumentType]

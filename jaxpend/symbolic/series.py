@@ -4,15 +4,19 @@ Products of waves become waves of sums, so equal expressions have equal terms an
 so at once. That is all the simplification that a mechanism needs, and it takes no search.
 """
 
-from collections.abc import Iterable
+# SymPy types the parts of an expression as Basic, and its fast is_Pow flags narrow no type.
+# pyright: reportArgumentType=false, reportAttributeAccessIssue=false
+
+from collections.abc import Hashable, Iterable
 from fractions import Fraction
 from typing import Any
 
 import sympy
+from sympy import Expr
 
 from jaxpend._errors import InputError
 
-Powers = tuple[tuple[int, Any], ...]  # sorted pairs of an atom's number and its exponent
+Powers = tuple[tuple[int, Fraction | int], ...]  # sorted pairs of an atom's number and its exponent
 Angle = tuple[tuple[Powers, Fraction | int], ...]  # a sum of products; the first is positive
 Wave = tuple[str, Angle]  # the cosine of nothing is 1
 Series = dict[tuple[Powers, Wave], Fraction]
@@ -23,11 +27,11 @@ _HIGHEST_EXPANDED = 8  # power of a sum
 _HALF = Fraction(1, 2)
 
 
-def constant(number: Any) -> Series:
+def constant(number: Fraction | int) -> Series:
     return {((), ONE): Fraction(number)} if number else {}
 
 
-def scaled(series: Series, factor: Any) -> Series:
+def scaled(series: Series, factor: Fraction | int) -> Series:
     return {term: number * factor for term, number in series.items()} if factor else {}
 
 
@@ -39,7 +43,7 @@ def total(parts: Iterable[Series]) -> Series:
     return result
 
 
-def _add(terms: dict[Any, Any], key: Any, number: Any) -> None:
+def _add(terms: dict[Any, Any], key: Hashable, number: Fraction | int) -> None:
     if number := terms.get(key, 0) + number:
         terms[key] = number
     else:
@@ -70,14 +74,14 @@ class Algebra:
 
     def __init__(self, symbols: Iterable[sympy.Symbol]) -> None:
         self.atoms: list[Any] = []
-        self._numbers: dict[Any, int] = {}
-        self._slopes: dict[tuple[int, Any], Series] = {}
+        self._numbers: dict[Expr, int] = {}
+        self._atom_derivatives: dict[tuple[int, sympy.Symbol], Series] = {}
         self._waves: dict[tuple[Wave, Wave], list[tuple[Wave, Fraction]]] = {}
         self._work = 0
         for symbol in symbols:
             self.atom(symbol)
 
-    def atom(self, expression: Any, power: Any = 1) -> Series:
+    def atom(self, expression: Expr, power: Fraction | int = 1) -> Series:
         if expression not in self._numbers:
             self._numbers[expression] = len(self.atoms)
             self.atoms.append(expression)
@@ -136,10 +140,10 @@ class Algebra:
                 parts.append(self.product(factor, {((), wave): sign * Fraction(str(number))}))
         return total(parts)
 
-    def monomial(self, powers: Powers) -> Any:
+    def monomial(self, powers: Powers) -> Expr:
         return sympy.Mul(*(self.atoms[k] ** sympy.Rational(power) for k, power in powers))
 
-    def of(self, expression: Any) -> Series:
+    def of(self, expression: Expr) -> Series:
         """Return a SymPy expression as a series."""
         if expression.is_Rational:
             return constant(Fraction(expression.p, expression.q))
@@ -166,43 +170,43 @@ class Algebra:
                 return wave
         return self.atom(expression)
 
-    def reads(self, term: tuple[Powers, Wave], symbols: set[Any]) -> bool:
+    def reads(self, term: tuple[Powers, Wave], symbols: set[sympy.Symbol]) -> bool:
         powers = [term[0], *(powers for powers, _ in term[1][1])]
         return any(not symbols.isdisjoint(self.atoms[k].free_symbols) for x in powers for k, _ in x)
 
-    def derivative(self, series: Series, symbol: Any) -> Series:
+    def derivative(self, series: Series, symbol: sympy.Symbol) -> Series:
         parts = []
         for (powers, wave), number in series.items():
             for k, power in powers:
-                if slope := self._slope(k, symbol):
+                if partial := self._atom_derivative(k, symbol):
                     lower, atom = ((k, 1),), self.atoms[k]
                     if (
                         isinstance(atom, sympy.Abs) and power >= 2
                     ):  # |x|³ gives 3 x |x|, with no sign
-                        slope, lower = (
+                        partial, lower = (
                             self.derivative(self.of(atom.args[0] ** 2 / 2), symbol),
                             ((k, 2),),
                         )
                     parts.append(
-                        self.product({(_merged(powers, lower, -1), wave): number * power}, slope)
+                        self.product({(_merged(powers, lower, -1), wave): number * power}, partial)
                     )
             kind, angle = wave
-            if any(self._slope(k, symbol) for x, _ in angle for k, _ in x):
+            if any(self._atom_derivative(k, symbol) for x, _ in angle for k, _ in x):
                 inner = self.derivative({(x, ONE): Fraction(k) for x, k in angle}, symbol)
                 outer = (("cos", angle), number) if kind == "sin" else (("sin", angle), -number)
                 parts.append(self.product({(powers, outer[0]): outer[1]}, inner))
         return total(parts)
 
-    def _slope(self, k: int, symbol: Any) -> Series:
-        if (k, symbol) not in self._slopes:
-            atom, slope = self.atoms[k], {}
+    def _atom_derivative(self, k: int, symbol: sympy.Symbol) -> Series:
+        if (k, symbol) not in self._atom_derivatives:
+            atom, partial = self.atoms[k], {}
             if atom == symbol:
-                slope = constant(1)
+                partial = constant(1)
             elif symbol in atom.free_symbols:
                 # A step has no slope, as in JAX.
                 steps = {x: sympy.Dummy(real=True) for x in atom.atoms(sympy.floor, sympy.sign)}
-                slope = self.of(
+                partial = self.of(
                     atom.xreplace(steps).diff(symbol).xreplace({y: x for x, y in steps.items()})
                 )
-            self._slopes[k, symbol] = slope
-        return self._slopes[k, symbol]
+            self._atom_derivatives[k, symbol] = partial
+        return self._atom_derivatives[k, symbol]

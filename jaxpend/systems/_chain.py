@@ -8,6 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxpend._arguments import flag, positive_integer
 from jaxpend._errors import InputError, check_choice
@@ -32,12 +33,9 @@ def chain(
     *,
     dry_friction: str | None = None,
     quadratic_drag: bool = False,
-    **params: Any,
+    **params: ArrayLike,
 ) -> System:
     """Return a planar chain of `n` links.
-
-    The coordinates are `x` (with a cart) and `theta1`, `theta2`, …. A positive angle moves its
-    link toward +x from its zero.
 
     Args:
         n: The number of links.
@@ -57,6 +55,17 @@ def chain(
             for "body", the distance `r1` from joint to centre of mass and the inertia `I1` about
             that centre (the rod's). Gravity `g` (9.81). The cart's mass `m0` (1) and viscous
             friction `b0` (0).
+
+    Returns:
+        A system with the coordinates `x` (with a cart) and `theta1`, `theta2`, …. A positive angle
+        moves its link toward +x from its zero.
+
+    Raises:
+        Error: If an option or a parameter is unknown or out of range.
+
+    Example:
+        >>> jp.systems.chain(2, cart=True).coords
+        ('x', 'theta1', 'theta2')
     """
     n = positive_integer("The number of links", n)
     if n > MOST_LINKS:
@@ -82,24 +91,84 @@ def chain(
 
 
 def double_pendulum(*arguments: Any, **options: Any) -> System:
-    """Return `chain(2, ...)`: by default two equal rods, the double compound pendulum."""
+    """Return a double pendulum: by default two equal rods.
+
+    Args:
+        *arguments: Those of `chain`, from `kind` on.
+        **options: The options and parameters of `chain`.
+
+    Returns:
+        `chain(2, ...)`, with the angles `theta1` and `theta2`.
+
+    Raises:
+        Error: If an option or a parameter is unknown or out of range.
+
+    Example:
+        >>> print(jp.systems.double_pendulum("point", l2=0.5).params["l2"])
+        0.5
+    """
     return chain(2, *arguments, **options)
 
 
 def cart_pole(kind: str = "point", **options: Any) -> System:
-    """Return `chain(1, cart=True, ...)`: by default a point mass on a pole on a cart."""
+    """Return a pole on a cart that a force pushes: `chain(1, cart=True)`.
+
+    Args:
+        kind: "point", "rod" or "body", as for `chain`.
+        **options: The other options and the parameters of `chain`.
+
+    Returns:
+        A system with the coordinates `x` and `theta1`.
+
+    Raises:
+        Error: If an option or a parameter is unknown or out of range.
+
+    Example:
+        >>> jp.systems.cart_pole(m1=0.2).inputs
+        ('force',)
+    """
     options.setdefault("cart", True)
     return chain(1, kind, **options)
 
 
 def pendubot(kind: str = "body", **options: Any) -> System:
-    """Return `chain(2, actuated=(1,), ...)`: two links, driven at the shoulder."""
+    """Return two links, driven at the shoulder: `chain(2, actuated=(1,))`.
+
+    Args:
+        kind: "point", "rod" or "body", as for `chain`.
+        **options: The other options and the parameters of `chain`.
+
+    Returns:
+        A system with the angles `theta1` and `theta2`.
+
+    Raises:
+        Error: If an option or a parameter is unknown or out of range.
+
+    Example:
+        >>> jp.systems.pendubot().inputs
+        ('tau1',)
+    """
     options.setdefault("actuated", (1,))
     return chain(2, kind, **options)
 
 
 def acrobot(kind: str = "body", **options: Any) -> System:
-    """Return `chain(2, actuated=(2,), ...)`: two links, driven at the elbow."""
+    """Return two links, driven at the elbow: `chain(2, actuated=(2,))`.
+
+    Args:
+        kind: "point", "rod" or "body", as for `chain`.
+        **options: The other options and the parameters of `chain`.
+
+    Returns:
+        A system with the angles `theta1` and `theta2`.
+
+    Raises:
+        Error: If an option or a parameter is unknown or out of range.
+
+    Example:
+        >>> jp.systems.acrobot().inputs
+        ('tau2',)
+    """
     options.setdefault("actuated", (2,))
     return chain(2, kind, **options)
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 
@@ -31,19 +30,19 @@ class Friction:
             dry_friction = "smooth"
         return cls(dry_friction, flag("quadratic_drag", quadratic_drag) or "a" in letters)
 
-    def params(self, joints: Iterable[Any], links: Iterable[Any]) -> Params:
+    def params(self, joints: Iterable[int | str], links: Iterable[int | str]) -> Params:
         """Return the terms' parameters, with their defaults."""
         dry = {f"c{i}": 0.0 for i in joints}
         dry |= {SLIP_SPEED: DEFAULT_SLIP_SPEED} if self.dry_friction == "smooth" else {}
         drag = {f"a{i}": 0.0 for i in links}
         return (dry if self.dry_friction else {}) | (drag if self.quadratic_drag else {})
 
-    def dry(self, p: Params, joint: Any, rate: Scalar) -> Scalar | float:
+    def dry(self, p: Params, joint: int | str, rate: Scalar) -> Scalar | float:
         """Give the force −c v / √(v² + v_slip²)."""
         if self.dry_friction != "smooth":
             return 0.0
         return p[f"c{joint}"] * jnp.sqrt(rate**2 + p[SLIP_SPEED] ** 2)
 
-    def drag(self, p: Params, link: Any, rate: Scalar) -> Scalar | float:
+    def drag(self, p: Params, link: int | str, rate: Scalar) -> Scalar | float:
         """Give the force −a v |v|."""
         return p[f"a{link}"] * jnp.abs(rate) ** 3 / 3 if self.quadratic_drag else 0.0

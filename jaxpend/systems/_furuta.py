@@ -1,9 +1,9 @@
 """Furuta's pendulum, which swings at the end of a driven horizontal arm."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY
 from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
@@ -11,15 +11,23 @@ from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
 
 
-def furuta(**params: Any) -> System:
+def furuta(**params: ArrayLike) -> System:
     """Return a slender pendulum on an arm that the torque `tau` turns about the vertical.
-
-    The coordinates are the arm's angle `phi` and the pendulum's `theta`, zero when hanging.
 
     Args:
         **params: The arm's length `l0` (1), its inertia `I0` about the axis (1/3) and its viscous
             friction `b0` (0). The pendulum's `m1`, `l1`, `r1`, `I1` and `b1`, as for a chain's
             "body", by default a rod. Gravity `g` (9.81).
+
+    Returns:
+        A system with the arm's angle `phi` and the pendulum's `theta`, zero when hanging.
+
+    Raises:
+        Error: If a parameter is unknown or out of range.
+
+    Example:
+        >>> print(jp.systems.furuta(l1=0.3).params["r1"])
+        0.15
     """
     defaults = {"l0": 1.0, "I0": 1 / 3, "b0": 0.0, "m1": 1.0, "l1": 1.0, "r1": 0.5, "I1": 1 / 12}
     system = System(

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY, Body, Mechanism, Spring
 from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
@@ -17,58 +18,120 @@ _PENDULUM = {"m": 1.0, "l": 1.0, "b": 0.0, "g": STANDARD_GRAVITY}
 _SIGNS: dict[str, Any] = {"positive": ("l",), "nonnegative": ("m",)}
 
 
-def driven_pendulum(**params: Any) -> System:
+def driven_pendulum(**params: ArrayLike) -> System:
     """Return a damped pendulum under a periodic torque: θ̈ + b θ̇ + ω0² sin θ = A cos Ωt.
 
     Args:
         **params: `omega0` (1), `b` (0.5), `A` (1.5) and `Omega` (2/3). These make it chaotic.
+
+    Returns:
+        A system with the angle `theta` and no input.
+
+    Raises:
+        Error: If a parameter is unknown or out of range.
+
+    Example:
+        >>> print(jp.systems.driven_pendulum(A=1.07).params["A"])
+        1.07
     """
     return _driven().with_params(**params)
 
 
-def kapitza(**params: Any) -> System:
+def kapitza(**params: ArrayLike) -> System:
     """Return a pendulum whose pivot is at the height a cos Ωt.
 
     Args:
         **params: `m`, `l`, `b` and `g` as for `pendulum`; `a` (0.1) and `Omega` (60), which is fast
             enough to make it stand upright.
+
+    Returns:
+        A system with the angle `theta`, zero when hanging.
+
+    Raises:
+        Error: If a parameter is unknown or out of range.
+
+    Example:
+        >>> print(jp.systems.kapitza(a=0.05).params["Omega"])
+        60.0
     """
     return _kapitza().with_params(**params)
 
 
-def elastic_pendulum(**params: Any) -> System:
-    """Return a mass that swings on a spring. Its coordinates are the length `r` and `theta`.
-
-    Its `hanging` is where the default parameters let it rest.
+def elastic_pendulum(**params: ArrayLike) -> System:
+    """Return a mass that swings on a spring. Its `hanging` is its rest with the default parameters.
 
     Args:
         **params: `m`, `g`, the relaxed length `l`, the stiffness `k` (40), and viscous friction:
             `b` on the angle and `c` along the spring (0).
+
+    Returns:
+        A system with the spring's length `r` and the angle `theta`.
+
+    Raises:
+        Error: If a parameter is unknown or out of range.
+
+    Example:
+        >>> jp.systems.elastic_pendulum(k=20).angles
+        ('theta',)
     """
     return _elastic().with_params(**params)
 
 
-def magnetic_pendulum(**params: Any) -> System:
-    """Return a bob of unit mass at (`x`, `y`) above three magnets, in the limit of small swings.
+def magnetic_pendulum(**params: ArrayLike) -> System:
+    """Return a bob of unit mass above three magnets, in the limit of small swings.
 
     Args:
         **params: The pull to the centre `k` (0.5), friction `b` (0.2), the magnets' `strength` (1),
             their depth `d` (0.25), and the `radius` (1) of their circle. The first is at +x.
+
+    Returns:
+        A system whose coordinates are the bob's place in the plane.
+
+    Raises:
+        Error: If a parameter is unknown or out of range.
+
+    Example:
+        >>> jp.systems.magnetic_pendulum(b=0.1).coords
+        ('x', 'y')
     """
     return _magnetic().with_params(**params)
 
 
-def mass_spring_damper(**params: Any) -> System:
-    """Return m ẍ + c ẋ + k x = F, with the input `force`.
+def mass_spring_damper(**params: ArrayLike) -> System:
+    """Return m ẍ + c ẋ + k x = F, a mass on a spring with a damper.
 
     Args:
         **params: `m` (1), `c` (0) and `k` (1).
+
+    Returns:
+        A system with the coordinate `x` and the input `force`.
+
+    Raises:
+        Error: If a parameter is unknown or out of range.
+
+    Example:
+        >>> float(jp.systems.mass_spring_damper(k=4).energy(1.0, 0.0))
+        2.0
     """
     return _mass_spring_damper().with_params(**params)
 
 
-def henon_heiles(**params: Any) -> System:
-    """Return a unit mass in the potential (x² + y²)/2 + a (x² y − y³/3), with `a` = 1."""
+def henon_heiles(**params: ArrayLike) -> System:
+    """Return a unit mass in the potential (x² + y²)/2 + a (x² y − y³/3).
+
+    Args:
+        **params: `a` (1).
+
+    Returns:
+        The Hénon–Heiles system, with the coordinates `x` and `y`.
+
+    Raises:
+        Error: If a parameter is unknown or out of range.
+
+    Example:
+        >>> float(jp.systems.henon_heiles().energy([0.5, 0], [0, 0]))
+        0.125
+    """
     return _henon_heiles().with_params(**params)
 
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY
 from jaxpend.mechanics.dynamics import SLIP_SPEED
@@ -15,20 +15,35 @@ from jaxpend.systems._friction import Friction
 
 
 def pendulum(
-    m: Any = 1.0,
-    l: Any = 1.0,
-    b: Any = 0.0,
-    g: Any = STANDARD_GRAVITY,
+    m: ArrayLike = 1.0,
+    l: ArrayLike = 1.0,
+    b: ArrayLike = 0.0,
+    g: ArrayLike = STANDARD_GRAVITY,
     *,
     dry_friction: str | None = None,
     quadratic_drag: bool = False,
-    **params: Any,
+    **params: ArrayLike,
 ) -> System:
     """Return a point mass on a massless arm: m l² θ̈ + b θ̇ + m g l sin θ = τ.
 
-    The coordinate `theta` is zero when hanging, and the input `tau` is a torque at the pivot.
-    `dry_friction`, "smooth" or "stick", adds a torque of size `c` against the motion, and
-    `quadratic_drag` one of `a` θ̇². Passing `c` or `a` is enough to add its term.
+    Args:
+        m: The mass.
+        l: The length of the arm.
+        b: The viscous friction at the pivot.
+        g: Gravity.
+        dry_friction: "smooth" or "stick" adds a torque of size `c` against the motion.
+        quadratic_drag: Adds a torque of size `a` θ̇².
+        **params: `c` and `a`. Passing one is enough to add its term.
+
+    Returns:
+        A system with the angle `theta`, zero when hanging, and the torque `tau` as its input.
+
+    Raises:
+        Error: If an option or a parameter is unknown or out of range.
+
+    Example:
+        >>> print(jp.systems.pendulum(l=0.5, c=0.01).params["c"])
+        0.01
     """
     system = _default_system(Friction.of(dry_friction, quadratic_drag, params))
     return system.with_params(m=m, l=l, b=b, g=g, **params)

@@ -4,13 +4,14 @@ Each link's coordinates are the unit vector along it, held to its length by a co
 angles, these have no pole.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxpend._arguments import is_traced, positive_integer, real_array
 from jaxpend._errors import InputError, check_choice
@@ -20,19 +21,28 @@ from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
 
 MOST_LINKS = 30
+Angles = ArrayLike | Sequence[float]
 
 
-def spherical_pendulum(n: int = 1, kind: str = "point", **params: Any) -> System:
+def spherical_pendulum(n: int = 1, kind: str = "point", **params: ArrayLike) -> System:
     """Return `n` links on ball joints. `spherical_start` gives a start from angles.
-
-    The coordinates `x1`, `y1`, `z1`, `x2`, … are each link's direction, with z up. The inputs
-    `tau_x` and `tau_y` are torques about those axes at the pivot.
 
     Args:
         n: The number of links.
         kind: "point" for masses at the links' ends, or "rod" for slender uniform rods.
         **params: For link 1, and likewise for the others: mass `m1` and length `l1` (1), and drag
             `d1` on its angular rate (0). Gravity `g` (9.81).
+
+    Returns:
+        A system whose coordinates `x1`, `y1`, `z1`, `x2`, … are each link's direction, with z up.
+        The inputs `tau_x` and `tau_y` are torques about those axes at the pivot.
+
+    Raises:
+        Error: If an option or a parameter is unknown or out of range.
+
+    Example:
+        >>> jp.systems.spherical_pendulum().coords
+        ('x1', 'y1', 'z1')
     """
     n = positive_integer("The number of links", n)
     if n > MOST_LINKS:
@@ -42,11 +52,26 @@ def spherical_pendulum(n: int = 1, kind: str = "point", **params: Any) -> System
 
 
 def spherical_start(
-    polar: Any, azimuth: Any = 0.0, polar_rate: Any = 0.0, azimuth_rate: Any = 0.0
+    polar: Angles, azimuth: Angles = 0.0, polar_rate: Angles = 0.0, azimuth_rate: Angles = 0.0
 ) -> tuple[Any, Any]:
-    """Return q and v of a spherical pendulum, given a value or one for each link.
+    """Convert spherical angles and their rates to a start of `spherical_pendulum`.
 
-    The polar angle is zero when hanging, and the azimuth turns from x to y.
+    Args:
+        polar: The angle from hanging. This and the others are one value, or one for each link.
+        azimuth: The angle about the vertical, from x to y.
+        polar_rate: The rate of `polar`.
+        azimuth_rate: The rate of `azimuth`.
+
+    Returns:
+        q and v, with three entries for each link.
+
+    Raises:
+        Error: If the numbers of values do not agree.
+
+    Example:
+        >>> q, v = jp.systems.spherical_start(np.pi / 3, azimuth_rate=2)
+        >>> q.round(3).tolist()
+        [0.866, 0.0, -0.5]
     """
     given = {"polar": polar, "azimuth": azimuth, "polar_rate": polar_rate}
     arrays = [real_array(*pair) for pair in (given | {"azimuth_rate": azimuth_rate}).items()]

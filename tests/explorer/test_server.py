@@ -21,7 +21,7 @@ from jaxpend.explorer.view import check_view
 from jaxpend.plot import colours
 
 # With kind="body", r1 and I1 follow from l1 when the command line builds the system.
-GIVEN = {"name": "chain", "links": 1, "kind": "body", "sets": ["g=9"]}
+GIVEN = {"links": 1, "kind": "body", "sets": ["g=9"]}
 SMALL = {"size": 64, "horizon": 2}
 
 
@@ -36,7 +36,7 @@ def menu():
 
 @pytest.fixture(scope="module")
 def port(menu):
-    with serving(check_view(menu, {}), lambda view: map_command(GIVEN, view)) as address:
+    with serving(check_view(menu, {}), lambda view: map_command("chain", GIVEN, view)) as address:
         yield urlsplit(address).port
 
 

@@ -47,7 +47,7 @@ class Document:
             cure = "The decimal mark is a point."
         return f"{self.source}, line {number}: {cause}. {cure}"
 
-    def error(self, key: Key, cause: Any) -> InputError:
+    def error(self, key: Key, cause: str | Exception) -> InputError:
         name = ".".join(part for part in key if isinstance(part, str))
         return InputError(f"{self.source}{self._line(key)}: {name[:60]}{': ' * bool(name)}{cause}")
 
@@ -67,7 +67,7 @@ class Document:
             return ""
         return f", line {before.count(chr(10)) + 1}" * bool(mark)
 
-    def get(self, key: Key, kind: Any = object, default: Any = None) -> Any:
+    def get(self, key: Key, kind: type = object, default: object = None) -> Any:
         try:
             value = _at(self.values, key)
         except LookupError:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,28 @@ _KEYS = (
     *("nonnegative", "parameters", "expressions", "forces", "friction", "events"),
 )
 _MOST_EVENTS = 100
+Laws = dict[tuple[str, int], tuple[list[Formula], tuple[int, ...]]]
 
 
 def load_model(path: str | os.PathLike[str]) -> System:
-    """Return the system that a TOML file describes. Nothing in the file is run as code."""
+    """Read a system from a model file. Nothing in the file is run as code.
+
+    Args:
+        path: A TOML file with at least `coordinates` and `lagrangian`.
+
+    Returns:
+        The system, named after the file unless that gives a `name`.
+
+    Raises:
+        Error: If the file cannot be read or has a fault. The message names the line.
+
+    Example:
+        >>> with open("spring.toml", "w") as file:
+        ...     print('coordinates = ["x"]', file=file)
+        ...     print('lagrangian = "x_dot^2/2 - 2*x^2"', file=file)
+        >>> jp.load_model("spring.toml").coords
+        ('x',)
+    """
     path = Path(path).expanduser()
     try:
         with open(path, "rb") as file:
@@ -101,18 +120,18 @@ def _check_keys(document: Document) -> None:
             raise document.error((table, "lagrangian"), cause)
 
 
-def _laws(document: Document, names: Names) -> dict[tuple[str, int], tuple[list[Formula], Any]]:
+def _laws(document: Document, names: Names) -> Laws:
     """Return the formulas and the shape of each function that is there, by role and number."""
     n, rates = len(names.coords), [name + RATE_SUFFIX for name in names.coords]
 
-    def by_name(table: Key, known: Any, most: int, unchanged: bool) -> list[Formula]:
+    def by_name(table: Key, known: Sequence[str], most: int, unchanged: bool) -> list[Formula]:
         given = document.only(table, "name", known)
         return [
             names.formula((*table, x), most) if x in given else Formula(x if unchanged else "0")
             for x in known
         ]
 
-    laws: dict[Any, Any] = {("lagrangian", 0): ([names.formula(("lagrangian",), RATE)], ())}
+    laws: Laws = {("lagrangian", 0): ([names.formula(("lagrangian",), RATE)], ())}
     for role, most in (("dissipation", RATE), ("period", FIXED)):
         if role in document.values:
             laws[role, 0] = [names.formula((role,), most)], ()
@@ -171,7 +190,7 @@ def _number(document: Document, key: Key) -> float:
     return float(value)
 
 
-def describe(system: System) -> dict[str, Any] | None:
+def describe(system: System) -> dict[str, str] | None:
     """Return the arguments of `from_text` that give this system's structure, if any do."""
     if not isinstance(system.lagrangian, Law):
         return None
@@ -189,7 +208,7 @@ def check_writable(system: System | None) -> str:
     return description["text"]
 
 
-def write(system: System | None, stderr: dict[str, Any], path: Path) -> None:
+def write(system: System | None, stderr: Mapping[str, float], path: Path) -> None:
     """Write a system's model file with its present parameters, and all else as it was."""
     import tomlkit
 

@@ -45,7 +45,7 @@ def read_numpy(source: str, content: bytes) -> list[RawTable]:
         ) from None
 
 
-def _variables(source: str, name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+def _variables(source: str, name: str, value: object, depth: int) -> Iterator[tuple[str, Any]]:
     """Yield each variable as a number, or as its runs."""
     check_size(source, depth, _DEEPEST, "levels of nesting")
     if isinstance(value, np.ndarray) and value.dtype.names:
@@ -71,7 +71,7 @@ def _variables(source: str, name: str, value: Any, depth: int) -> Iterator[tuple
             )
 
 
-def _tables(source: str, variables: dict[str, Any]) -> list[RawTable]:
+def _tables(source: str, variables: dict[str, object]) -> list[RawTable]:
     """Put variables of equal lengths side by side. Each matrix of unknown columns stands alone."""
     groups: dict[tuple[int, ...], dict[str, Runs]] = defaultdict(dict)
     rate = None

@@ -5,7 +5,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*")
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
-def _text(cell: Any) -> str:
+def _text(cell: object) -> str:
     return (
         unicodedata.normalize("NFKC", str(cell).replace("º", "°"))
         .translate(_SIGNS)
@@ -48,7 +47,7 @@ def _text(cell: Any) -> str:
     )
 
 
-def is_empty(cell: Any) -> bool:
+def is_empty(cell: object) -> bool:
     return cell is None or (_text(cell).lower() in _MISSING)
 
 
@@ -61,13 +60,13 @@ def _parts(text: str) -> re.Match[str] | None:
     return match if whole.isdigit() or re.fullmatch(r"(\d{1,3}([., ']\d{3})+)?", whole) else None
 
 
-def is_number(cell: Any) -> bool:
+def is_number(cell: object) -> bool:
     if not isinstance(cell, str):
         return not isinstance(cell, bool) and not is_empty(cell)
     return bool(_parts(_text(cell))) or _seconds(cell) is not None
 
 
-def _seconds(cell: Any) -> float | None:
+def _seconds(cell: object) -> float | None:
     """Read a time of day, a duration, or a date and time."""
     if isinstance(cell, datetime.timedelta):
         return cell.total_seconds()
@@ -84,7 +83,7 @@ def _seconds(cell: Any) -> float | None:
     return None
 
 
-def decimal_marks(cells: Sequence[Any]) -> set[str]:
+def decimal_marks(cells: Sequence[object]) -> set[str]:
     """Return the marks that some cell can only be using as its decimal mark."""
     marks = set()
     for cell in cells:
@@ -95,7 +94,7 @@ def decimal_marks(cells: Sequence[Any]) -> set[str]:
     return marks
 
 
-def parse(cells: Sequence[Any], marks: set[str]) -> tuple[np.ndarray, str, int | None]:
+def parse(cells: Sequence[object], marks: set[str]) -> tuple[np.ndarray, str, int | None]:
     """Return a column's numbers, the unit in its cells, and its first row that is no number.
 
     `marks` are the decimal marks of the whole table, for a column such as "1.000" that leaves its
@@ -106,7 +105,7 @@ def parse(cells: Sequence[Any], marks: set[str]) -> tuple[np.ndarray, str, int |
     if len(marks) < 2 and isinstance(cells[0], str):
         other = "." if "," in marks else ","
         try:
-            text = "\n".join(cells)
+            text = "\n".join(cells)  # pyright: ignore
             if other not in text and "_" not in text:
                 values = np.array(text.replace(",", ".").split("\n"), dtype=float)
                 if len(values) == len(cells) and not np.isinf(values).any():
@@ -124,7 +123,7 @@ def parse(cells: Sequence[Any], marks: set[str]) -> tuple[np.ndarray, str, int |
     return values, next(iter(found), ""), faults[0] if faults else None
 
 
-def _value(cell: Any, marks: set[str]) -> tuple[float | None, str]:
+def _value(cell: object, marks: set[str]) -> tuple[float | None, str]:
     if isinstance(cell, int | float) and not isinstance(cell, bool):
         return float(cell), ""
     if is_empty(cell):

@@ -1,7 +1,6 @@
 """Turn matched columns into runs in SI units, or say what is wrong with them."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ def to_runs(
     table: RawTable,
     system: System,
     match: Match,
-    given: Any,
+    given: Mapping[str, str] | str | None,
     rate: float | None,
     split: bool,
     between: tuple[float, float] | None,
@@ -107,7 +106,9 @@ def _between(source: str, t: np.ndarray, first: float, last: float) -> np.ndarra
     return kept
 
 
-def _stated_units(table: RawTable, system: System, match: Match, given: Any) -> dict[int, str]:
+def _stated_units(
+    table: RawTable, system: System, match: Match, given: Mapping[str, str] | str | None
+) -> dict[int, str]:
     """Return the units that the user gave, by column."""
     if isinstance(given, str):
         unit, kinds = units.find(given), matching.roles(system)

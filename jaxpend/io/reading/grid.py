@@ -19,15 +19,15 @@ _MOST_ABOVE = 2000  # rows of titles and comments
 _SAMPLE = 60
 
 
-def _is_comment(row: Sequence[Any]) -> bool:
+def _is_comment(row: Sequence[object]) -> bool:
     return isinstance(row[0], str) and bool(COMMENT.match(row[0]))
 
 
-def _numbers(row: Sequence[Any]) -> set[int]:
+def _numbers(row: Sequence[object]) -> set[int]:
     return set() if _is_comment(row) else {k for k, cell in enumerate(row) if cells.is_number(cell)}
 
 
-def _words(row: Sequence[Any]) -> set[int]:
+def _words(row: Sequence[object]) -> set[int]:
     return {k for k, cell in enumerate(row) if not cells.is_empty(cell)} - _numbers(row)
 
 
@@ -58,10 +58,10 @@ def tables(
 def _first_sample(source: str, rows: list[Row], numeric: set[int]) -> int:
     head = [row for _, row in rows[:_MOST_ABOVE]]
 
-    def clean(row: Sequence[Any]) -> bool:
+    def clean(row: Sequence[object]) -> bool:
         return bool(_numbers(row) & numeric) and not _words(row) & numeric
 
-    def names(row: Sequence[Any]) -> bool:
+    def names(row: Sequence[object]) -> bool:
         return len(_words(row) & numeric) > len(numeric) / 2 and not _numbers(row) & numeric
 
     body = next((k for k in range(len(head)) if all(map(clean, head[k : k + 3]))), None)
@@ -116,7 +116,7 @@ def _header(above: list[Row], numeric: set[int]) -> tuple[list[str], list[str]]:
     return candidates[-1] if candidates else [], unit_row
 
 
-def _runs(rows: list[Row], above: list[list[Any]], numeric: set[int]) -> list[list[Row]]:
+def _runs(rows: list[Row], above: list[list[object]], numeric: set[int]) -> list[list[Row]]:
     """Split where the header comes again, and drop comments and what stands below the numbers."""
     runs: list[list[Row]] = [[]]
     for row in rows:

@@ -1,9 +1,8 @@
 """Match a table's columns to the time and to a system's coordinates, rates and inputs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from jaxpend.io.reading.table import Column, RawTable, is_clock
 from jaxpend.mechanics.system import System
 
 Match = dict[str, list[Column]]  # by role; only the GROUPS and a gyroscope have several columns
+Columns = Mapping[str, str | int | Sequence[str | int] | None] | Sequence[str | None] | None
 GROUPS = ("markers", "pivot", "y")
 _DOMINANT = 3  # how much more one of x, y and z must move than the others
 
@@ -29,7 +29,7 @@ def is_group(system: System, role: str) -> bool:
     return role in GROUPS and role not in (*system.coords, *system.inputs)
 
 
-def match(table: RawTable, system: System, given: Any) -> Match:
+def match(table: RawTable, system: System, given: Columns) -> Match:
     """Return the columns of each role. Those that the user has `given` come first."""
     found = _as_given(table, system, given)
     measured = [*system.coords, *system.rates, "markers", "y"]
@@ -37,7 +37,7 @@ def match(table: RawTable, system: System, given: Any) -> Match:
     def free() -> list[Column]:
         return [x for x in table.columns if not any(x in taken for taken in found.values())]
 
-    def any_of(names: Any) -> bool:
+    def any_of(names: Iterable[str]) -> bool:
         return any(found.get(role) for role in names)
 
     if "t" not in found:
@@ -188,7 +188,7 @@ def _is_gyroscope(columns: list[Column]) -> bool:
     return gyroscope.are_axes(columns) and meaning(columns[0]).kind == "angular rate"
 
 
-def _as_given(table: RawTable, system: System, given: Any) -> Match:
+def _as_given(table: RawTable, system: System, given: Columns) -> Match:
     known = roles(system)
     if isinstance(given, list | tuple):  # the roles of the file's columns, in order
         roles_in_order = [role for role in given if role]
@@ -224,7 +224,7 @@ def _as_given(table: RawTable, system: System, given: Any) -> Match:
     return found
 
 
-def find_column(table: RawTable, key: Any) -> Column:
+def find_column(table: RawTable, key: str | int) -> Column:
     for describe in (
         lambda x: x.header,
         lambda x: x.name,

@@ -1,7 +1,7 @@
 """Read a recording, whatever wrote it."""
 
 import os
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +19,17 @@ from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_system
 from jaxpend.simulation.run import Run
 
+Source = str | os.PathLike[str] | Run | sheets.DataFrame
 _BINARY = (".mat", ".npz", ".npy", ".xlsx", ".xlsm", ".ods", ".zip")
 _VIDEOS = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".gif")
 
 
 @in_float64
 def read(
-    source: Any,
+    source: Source,
     system: System,
     *,
-    columns: Mapping[str, Any] | Sequence[str | None] | None = None,
+    columns: matching.Columns = None,
     units: Mapping[str, str] | str | None = None,
     rate: float | None = None,
     select: str | None = None,
@@ -36,7 +37,7 @@ def read(
     between: tuple[float | None, float | None] | None = None,
     quiet: bool = False,
 ) -> Any:
-    """Return a file's run as a `jp.Data`, or a list of several, and print what was matched.
+    """Read a recording, match its columns to a system's names, and print what was matched.
 
     It reads delimited text, .xlsx, .xls, .ods, .mat, .npz, zipped text and stored runs. Nothing in
     the file is run.
@@ -54,6 +55,19 @@ def read(
         split: Start a new run wherever the time goes back.
         between: The first and the last time to keep of each run, in s; None leaves an end open.
         quiet: Print nothing.
+
+    Returns:
+        A `jp.Data` in SI units, or a list of them if the file holds several runs.
+
+    Raises:
+        Error: If the file is missing or damaged, or if a column or a unit is ambiguous.
+
+    Example:
+        >>> rows = [[0, 90], [10, 89], [20, 88], [30, 86], [40, 83], [50, 79]]
+        >>> np.savetxt("swing.csv", rows, delimiter=";", header="time (ms);angle (deg)")
+        >>> data = jp.read("swing.csv", jp.systems.pendulum(), quiet=True)
+        >>> print(f"{data.q[0, 0]:.4f} rad, until {data.t[-1]:g} s")
+        1.5708 rad, until 0.05 s
     """
     check_system(system)
     split, quiet = flag("split", split), flag("quiet", quiet)
@@ -113,10 +127,10 @@ def _alike(name: str, parts: dict[str, list[tuple[RawTable, matching.Match]]]) -
     return kept
 
 
-def _tables(source: Any) -> tuple[str, list[RawTable]]:
+def _tables(source: Source) -> tuple[str, list[RawTable]]:
     if isinstance(source, Run):
         return "the run", _from_run("the run", source)
-    if hasattr(source, "columns"):
+    if isinstance(source, sheets.DataFrame):
         return "the data frame", sheets.read_frame(source)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
@@ -169,7 +183,7 @@ def _by_content(name: str, path: Path, content: bytes) -> list[RawTable]:
     return text.read(name, content)
 
 
-def _from_run(name: str, run: Any) -> list[RawTable]:
+def _from_run(name: str, run: object) -> list[RawTable]:
     if not isinstance(run, Run):
         raise InputError(f"{name} holds a {type(run).__name__}, not a run. Open it with jp.load.")
     origin, whole = run._origin, np.concatenate([run.q, run.v, run.u], axis=-1)

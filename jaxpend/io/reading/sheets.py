@@ -3,8 +3,9 @@
 import io
 import re
 import zipfile
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,6 +13,14 @@ from jaxpend.io.reading import cells, grid, text, units
 from jaxpend.io.reading.table import MOST_COLUMNS, MOST_UNPACKED, Column, RawTable, check_size
 
 _MOST_CELLS = 50_000_000
+
+
+@runtime_checkable
+class DataFrame(Protocol):
+    """What the data frames of pandas and Polars share."""
+
+    @property
+    def columns(self) -> Iterable[Hashable]: ...
 
 
 def read_workbook(source: str, content: bytes) -> list[RawTable]:

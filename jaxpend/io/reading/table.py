@@ -1,7 +1,6 @@
 """Columns of numbers, as every format is read into."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,7 @@ class RawTable:
     rate: float | None = None  # where the file states it
     notes: list[str] = field(default_factory=list)
 
-    def rows(self, rows: Any) -> "RawTable":
+    def rows(self, rows: np.ndarray | slice) -> "RawTable":
         columns = [replace(column, values=column.values[rows]) for column in self.columns]
         return replace(self, columns=columns, lines=self.lines[rows])
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from typing import Any
+from collections.abc import Callable
 
 import sympy
 from sympy.printing.latex import LatexPrinter, greek_letters_set, tex_greek_dictionary
@@ -54,9 +54,9 @@ def _symbol(name: str, accent: str = "") -> str:
 class _LatexPrinter(LatexPrinter):
     def __init__(self, equations: MatrixForm) -> None:
         super().__init__()
-        self._rates = dict(zip(equations.v, equations.q, strict=True))
+        self._rates = dict(zip(equations.v.flat(), equations.q.flat(), strict=True))
 
-    def _print_Symbol(self, expr: Any, style: str = "plain") -> str:
+    def _print_Symbol(self, expr: sympy.Symbol, style: str = "plain") -> str:
         return (
             _symbol(self._rates[expr].name, "\\dot") if expr in self._rates else _symbol(expr.name)
         )
@@ -68,17 +68,20 @@ def _lines(equations: MatrixForm) -> list[str]:
     rest, side = " + r" * ("r" in found.matrices), "F u" if "F" in found.matrices else "0"
     lines = [rf"&M \ddot q + C \dot q + K {place}{rest} = {side}"]
     lines += [
-        f"{key} &= ({', '.join(map(write, x))})"
+        f"{key} &= ({', '.join(map(write, x.flat()))})"
         for key, x in (("q", equations.q), ("u", equations.u))
         if len(x)
     ]
     for key, matrix in found.matrices.items():
         width = sum(
-            3 + max(len(str(x).replace("theta", "θ").replace("_dot", "")) for x in matrix[:, j])
+            3
+            + max(
+                len(str(x).replace("theta", "θ").replace("_dot", "")) for x in matrix.col(j).flat()
+            )
             for j in range(matrix.cols)
         )
         if width <= _WIDEST:
-            rows = r" \\ ".join(" & ".join(map(write, matrix[i, :])) for i in range(matrix.rows))
+            rows = r" \\ ".join(" & ".join(map(write, row)) for row in matrix.tolist())
             array = rf"\begin{{array}}{{{'c' * matrix.cols}}} {rows} \end{{array}}"
             lines.append(rf"{key} &= \left[{array}\right]")
             continue
@@ -104,7 +107,7 @@ def _lines(equations: MatrixForm) -> list[str]:
     ]
 
 
-def _broken(expression: Any, write: Any) -> str:
+def _broken(expression: sympy.Expr, write: Callable[..., str]) -> str:
     """Break a long sum into lines."""
     lines, length = [""], 0
     for term in expression.as_ordered_terms():

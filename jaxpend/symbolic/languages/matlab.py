@@ -4,6 +4,7 @@ import math
 import re
 from typing import Any
 
+from sympy import Unequality
 from sympy.printing.octave import OctaveCodePrinter
 
 from jaxpend.symbolic.form import MatrixForm
@@ -44,7 +45,7 @@ class _MatlabPrinter(OctaveCodePrinter):
             text = f"pick_({self._print(condition)}, {self._print(value)}, {text})"
         return text
 
-    def _print_Unequality(self, expr: Any) -> str:
+    def _print_Unequality(self, expr: Unequality) -> str:
         return f"({self._print(expr.lhs)} ~= {self._print(expr.rhs)})"
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import sympy
+from sympy import Expr, Symbol
+from sympy.printing.codeprinter import CodePrinter
 
 from jaxpend.symbolic.form import MatrixForm
 
@@ -17,13 +19,13 @@ _LONGEST_NAME = 40
 class Assignments(NamedTuple):
     """Every name has a prefix, so none is a keyword, a macro or a built-in of any language."""
 
-    unpacked: list[tuple[Any, str, int]]  # a symbol, and the argument and the index that it is
-    steps: list[tuple[Any, Any]]  # shared subexpressions
-    entries: dict[str, dict[tuple[int, int], Any]]  # of each output, those that are not zero
+    unpacked: list[tuple[Symbol, str, int]]  # a symbol, and the argument and the index that it is
+    steps: list[tuple[Symbol, Expr]]  # shared subexpressions
+    entries: dict[str, dict[tuple[int, int], Expr]]  # of each output, those that are not zero
     shapes: dict[str, tuple[int, int]]
 
 
-def comment(text: Any) -> str:
+def comment(text: object) -> str:
     """Return a user's text with nothing in it that could end a comment or a string."""
     return re.sub(r"[^A-Za-z0-9 _.,+-]", "_", _ascii(str(text)))
 
@@ -36,7 +38,7 @@ def _ascii(text: str) -> str:
 
 def legend(equations: MatrixForm) -> list[str]:
     """Return the lines of a comment on what the arguments hold."""
-    groups = {"q": equations.q, "u": equations.u, "p": equations.params}
+    groups = {"q": equations.q.flat(), "u": equations.u.flat(), "p": equations.params}
     lines = [
         f"Equations of motion of {comment(equations.name)}, written by jaxpend:",
         f"  {FORM}, or dx/dt = A (x - x0) + B u + c",
@@ -49,8 +51,8 @@ def legend(equations: MatrixForm) -> list[str]:
 def program(equations: MatrixForm, joiner: str = "_") -> Assignments:
     renamed, unpacked = {equations.t: sympy.Symbol("t", real=True)}, []
     groups = (
-        ("q", equations.q, equations.q),
-        ("v", equations.v, equations.q),
+        ("q", equations.q.flat(), equations.q.flat()),
+        ("v", equations.v.flat(), equations.q.flat()),
         ("p", equations.params.values(), equations.params),
     )
     for prefix, symbols, names in groups:
@@ -86,7 +88,7 @@ def program(equations: MatrixForm, joiner: str = "_") -> Assignments:
             sympy.Symbol(symbol.name, real=True) if isinstance(value, sympy.Expr) else value
         )
         kept += [(renamed[symbol], value)] * isinstance(value, sympy.Expr)
-    entries: dict[str, dict[tuple[int, int], Any]] = {name: {} for name in outputs}
+    entries: dict[str, dict[tuple[int, int], Expr]] = {name: {} for name in outputs}
     for (name, at, _), value in zip(places, reduced, strict=True):
         entries[name][at] = value.xreplace(renamed)
     used = set().union(
@@ -101,13 +103,13 @@ def program(equations: MatrixForm, joiner: str = "_") -> Assignments:
     )
 
 
-def in_floats(printer: Any) -> Callable[[Any], str]:
+def in_floats(printer: CodePrinter) -> Callable[[Expr], str]:
     """Return a printer for a language whose integers overflow, and which may lack π."""
 
     def write(expression: Any) -> str:
         numbers = [x for x in expression.atoms(sympy.Rational) if max(abs(x.p), x.q) >= 2**31]
         expression = expression.xreplace({x: x.evalf(17) for x in (*numbers, sympy.pi, sympy.E)})
         expression = expression.replace(sympy.ITE, lambda c, a, b: (c & a) | (~c & b))
-        return printer.doprint(expression.replace(sympy.sinc, SINC))
+        return str(printer.doprint(expression.replace(sympy.sinc, SINC)))
 
     return write

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import sympy
 
-from jaxpend.symbolic.form import MatrixForm
+from jaxpend.symbolic.form import Matrix, MatrixForm
 
 _WORTH_A_NAME = 3  # operations
 
 
 class Listing(NamedTuple):
-    matrices: dict[str, Any]  # by letter; the remainder only if there is one
-    named: list[tuple[Any, Any]]
+    matrices: dict[str, Matrix]  # by letter; the remainder only if there is one
+    named: list[tuple[sympy.Symbol, sympy.Expr]]
     shifted: bool  # K is taken about another position than zero
 
 
@@ -21,7 +21,7 @@ def listing(equations: MatrixForm) -> Listing:
     """Name each long sum of parameters that stands twice, so that the text grows as n²."""
     matrices = {"M": equations.M, "C": equations.C, "K": equations.K, "F": equations.input_matrix}
     matrices |= {"r": equations.remainder, "q_0": equations.about}
-    matrices = {key: x for key, x in matrices.items() if key in "MCK" or any(x)}
+    matrices = {key: x for key, x in matrices.items() if key in "MCK" or x.todok()}
     constants, counts = set(equations.params.values()), Counter[Any]()
     for key, matrix in matrices.items():
         for entry in (x for (i, j), x in sorted(matrix.todok().items()) if key != "M" or i <= j):
@@ -31,14 +31,14 @@ def listing(equations: MatrixForm) -> Listing:
                     counts[part] += 1
                     walk.skip()
     long = [x for x, count in counts.items() if count > 1 and sympy.count_ops(x) >= _WORTH_A_NAME]
-    taken = {str(x) for x in (*equations.params, *equations.q, *equations.u)}
+    taken = {str(x) for x in (*equations.params, *equations.q.flat(), *equations.u.flat())}
     free = (name for k in itertools.count(1) if (name := f"mu{k}") not in taken)
     names = {x: sympy.Symbol(name) for x, name in zip(long, free, strict=False)}
     matrices = {key: x.xreplace(names) for key, x in matrices.items()}
     return Listing(matrices, [(name, x) for x, name in names.items()], "q_0" in matrices)
 
 
-def entries(key: str, matrix: Any) -> list[tuple[str, Any]]:
+def entries(key: str, matrix: Matrix) -> list[tuple[str, sympy.Expr]]:
     """Return the entries that are not zero, each with its indices from 1; of M, the upper ones."""
     places = sorted(matrix.todok().items())
     vector = key in ("r", "q_0")
@@ -56,7 +56,7 @@ def write(equations: MatrixForm) -> str:
     )
     lines = [f"Equations of {equations.name}: {form} = {'F u' if 'F' in found.matrices else 0}"]
     lines += [
-        f"  {key} = ({', '.join(map(str, x))})"
+        f"  {key} = ({', '.join(map(str, x.flat()))})"
         for key, x in (("q", equations.q), ("u", equations.u))
         if len(x)
     ]

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from sympy import Expr
 from sympy.printing.mathematica import MCodePrinter
 
 from jaxpend.symbolic.form import MatrixForm
@@ -43,7 +44,7 @@ class _WolframPrinter(MCodePrinter):
 def write(equations: MatrixForm) -> str:
     found, printer = program(equations, joiner=""), _WolframPrinter()
 
-    def code(expression: Any) -> str:
+    def code(expression: Expr) -> str:
         return str(printer.doprint(expression))
 
     lines = [f"{symbol} = {argument}[[{k + 1}]];" for symbol, argument, k in found.unpacked]
