@@ -24,7 +24,7 @@ from .fitting.compare import Comparison, compare
 from .fitting.data import Data
 from .fitting.fit import fit
 from .fitting.result import Fit
-from .io.files import load
+from .io.loading import load
 from .io.models.files import load_model
 from .io.reading.read import read
 from .kernel.status import Status

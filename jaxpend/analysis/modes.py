@@ -1,6 +1,7 @@
 """Small oscillations about an equilibrium."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import scipy  # its submodules load on first use, which spares every command half a second
@@ -12,11 +13,18 @@ from jaxpend.analysis.linear import check_equilibrium, constant_input
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.engines.choice import Choice
 from jaxpend.mechanics.system import System
+from jaxpend.plot.axes import literal, new_axes
+from jaxpend.plot.modes import draw_shapes
+from jaxpend.results.declaration import Columns, Stored
 from jaxpend.results.result import Result, provenance
 from jaxpend.results.summary import Table
 from jaxpend.simulation.checks import check_single, position
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _ROUNDING = 1e-10  # of the largest ω², or of a shape's largest share
+_MOST_DRAWN = 8  # the lowest modes
 
 
 class Modes(Result):
@@ -30,13 +38,22 @@ class Modes(Result):
             has no restoring force.
         damped_frequencies: The frequency at which each really swings, in Hz. It counts damping and
             gyroscopic forces.
+        z: The first-order states at the equilibrium; None if the system has none.
+
+    Example:
+        >>> jp.normal_modes(jp.systems.pendulum(g=4.0, l=1.0)).omega_squared.round(6)
+        array([4.])
     """
 
-    q: np.ndarray
-    omega_squared: np.ndarray
-    shapes: np.ndarray
-    damping_ratios: np.ndarray
-    damped_frequencies: np.ndarray
+    _KIND = "modes"
+    _FIGURE_SIZE = (8.0, 4.5)
+
+    q: Annotated[np.ndarray, Stored("coord")]
+    omega_squared: Annotated[np.ndarray, Stored("mode")]
+    shapes: Annotated[np.ndarray, Stored("coord mode")]
+    damping_ratios: Annotated[np.ndarray, Stored("mode")]
+    damped_frequencies: Annotated[np.ndarray, Stored("mode")]
+    z: Annotated[np.ndarray | None, Stored("state")] = None
 
     @property
     def ok(self) -> bool:
@@ -69,6 +86,8 @@ class Modes(Result):
 
     def _table(self) -> Table:
         rows = {}
+        if self.z is not None:
+            rows["states"] = f"({', '.join(self._origin.states)}) = {listed(self.z)}"
         for k, (square, shape) in enumerate(
             zip(self.omega_squared, self.shapes.T + 0.0, strict=True)
         ):
@@ -78,11 +97,31 @@ class Modes(Result):
             rows,
         )
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the shapes side by side on `ax`, or on new axes, and return the axes."""
-        from jaxpend.plot.modes import plot_modes
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the shapes of the lowest modes side by side.
 
-        return plot_modes(self, ax)
+        Args:
+            ax: Matplotlib axes; new ones by default.
+
+        Returns:
+            The axes.
+        """
+        ax, shapes = ax or new_axes(self._FIGURE_SIZE), self.shapes.T[:_MOST_DRAWN]
+        places = draw_shapes(ax, self.system, self.coords, self.q, shapes)
+        labels = (self._describe(k) for k in range(len(shapes)))
+        labels = [text.replace(", ", "\n").replace(" at ", " at\n") for text in labels]
+        ax.set_xticks(places, labels, fontsize="small")
+        lowest = f": the lowest {len(shapes)}" * (len(shapes) < len(self.q))
+        ax.set_title(f"Modes of {literal(self._origin.name)}{lowest}")
+        return ax
+
+    def _columns(self) -> Iterator[Columns]:
+        yield [
+            ("omega_squared (1/s^2)", self.omega_squared),
+            ("frequency (Hz)", self.frequencies),
+            ("damping ratio", self.damping_ratios),
+            *zip(self.coords, self.shapes, strict=True),
+        ]
 
 
 @in_float64

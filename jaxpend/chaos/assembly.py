@@ -24,7 +24,7 @@ Run = Callable[..., Iterator[tuple[int, Tile]]]
 
 
 class InMemory:
-    """Where the tiles go if there is no store. `io.tile_store.TileStore` has the same methods."""
+    """Where the tiles go if there is no store. `tile_store.TileStore` has the same methods."""
 
     def __init__(self) -> None:
         self.records, self.arrays = dict[int, np.ndarray](), []

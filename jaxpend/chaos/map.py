@@ -188,9 +188,9 @@ def chaos_map(
     side = None if tile is None else positive_integer("tile", tile)
     opened: Any = contextlib.nullcontext(InMemory())
     if store is not None:
-        from jaxpend.io.tile_store import TileStore
+        from jaxpend.chaos.tile_store import TileStore
 
-        opened = TileStore(store, outline, told)
+        opened = TileStore(store, outline, told or {})
     with opened as target:
         return assemble(job, outline, verify, target, side, client, progress)
 

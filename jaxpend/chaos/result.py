@@ -1,21 +1,40 @@
 """The result of `chaos_map`."""
 
+import functools
 import math
 import os
-from typing import Any
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import equinox as eqx
 import numpy as np
 
+from jaxpend._arguments import check_fits_in_memory, flag
 from jaxpend._errors import check_choice
 from jaxpend.chaos.basins import UNSETTLED
 from jaxpend.chaos.plane import Axis
 from jaxpend.chaos.tally import FAILURES
+from jaxpend.io import files, pictures
+from jaxpend.plot.axes import new_axes
+from jaxpend.results.declaration import Columns, Labelled, Stored
+from jaxpend.results.maps import ALIGNED, OVERVIEW_SIDE, bands, overview
 from jaxpend.results.result import Result
-from jaxpend.results.summary import Table, failures
+from jaxpend.results.summary import Table, blaming_precision, failures
 
-OVERVIEW_SIDE = 2048  # a larger map is thinned for its summary and its plot, to bound the memory
-CHAOTIC_MEGNO, ALIGNED = 4.0, {"float64": 1e-8, "float32": 1e-5}
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from xarray import Dataset
+
+CHAOTIC_MEGNO = 4.0
+_MOST_PANELS = 12
+_MAP_INCHES = 5.4  # about the width of the map within its figure
+# The names that a file has other uses for.
+_TAKEN = (
+    "[qvz]0|coord|state|attractors|point|state_and_number|headroom|coarse_[xy]|x|y|tiles?|figure|"
+    r"excluded|param\d.*|measure\d+|.*_changed"
+)
 _UNITS = {"time": "s", "rate": "1/s", "angle": "rad"}
 
 
@@ -33,6 +52,7 @@ class ChaosMap(Result):
         y: The centres of the rows.
         q0: The start, in the coordinates that are no axis.
         v0: Likewise for the rates.
+        z0: Likewise for the first-order states; None if the system has none.
         attractors: The states that a basin's number stands for, each row ending in that number.
         headroom: On a coarse grid, a start's energy less the least that a flip needs; or None.
         x_axis: The name and the range of x.
@@ -43,23 +63,32 @@ class ChaosMap(Result):
             energy, or `excluded`; those that failed, by the name of their `jp.Status`; those
             `verified`, and by measure those `changed`; the worst `energy_error` and the
             `largest_energy` of a start, in J.
+
+    Example:
+        >>> chaos = jp.chaos_map(jp.systems.double_pendulum(), shape=(6, 8))
+        >>> chaos.measure, chaos.values.shape
+        ('flip_time', (6, 8))
     """
+
+    _KIND = "chaos_map"
+    _FIGURE_SIZE = (7.2, 6.4)
 
     measures: dict[str, Any]
     changes: dict[str, Any] | None
     excluded: Any
-    x: np.ndarray
-    y: np.ndarray
-    q0: np.ndarray
-    v0: np.ndarray
-    attractors: np.ndarray | None
-    headroom: np.ndarray | None
+    x: Annotated[np.ndarray, Stored("x")]
+    y: Annotated[np.ndarray, Stored("y")]
+    q0: Annotated[np.ndarray, Stored("coord")]
+    v0: Annotated[np.ndarray, Stored("coord")]
     stats: dict[str, Any]
     x_axis: Axis = eqx.field(static=True)
     y_axis: Axis = eqx.field(static=True)
     horizon: float = eqx.field(static=True)
     transient: float = eqx.field(static=True)
     _kinds: tuple[tuple[str, str], ...] = eqx.field(static=True)  # of each measure, in order
+    attractors: Annotated[np.ndarray | None, Stored("point state_and_number")] = None
+    headroom: Annotated[np.ndarray | None, Stored("coarse_y coarse_x")] = None
+    z0: Annotated[np.ndarray | None, Stored("state")] = None
 
     @property
     def measure(self) -> str:
@@ -99,11 +128,9 @@ class ChaosMap(Result):
         for name in (name for name, kind in self._kinds if kind == "basin"):
             basins = overview(self.measures[name])
             if (basins == UNSETTLED).any() and not (basins > UNSETTLED).any():
-                return (
-                    *found,
-                    "no motion reached an attractor. Lengthen the horizon, or give others",
-                )
-        return found
+                found += ("no motion reached an attractor. Lengthen the horizon, or give others",)
+                break
+        return blaming_precision(found, self.values.dtype)
 
     @property
     def energy_error(self) -> float:
@@ -118,6 +145,11 @@ class ChaosMap(Result):
         stats, (rows, columns) = self.stats, self.values.shape
         axes = (f"{a.name} from {a.low:.4g} to {a.high:.4g}" for a in (self.x_axis, self.y_axis))
         lines = {"axes": ", ".join(axes)}
+        if self.z0 is not None:
+            starts = zip(self._origin.states, self.z0, strict=True)
+            varied = (self.x_axis.name, self.y_axis.name)
+            if fixed := [f"{name} = {z:.6g}" for name, z in starts if name not in varied]:
+                lines["start"] = ", ".join(fixed)
         lines["values"] = "\n".join(
             f"{name}: {self._describe(name, kind)}" for name, kind in self._kinds
         )
@@ -169,17 +201,26 @@ class ChaosMap(Result):
         which = f"a sample of {count:,}" if self.changes is None else "all"
         return "\n".join([*lines, f"when {which} are solved more tightly"])
 
-    def plot(self, ax: Any = None, measure: str | None = None, grey: bool = True) -> Any:
-        """Draw a measure, the first by default, on `ax` or on new axes, and return the axes.
+    def plot(
+        self, ax: "Axes | None" = None, measure: str | None = None, grey: bool = True
+    ) -> "Axes":
+        """Draw a measure as an image, with its colour bar.
 
         Args:
-            ax: Matplotlib axes.
-            measure: The name of the measure.
+            ax: Matplotlib axes; new ones by default.
+            measure: Its name; the first by default.
             grey: Grey out the pixels that `verify=True` found to change.
+
+        Returns:
+            The axes.
+
+        Raises:
+            jp.Error: If the map has no such measure.
         """
         from jaxpend.plot.chaos_map import plot_map
 
-        return plot_map(self, ax, measure, grey)
+        check_choice("measure", name := measure or self.measure, self.measures)
+        return plot_map(self, ax or new_axes(self._FIGURE_SIZE), name, flag("grey", grey))
 
     def save(
         self,
@@ -188,19 +229,103 @@ class ChaosMap(Result):
         grey: bool = True,
         bare: bool = False,
     ) -> None:
-        """Store as .nc or .zarr, or export as .csv, .png, .pdf or .svg.
+        """Write the map to a file: .nc or .zarr for `jp.load`, or .csv, .png, .pdf or .svg.
 
         Args:
             path: Where to write. Its suffix picks the format.
             measure: The one measure to draw; by default a picture has a panel for each.
             grey: As for `plot`.
             bare: Write a .png of one measure, with one pixel for each start and nothing else.
+
+        Raises:
+            jp.Error: If the suffix or the measure is unknown, or the file cannot be written.
         """
-        from jaxpend.io.files import save
+        files.save(self, path, lambda new: self._write_picture(new, measure, grey, bare))
 
-        save(self, path, measure=measure, grey=grey, bare=bare)
+    def _write_picture(
+        self, path: Path, measure: str | None = None, grey: bool = True, bare: bool = False
+    ) -> None:
+        if flag("bare", bare) and path.suffix.lower() == ".png":
+            return self._write_bare(path, measure or self.measure, flag("grey", grey))
+        names = [measure] if measure else self._names[:_MOST_PANELS]
+        panels = [functools.partial(self.plot, measure=name, grey=grey) for name in names]
+        side = min(max(self.values.shape), OVERVIEW_SIDE / pictures.grid_columns(len(names)))
+        pictures.write(path, panels, self._FIGURE_SIZE, round(side / _MAP_INCHES))
 
+    def _write_bare(self, path: Path, name: str, grey: bool) -> None:
+        from jaxpend.plot.colours import colours_of
 
-def overview(array: Any) -> np.ndarray:
-    down, across = (math.ceil(side / OVERVIEW_SIDE) for side in array.shape)
-    return np.asarray(array[down // 2 :: down, across // 2 :: across])
+        colours, arrays = colours_of(self, name), (self[name], *self._masks(name, grey))
+
+        def rows() -> Iterator[np.ndarray]:
+            for band in bands(self.values)[::-1]:
+                parts: Any = [None if x is None else x[band] for x in arrays]
+                yield from colours.indices(*parts)[::-1]
+
+        pictures.write_indexed(path, self.values.shape, colours.palette, rows())
+
+    def _columns(self) -> Iterator[Columns]:
+        changes = self.changes or {}
+        names = [*map(self._origin.label, (self.x_axis.name, self.y_axis.name))]
+        names += [*map(self._label, self._names), *(f"{name} changed" for name in changes)]
+        arrays = [*(self[name] for name in self._names), *changes.values()]
+        for band in bands(self.values):
+            for y, *row in zip(self.y[band], *(x[band] for x in arrays), strict=True):
+                yield [*zip(names, np.vstack([self.x, 0 * self.x + y, *row]), strict=True)]
+
+    def _keys(self) -> list[str]:
+        """Return the variable of each measure, and then of each mask that the map has.
+
+        A measure keeps its name where that is plain and free.
+        """
+        plain = [
+            name if re.fullmatch(rf"(?!({_TAKEN})$)[a-z][a-z0-9_]{{0,60}}", name) else f"measure{k}"
+            for k, name in enumerate(self._names)
+        ]
+        changes = [f"{key}_changed" for key in plain if self.changes is not None]
+        return plain + ["excluded"] * (self.excluded is not None) + changes
+
+    def _arrays(self, **instead: np.ndarray) -> dict[str, Labelled]:
+        arrays = super()._arrays(**instead)
+        for key, name in (("x", self.x_axis.name), ("y", self.y_axis.name)):
+            attrs = {"long_name": name, "units": self._origin.unit(name)}
+            arrays[key] = arrays[key]._replace(attrs=attrs)
+        if not self.measures:  # its tiles are still to come
+            return arrays
+        layers = [*map(self.measures.get, self._names), self.excluded]
+        layers = [
+            x for x in (*layers, *map((self.changes or {}).get, self._names)) if x is not None
+        ]
+        lazy = sum(x.nbytes for x in layers if not isinstance(x, np.ndarray))
+        check_fits_in_memory("Reading the whole map", lazy, "Open its store with xarray instead.")
+        for key, x in zip(self._keys(), layers, strict=True):
+            values = x[:].view(np.int8) if x.dtype == bool else x[:]
+            arrays[key] = Labelled(("y", "x"), values, {"units": "s"} if key == "flip_time" else {})
+        return arrays
+
+    def _header(self) -> dict[str, Any]:
+        names = ("x_axis", "y_axis", "horizon", "transient", "stats")
+        return {name: getattr(self, name) for name in names} | {
+            "excludes": self.excluded is not None,
+            "marks_changes": self.changes is not None,
+            "measures": [(*x, key) for x, key in zip(self._kinds, self._keys(), strict=False)],
+        }
+
+    @classmethod
+    def _restored(cls, dataset: "Dataset", header: dict[str, Any]) -> dict[str, Any]:
+        """Restore the map, or for a store of tiles its outline."""
+        whole = "tiles" not in header
+        keys = {name: key for name, _, key in header["measures"] if whole}
+        changes = excluded = None
+        if header["marks_changes"]:
+            changes = {name: dataset[f"{key}_changed"].values > 0 for name, key in keys.items()}
+        if header["excludes"]:
+            excluded = dataset["excluded"].values > 0 if whole else True
+        return super()._restored(dataset.drop_vars(list(keys.values())), header) | {
+            **{name: header[name] for name in ("horizon", "transient", "stats")},
+            **{name: Axis(*header[name]) for name in ("x_axis", "y_axis")},
+            "measures": {name: dataset[key].values for name, key in keys.items()},
+            "changes": changes,
+            "excluded": excluded,
+            "_kinds": tuple((name, kind) for name, kind, _ in header["measures"]),
+        }

@@ -2,15 +2,23 @@
 
 import math
 import textwrap
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
+from jaxpend.plot.axes import literal, new_axes, stacked
+from jaxpend.results.declaration import Columns, Stored
 from jaxpend.results.result import Result
 from jaxpend.results.summary import Table
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MOST_CORRELATIONS, _STRONG = 4, 0.9
 _WIDTH = 70
+_MOST_PANELS = 4
+_MOST_DOTS = 4000  # of a channel
 
 
 class Fit(Result):
@@ -44,13 +52,25 @@ class Fit(Result):
         residuals: Measured less modelled.
         q: The model's coordinates, (N, n).
         v: Their rates.
+        z: The model's first-order states, (N, states); None if it has none.
+
+    Example:
+        >>> t = np.linspace(0, 5, 200)
+        >>> q = jp.simulate(jp.systems.pendulum(l=0.9), [1.0], t=t).q
+        >>> q = q + np.random.default_rng(0).normal(0, 1e-3, q.shape)
+        >>> fit = jp.fit(jp.systems.pendulum(), jp.Data(t, q), free=["l"])
+        >>> round(float(fit.params["l"]), 2)
+        0.9
     """
+
+    _KIND = "fit"
+    _FIGURE_SIZE = (8.5, 5.5)
 
     stderr: dict[str, Any]
     sensor: dict[str, tuple[float, float]]
     names: tuple[str, ...]
-    covariance: np.ndarray
-    widening: np.ndarray
+    covariance: Annotated[np.ndarray, Stored("fitted fitted_again")]
+    widening: Annotated[np.ndarray, Stored("fitted")]
     unidentifiable: tuple[str, ...]
     combinations: tuple[Any, ...]
     at_bound: tuple[str, ...]
@@ -62,12 +82,13 @@ class Fit(Result):
     prediction_error: dict[str, float]
     horizon: float
     notes: tuple[str, ...]
-    t: np.ndarray
-    run: np.ndarray
-    measured: np.ndarray
-    residuals: np.ndarray
-    q: np.ndarray
-    v: np.ndarray
+    t: Annotated[np.ndarray, Stored("sample", "s")]
+    run: Annotated[np.ndarray, Stored("sample")]
+    measured: Annotated[np.ndarray, Stored("sample channel")]
+    residuals: Annotated[np.ndarray, Stored("sample channel")]
+    q: Annotated[np.ndarray, Stored("sample coord")]
+    v: Annotated[np.ndarray, Stored("sample coord")]
+    z: Annotated[np.ndarray | None, Stored("sample state")] = None
 
     @property
     def ok(self) -> bool:
@@ -153,11 +174,90 @@ class Fit(Result):
     def _sizes(self, sizes: dict[str, float]) -> str:
         return ", ".join(f"{name} {with_unit(x, self.units[name])}" for name, x in sizes.items())
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the data and the model on `ax`, or on new axes, with the residuals below."""
-        from jaxpend.plot.fit import plot_fit
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the data and the model against time, with the states and the residuals below.
 
-        return plot_fit(self, ax)
+        Args:
+            ax: Matplotlib axes; new ones by default.
+
+        Returns:
+            The top panel's axes. The other panels share the place of `ax`.
+        """
+        names = list(self.units)
+        shown = [k for k, name in enumerate(names) if name.removesuffix("_dot") not in names[:k]]
+        panels = min(len(shown), _MOST_PANELS)
+        heights = (1.0,) * (panels + (self.z is not None)) + (0.7,)
+        column = stacked(ax or new_axes(self._FIGURE_SIZE), heights)
+        above, below = column[:panels], column[-1]
+        # The runs follow each other, with a break in the lines between them.
+        firsts, t = np.flatnonzero(np.diff(self.run)) + 1, self.t.copy()
+        for first in firsts:
+            t[first:] += t[first - 1] - t[first]
+            for axes in column:
+                axes.axvline(t[first], color="0.8", linewidth=0.6, zorder=0)
+        broken = np.union1d(firsts, np.flatnonzero(np.diff(t) > 20 * np.median(np.diff(t))) + 1)
+        dots, labels, units = (
+            slice(None, None, 1 + len(t) // _MOST_DOTS),
+            [[] for _ in above],
+            set(),
+        )
+        for place, k in enumerate(shown):
+            unit, axes = self.units[names[k]], above[place % panels]
+            unit = f" (°{unit[3:]})" if unit.startswith("rad") else ""
+            measured, residuals = (
+                x[:, k] * (180 / np.pi if unit else 1) for x in (self.measured, self.residuals)
+            )
+            style = {"color": f"C{place}", "linestyle": "", "marker": ".", "rasterized": True}
+            axes.plot(t[dots], measured[dots], label="measured", markersize=3, **style)
+            below.plot(t[dots], residuals[dots], markersize=2, **style)
+            model = np.insert(measured - residuals, broken, np.inf)
+            seen = ~np.isnan(model)
+            axes.plot(
+                np.insert(t, broken, t[broken])[seen],
+                model[seen],
+                "k",
+                linewidth=0.5,
+                label="model",
+            )
+            labels[place % panels].append(literal(names[k]) + unit)
+            units.add(unit)
+        for axes, texts in zip(above, labels, strict=True):
+            axes.set_ylabel("\n".join(texts))
+        if self.z is not None:
+            names = list(map(literal, self._origin.states))
+            z = np.insert(self.z, broken, np.nan, axis=0)
+            lines = column[-2].plot(np.insert(t, broken, t[broken]), z, linewidth=0.8)
+            column[-2].set_ylabel("model's " + (names[0] if len(names) == 1 else "states"))
+            if len(names) > 1:
+                column[-2].legend(lines, names, frameon=False, fontsize="small")
+        top = above[0]
+        handles = top.get_legend_handles_labels()[0][:2]
+        top.legend(
+            handles=handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False
+        )
+        top.set_title(
+            f"Fit of {literal(self._origin.name)}" + ": NOT OK" * (not self.ok), loc="left"
+        )
+        below.axhline(0, color="k", linewidth=0.6)
+        below.set_xlabel("time (s)" + ", run after run" * bool(len(firsts)))
+        below.set(ylabel="residual" + min(units) * (len(units) == 1), xlim=(t[0], t[-1]))
+        return top
+
+    def _columns(self) -> Iterator[Columns]:
+        columns, model = [("run", self.run), ("t (s)", self.t)], self.measured - self.residuals
+        for kind, x in {
+            "measured": self.measured,
+            "model": model,
+            "residual": self.residuals,
+        }.items():
+            names = (f"{k} {kind}" + f" ({unit})" * bool(unit) for k, unit in self.units.items())
+            columns += zip(names, x.T, strict=True)
+        if self.z is not None:
+            columns += zip(self._origin.states, self.z.T, strict=True)
+        yield columns
+
+    def _parameter_errors(self) -> dict[str, Any]:
+        return self.stderr
 
 
 def with_unit(size: float, unit: str) -> str:

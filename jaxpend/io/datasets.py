@@ -3,7 +3,7 @@
 import json
 import re
 import zlib
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -12,21 +12,18 @@ import xarray as xr
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
 from jaxpend._version import __version__
-from jaxpend.chaos.result import ChaosMap
-from jaxpend.io import map_datasets, plain_kinds, run_datasets
 from jaxpend.io.models import files as models
 from jaxpend.mechanics.parameters import array_leaves, is_number
 from jaxpend.mechanics.system import System
-from jaxpend.results.result import Origin, Result
-from jaxpend.simulation.run import Run
+from jaxpend.results.declaration import Declared
+from jaxpend.results.origin import Origin
 from jaxpend.systems import _catalogue
 
 FORMAT_VERSION = 1
 VERSION_KEY, HEADER_KEY = "jaxpend_format", "jaxpend"
 _LONGEST_HEADER = 2**22  # characters; a chain of 200 links needs 40,000
 
-_UNITS: dict[str, str] = dict.fromkeys(("t", "t_end", "event_times", "flip_time"), "s")
-_UNITS |= dict.fromkeys(("energy_start", "energy_end", "work"), "J")
+Kind = TypeVar("Kind", bound=Declared)
 
 
 def describe(system: System) -> dict[str, Any] | None:
@@ -41,18 +38,17 @@ def _rebuilt(name: str, options: dict[str, Any]) -> System:
 
 
 @in_float64
-def to_dataset(result: Result, more: dict[str, Any] | None = None) -> xr.Dataset:
+def to_dataset(result: Declared, more: dict[str, Any] | None = None) -> xr.Dataset:
     """Return the dataset, with `more` in its header."""
-    origin = result._origin
-    if isinstance(result, Run):
-        dataset, header = run_datasets.to_dataset(result)
-    elif isinstance(result, ChaosMap):
-        dataset, header = map_datasets.to_dataset(result)
-    else:
-        dataset, header = plain_kinds.to_dataset(result)
-    dataset.coords["coord"] = np.array(origin.coords, dtype=object)
-    for name in _UNITS.keys() & dataset.variables.keys():
-        dataset[name].attrs["units"] = _UNITS[str(name)]
+    origin, arrays = result._origin, result._arrays()
+    dataset = xr.Dataset({name: tuple(x) for name, x in arrays.items() if x.values.size})
+    # netCDF has no empty axis, so only the shape of an empty array is kept.
+    empty = {name: x.values.shape for name, x in arrays.items() if not x.values.size}
+    header = {"kind": result._KIND, "empty": empty, **result._header()}
+    names = {"coord": origin.coords, "input": origin.inputs, "state": origin.states}
+    for axis, labels in names.items():
+        if labels and (axis == "coord" or axis in dataset.sizes):
+            dataset.coords[axis] = np.array(labels, dtype=object)
 
     # Parameters are numbered, since a name may hold any character and a disk may ignore case.
     params: dict[str, list[str]] = {}
@@ -66,7 +62,7 @@ def to_dataset(result: Result, more: dict[str, Any] | None = None) -> xr.Dataset
     header |= {
         **(more or {}),
         "written_by": __version__,
-        "origin": origin._asdict(),
+        "origin": {k: x for k, x in origin._asdict().items() if k != "states" or x},
         "system": result.system and describe(result.system),
         "params": params,
         "checksum": _checksum(dataset),
@@ -86,8 +82,8 @@ def _checksum(dataset: xr.Dataset) -> int:
     return checksum
 
 
-def check_header(dataset: xr.Dataset) -> None:
-    """Raise unless the dataset is a result in a format that this version reads."""
+def read_header(dataset: xr.Dataset) -> dict[str, Any]:
+    """Return the header, or raise unless it is of a result in a format that this version reads."""
     if VERSION_KEY not in dataset.attrs:
         raise InputError("It is not a result that jaxpend stored. Open it with xarray.")
     if (version := dataset.attrs[VERSION_KEY]) > FORMAT_VERSION:
@@ -96,11 +92,12 @@ def check_header(dataset: xr.Dataset) -> None:
         )
     if len(dataset.attrs[HEADER_KEY]) > _LONGEST_HEADER:
         raise InputError(f"Its header is past the limit of {_LONGEST_HEADER:,} characters.")
+    return json.loads(dataset.attrs[HEADER_KEY])
 
 
-def from_dataset(dataset: xr.Dataset, system: System | None) -> Result:
+def from_dataset(kind: type[Kind], dataset: xr.Dataset, system: System | None) -> Kind:
     """Return the result in a dataset of the current format."""
-    header = json.loads(dataset.attrs[HEADER_KEY])
+    header = read_header(dataset)
     if header["checksum"] != _checksum(dataset):
         raise ValueError("its numbers do not match their checksum")
     told: dict[str, Any] = {
@@ -117,12 +114,7 @@ def from_dataset(dataset: xr.Dataset, system: System | None) -> Result:
     else:
         system = _with_stored_params(system, origin, leaves)
         params = system.params
-    shared: dict[str, Any] = {"system": system, "params": params, "_origin": origin}
-    if header["kind"] == "run":
-        return run_datasets.from_dataset(dataset, shared)
-    if header["kind"] != "chaos_map":
-        return plain_kinds.from_dataset(dataset, header, shared)
-    return map_datasets.from_dataset(dataset, header, shared)
+    return kind(system=system, params=params, _origin=origin, **kind._restored(dataset, header))
 
 
 def _with_stored_params(system: System, origin: Origin, leaves: dict[str, list[Any]]) -> System:

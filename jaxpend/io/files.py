@@ -1,19 +1,21 @@
-"""Save and load results. The suffix picks the format."""
+"""Save a result. The suffix picks the format."""
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jaxpend._arguments import check_fits_in_memory, is_traced
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
-from jaxpend.io import exports, films, pictures
+from jaxpend.io import exports, films
 from jaxpend.io.atomic import check_folder, locked, writing
 from jaxpend.io.models import files as models
-from jaxpend.mechanics.system import System
-from jaxpend.results.result import Motion, Result
-from jaxpend.simulation.checks import check_system
+from jaxpend.results.declaration import Declared
+
+if TYPE_CHECKING:
+    from xarray import Dataset
 
 STORED = (".nc", ".zarr")
 PICTURES = (".png", ".pdf", ".svg")
@@ -52,82 +54,36 @@ def _is_replaceable(folder: Path) -> bool:
 
 
 @in_float64
-def save(result: Result, path: str | os.PathLike[str], **for_pictures: Any) -> None:
+def save(
+    result: Declared,
+    path: str | os.PathLike[str],
+    write_picture: Callable[[Path], None] | None = None,
+) -> None:
+    """Write the file. `write_picture` stands in for the result's usual picture."""
     path = check_destination(path)
     if is_traced(result):
         raise InputError("A result cannot be saved under jit, vmap or grad. Return it first.")
     suffix = path.suffix.lower()
     with locked(path) if suffix == ".zarr" else contextlib.nullcontext(), writing(path) as new:
         if suffix == ".nc":
-            dataset = result.to_xarray()
+            dataset = _dataset(result)
             check_fits_in_memory("Writing it as .nc", dataset.nbytes, "Save it as .zarr.")
             # HDF5 crashes the process if one of its own writes fails, so it writes to memory.
             new.write_bytes(dataset.to_netcdf(engine="h5netcdf"))
         elif suffix == ".zarr":
             check_destination(path)  # a map may have made its store before the lock was taken
-            result.to_xarray().to_zarr(new, zarr_format=3, consolidated=False)
+            _dataset(result).to_zarr(new, zarr_format=3, consolidated=False)
         elif suffix == ".csv":
             exports.write_csv(result, new)
         elif suffix == ".toml":
-            models.write(result.system, getattr(result, "stderr", {}), new)
+            models.write(result.system, result._parameter_errors(), new)
         elif suffix in FILMS:
             films.write(result, new)
         else:
-            pictures.write(result, new, **for_pictures)
+            (write_picture or result._write_picture)(new)
 
 
-def animate(motion: Motion) -> films.Animation:
-    return films.Animation(motion)
+def _dataset(result: Declared) -> "Dataset":
+    from jaxpend.io.datasets import to_dataset  # it loads xarray
 
-
-@in_float64
-def load(path: str | os.PathLike[str], system: System | None = None) -> Any:
-    """Read a result that was saved as .nc or .zarr. No code in the file is run.
-
-    A built-in system or a model file's is restored. One written in Python is not stored, and the
-    numbers load without it.
-
-    Args:
-        path: The file, or the folder of a .zarr.
-        system: The system that was written in Python. It takes the stored parameters.
-    """
-    path = Path(path).expanduser()
-    if system is not None:
-        check_system(system)
-    if not os.path.exists(path):
-        raise InputError(f"{path} does not exist. Check the name and the folder.")
-    if path.suffix.lower() == ".toml":
-        raise InputError(f"{path} is a model, not a result. Read it with jp.load_model.")
-    if path.suffix.lower() in (".csv", *PICTURES, *FILMS):
-        raise InputError(
-            f"{path} is an export and cannot be loaded. Save as .nc or .zarr for that."
-        )
-    try:
-        return _read(path, system)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except Exception as error:  # HDF5, Zarr and JSON each have their own kinds
-        cause = str(error).partition("\n")[0][:200]
-        raise InputError(
-            f"{path} is damaged, or is not a result that jaxpend stored ({cause}). "
-            "Restore it from a copy, or compute it again."
-        ) from error
-
-
-def _read(path: Path, system: System | None) -> Result:
-    import xarray
-
-    from jaxpend.io import tile_store
-    from jaxpend.io.datasets import check_header, from_dataset
-
-    options: dict[str, Any] = {"engine": "h5netcdf", "phony_dims": "sort"}
-    if path.is_dir():
-        options = {"engine": "zarr", "consolidated": False}
-    with xarray.open_dataset(
-        path, decode_cf=False, create_default_indexes=False, **options
-    ) as dataset:
-        check_header(dataset)
-        if path.is_dir() and tile_store.tiling(path):
-            return tile_store.load(path, system)
-        check_fits_in_memory("Loading it", dataset.nbytes, "Read parts of it with xarray.")
-        return from_dataset(dataset.load(), system)
+    return to_dataset(result)

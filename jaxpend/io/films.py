@@ -8,18 +8,18 @@ import itertools
 import os
 import subprocess
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from jaxpend._arguments import is_traced
 from jaxpend._errors import InputError
 from jaxpend._text import printable
 from jaxpend.mechanics.system import System
-from jaxpend.results.result import Motion, Result
+from jaxpend.results.declaration import Declared
 
 SUFFIXES = (".gif", ".mp4")
 
 
-def video_encoder() -> Any:
+def video_encoder() -> ModuleType:
     try:
         import imageio_ffmpeg
     except ImportError:
@@ -46,7 +46,7 @@ def check_can_be_filmed(system: System | None, moves: bool) -> None:
 class Animation:
     """A motion as a film. It plays in a notebook, as the last value of a cell."""
 
-    def __init__(self, motion: Motion) -> None:
+    def __init__(self, motion: Declared) -> None:
         if is_traced(motion):
             raise InputError(
                 "A motion cannot be animated under jit, vmap or grad. Return it first."
@@ -55,7 +55,14 @@ class Animation:
         self._motion = motion
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .gif, or with the `video` extra an .mp4."""
+        """Write the film to a file.
+
+        Args:
+            path: A .gif, or with the `video` extra an .mp4.
+
+        Raises:
+            jp.Error: For another suffix, or if the file cannot be written.
+        """
         if Path(path).suffix.lower() not in SUFFIXES:
             raise InputError(f"{path}: the suffix picks the format. Use {' or '.join(SUFFIXES)}.")
         self._motion.save(path)
@@ -71,12 +78,12 @@ class Animation:
         return f'<img alt="The motion of {name}" src="data:image/gif;base64,{content}">'
 
 
-def write(result: Result, path: Path) -> None:
-    check_can_be_filmed(result.system, isinstance(result, Motion))
+def write(result: Declared, path: Path) -> None:
+    check_can_be_filmed(result.system, result._track() is not None)
     (_write_gif if path.suffix.lower() == ".gif" else _write_mp4)(result, path)
 
 
-def _write_gif(result: Result, target: Path | io.BytesIO) -> None:
+def _write_gif(result: Declared, target: Path | io.BytesIO) -> None:
     from PIL import Image
 
     from jaxpend.plot.animation import FRAMES_PER_SECOND, frames
@@ -88,7 +95,7 @@ def _write_gif(result: Result, target: Path | io.BytesIO) -> None:
     first.save(target, "GIF", save_all=True, append_images=rest, **timing)
 
 
-def _write_mp4(result: Result, path: Path) -> None:
+def _write_mp4(result: Declared, path: Path) -> None:
     from jaxpend.plot.animation import FRAMES_PER_SECOND, frames
 
     pictures = frames(result)

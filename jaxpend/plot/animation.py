@@ -1,7 +1,7 @@
 """The frames of a motion, in real time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from jaxpend._precision import in_float64
 from jaxpend.mechanics.bodies import Mechanism
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.plot.axes import literal
-from jaxpend.simulation.checks import member
+from jaxpend.results.declaration import Declared
 
 FRAMES_PER_SECOND = 50
 _MOST_FRAMES = 1500  # a longer motion is sped up
@@ -26,7 +26,7 @@ _INCHES, _DOTS_PER_INCH = (6.4, 4.8), 100
 _TURNED, _TILTED = math.radians(25), math.radians(20)  # the view of three dimensions
 
 
-def frames(result: Any) -> Iterator[np.ndarray]:
+def frames(result: Declared) -> Iterator[np.ndarray]:
     """Yield RGB pictures of a run or a plan; of a batch, the first trajectory."""
     t, places, springs, speed = _places(result)
     seen = np.concatenate([places, springs.reshape(len(t), -1, 2)], axis=1)
@@ -74,11 +74,13 @@ def _zigzags(springs: np.ndarray, width: float) -> np.ndarray:
 
 
 @in_float64
-def _places(result: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+def _places(result: Declared) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Return the frames' times, the joints and the springs' ends as drawn, and the speed-up."""
-    q, v = (np.reshape(x, (-1, *x.shape[-2:]))[0] for x in (result.q, result.v))
+    track = result._track()
+    assert track and track.system and track.system.points
+    system, points, q, v = track.system, track.system.points, track.q, track.v
     known = np.isfinite(q + v).all(axis=1)
-    times = np.asarray(result.t)[known]
+    times = track.t[known]
     if len(times) < 2:
         raise InputError(
             "The run ended before its second output time, so there is nothing to animate."
@@ -87,10 +89,9 @@ def _places(result: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     count = _SLOWED_FRAMES if wanted < _FEWEST_FRAMES else min(wanted, _MOST_FRAMES)
     speed = 1.0 if count == wanted else float(np.ptp(times)) * FRAMES_PER_SECOND / count
     t = np.linspace(times[0], times[-1], count + 1)
-    system: Any = member(result.system, 0)
     q = CubicHermiteSpline(times, q[known], v[known])(t)
 
-    def drawn(function: Any) -> np.ndarray:
+    def drawn(function: Callable[..., Any]) -> np.ndarray:
         at_all_times = jax.vmap(lambda q, t: jnp.asarray(function(q, t, as_jax(system.params))))
         places = np.asarray(jax.jit(at_all_times)(q, t))
         if places.shape[-1] == 2:
@@ -100,6 +101,6 @@ def _places(result: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         return places @ np.array([[-sin, cos, 0], up]).T
 
     springs = np.zeros((len(t), 0, 2, 2))
-    if isinstance(system.points, Mechanism) and system.points.springs:
-        springs = drawn(system.points.spring_ends)
-    return t, drawn(system.points), springs, speed
+    if isinstance(points, Mechanism) and points.springs:
+        springs = drawn(points.spring_ends)
+    return t, drawn(points), springs, speed

@@ -1,21 +1,23 @@
-"""What the pictures share."""
+"""What the pictures share. Matplotlib loads only when one is drawn."""
 
 import math
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING
 
-from matplotlib.ticker import FuncFormatter, MultipleLocator
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 _EDGES = ("left", "bottom", "right", "top")
 
 
-def new_axes(size: tuple[float, float]) -> Any:
+def new_axes(size: tuple[float, float]) -> "Axes":
     import matplotlib.pyplot as plt
 
     return plt.subplots(figsize=size, layout="constrained")[1]
 
 
-def stacked(ax: Any, heights: tuple[float, ...]) -> list[Any]:
+def stacked(ax: "Axes", heights: tuple[float, ...]) -> list["Axes"]:
     """Share the place of `ax` among it and new axes below it, all with one time axis."""
     if len(heights) == 1:
         ax.grid(alpha=0.3)
@@ -39,13 +41,15 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def ticks_in_pi(axis: Any, low: float, high: float) -> None:
+def ticks_in_pi(axis: "Axis", low: float, high: float) -> None:
     """Mark multiples of π, where the range is wide enough to hold a few."""
+    from matplotlib.ticker import FuncFormatter, MultipleLocator
+
     turns = (high - low) / math.pi
     if not 0.5 <= turns <= 64:
         return
 
-    def text(value: float, _: Any) -> str:
+    def text(value: float, _: object) -> str:
         multiple = Fraction(value / math.pi).limit_denominator(8)
         count = {0: "0", 1: "π"}.get(abs(multiple.numerator), f"{abs(multiple.numerator)}π")
         return (

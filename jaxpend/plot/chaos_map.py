@@ -3,42 +3,38 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from jaxpend._arguments import flag
-from jaxpend.chaos.result import ChaosMap, overview
 from jaxpend.plot import colours
-from jaxpend.plot.axes import literal, new_axes, ticks_in_pi
+from jaxpend.plot.axes import literal, ticks_in_pi
+from jaxpend.results.maps import Map, overview
 
-FIGURE_SIZE = (7.2, 6.4)
 _BOUNDARY: dict[str, Any] = {"color": "#6fe0a0", "linewidth": 0.9, "linestyle": "--"}
 _NAMES = {"flip_time": "flip time (s)", "flips": "number of flips", "megno": "mean MEGNO"}
 _NAMES |= {"lyapunov": "largest Lyapunov exponent (1/s)", "sali": "SALI", "basin": "attractor"}
 
 
-def plot_map(chaos: ChaosMap, ax: Any, measure: str | None, grey: bool) -> Any:
-    name, origin, x, y = measure or chaos.measure, chaos._origin, chaos.x_axis, chaos.y_axis
-    values = overview(chaos[name])
-    ax, scale = ax or new_axes(FIGURE_SIZE), colours.colours_of(chaos, name, values)
-    masks = (
-        None if mask is None else overview(mask) for mask in chaos._masks(name, flag("grey", grey))
-    )
+def plot_map(chaos: Map, ax: Axes, name: str, grey: bool) -> Axes:
+    origin, values = chaos._origin, overview(chaos[name])
+    scale = colours.colours_of(chaos, name, values)
+    masks = (None if mask is None else overview(mask) for mask in chaos._masks(name, grey))
     indices = scale.indices(values, *masks)
 
-    same_unit = origin.unit(x.name) == origin.unit(y.name)
-    same_unit &= (x.name in origin.coords) and (y.name in origin.coords)
-    square = same_unit and 1 / 3 < (x.high - x.low) / (y.high - y.low) < 3
-    extent = (x.low, x.high, y.low, y.high)
+    (x, left, right), (y, bottom, top) = chaos.x_axis, chaos.y_axis
+    same_unit = origin.unit(x) == origin.unit(y) and {x, y} <= set(origin.coords)
+    square = same_unit and 1 / 3 < (right - left) / (top - bottom) < 3
+    extent = (left, right, bottom, top)
     ax.imshow(
         scale.palette[indices], origin="lower", extent=extent, aspect="equal" if square else "auto"
     )
-    for axis, drawn in ((x, ax.xaxis), (y, ax.yaxis)):
-        drawn.set_label_text(literal(origin.label(axis.name)))
-        if axis.name in origin.angles:
-            ticks_in_pi(drawn, axis.low, axis.high)
+    for (along, low, high), drawn in ((chaos.x_axis, ax.xaxis), (chaos.y_axis, ax.yaxis)):
+        drawn.set_label_text(literal(origin.label(along)))
+        if along in origin.angles:
+            ticks_in_pi(drawn, low, high)
     ax.set_title(literal(origin.name), loc="left")
     _colour_bar(ax, scale, literal(_NAMES.get(name) or chaos._label(name)))
 
@@ -64,7 +60,7 @@ def plot_map(chaos: ChaosMap, ax: Any, measure: str | None, grey: bool) -> Any:
     return ax
 
 
-def _boundary(ax: Any, chaos: ChaosMap, excluded: np.ndarray) -> bool:
+def _boundary(ax: Axes, chaos: Map, excluded: np.ndarray) -> bool:
     """Outline the starts, and draw where the energy first allows a flip; tell if that shows."""
 
     def contour(values: np.ndarray, **style: Any) -> bool:
@@ -74,13 +70,14 @@ def _boundary(ax: Any, chaos: ChaosMap, excluded: np.ndarray) -> bool:
             np.linspace(c[0], c[-1], n)
             for c, n in zip((chaos.x, chaos.y), values.T.shape, strict=True)
         )
-        return bool(ax.contour(x, y, values, [0], **{f"{key}s": [x] for key, x in style.items()}))
+        plural: dict[str, Any] = {f"{key}s": [x] for key, x in style.items()}
+        return bool(ax.contour(x, y, values, [0], **plural))
 
     contour(excluded - np.float32(0.5), color="black", linewidth=0.7)
     return chaos.headroom is not None and contour(chaos.headroom, **_BOUNDARY)
 
 
-def _colour_bar(ax: Any, scale: colours.Colours, label: str) -> None:
+def _colour_bar(ax: Axes, scale: colours.Colours, label: str) -> None:
     mappable = ScalarMappable(scale.norm, scale.cmap)
     axis = ax.figure.colorbar(
         mappable, ax=ax, label=label, shrink=0.85, extend=scale.extend

@@ -1,14 +1,13 @@
 """The colours of a map's measure, the same for a figure and for a bare picture."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
-from matplotlib.colors import ListedColormap, LogNorm, Normalize, to_rgba_array
+from matplotlib.colors import Colormap, ListedColormap, LogNorm, Normalize, to_rgba_array
 
-from jaxpend.chaos.basins import UNSETTLED
-from jaxpend.chaos.result import ALIGNED, ChaosMap, overview
 from jaxpend.mechanics.angles import wrap
+from jaxpend.results.maps import ALIGNED, Map, overview
 
 LEVELS = 252
 NEVER, FAILED, EXCLUDED, CHANGED = range(LEVELS, 256)
@@ -20,7 +19,7 @@ _MOST_MEGNO = 8.0
 class Colours(NamedTuple):
     kind: str
     norm: Normalize
-    cmap: Any
+    cmap: Colormap
     extend: str = "neither"
 
     @property
@@ -29,12 +28,12 @@ class Colours(NamedTuple):
         levels = self.cmap(np.linspace(0, 1, LEVELS))
         return (255 * np.vstack([levels, to_rgba_array(_SPECIAL)])).round().astype(np.uint8)
 
-    def indices(self, values: np.ndarray, excluded: Any, changed: Any) -> np.ndarray:
+    def indices(
+        self, values: np.ndarray, excluded: np.ndarray | None, changed: np.ndarray | None
+    ) -> np.ndarray:
         """Return each pixel's place in the palette. A mask may be None."""
         ends, values = np.array([self.norm.vmin, self.norm.vmax], float), values.astype(np.float32)
-        never = {"basin": values == UNSETTLED, "count": values == 0}.get(
-            self.kind, values == np.inf
-        )
+        never = {"basin": values < 0, "count": values == 0}.get(self.kind, values == np.inf)
         with np.errstate(all="ignore"):
             shown = wrap(values) if self.kind == "angle" else values
             if isinstance(self.norm, LogNorm):
@@ -53,7 +52,7 @@ class Colours(NamedTuple):
         return indices
 
 
-def colours_of(chaos: ChaosMap, name: str, values: np.ndarray | None = None) -> Colours:
+def colours_of(chaos: Map, name: str, values: np.ndarray | None = None) -> Colours:
     """`values` are the measure's overview, if that has been read."""
     values, kind = overview(chaos[name]) if values is None else values, dict(chaos._kinds)[name]
     values, maps = values[np.isfinite(values)], matplotlib.colormaps

@@ -1,11 +1,14 @@
 """Panels of coordinates, rates and inputs against time, for runs and plans."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxpend.plot.axes import literal, stacked, ticks_in_pi
-from jaxpend.results.result import Origin
+from jaxpend.results.origin import Origin
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _NAMES_IN_A_COLUMN = 16
 
@@ -28,14 +31,18 @@ def coordinates(origin: Origin, q: np.ndarray) -> list[Panel]:
     return panels
 
 
+def states(origin: Origin, z: np.ndarray | None) -> list[Panel]:
+    return [] if z is None else [Panel(origin.states, z, "state (SI units)")]
+
+
 def inputs(origin: Origin, u: np.ndarray) -> Panel:
     return Panel(origin.inputs, u, "input (SI units)")
 
 
-def draw(ax: Any, origin: Origin, t: np.ndarray, panels: list[Panel]) -> list[Any]:
+def draw(ax: "Axes", origin: Origin, t: np.ndarray, panels: list[Panel]) -> list["Axes"]:
     """Draw the panels in the place of `ax`, and return their axes. t is (trajectories, T)."""
     column = stacked(ax, tuple(panel.height for panel in panels))
-    style = {"linewidth": 1.3} if len(t) == 1 else {"linewidth": 0.7, "alpha": 0.6}
+    style: dict[str, Any] = {"linewidth": 1.3} if len(t) == 1 else {"linewidth": 0.7, "alpha": 0.6}
     for axes, (names, values, kind, _) in zip(column, panels, strict=True):
         labels = [literal(origin.label(name)) for name in names]
         lines = [
@@ -55,5 +62,7 @@ def draw(ax: Any, origin: Origin, t: np.ndarray, panels: list[Panel]) -> list[An
 
 def _colour(origin: Origin, name: str) -> str:
     """A rate has the colour of its coordinate."""
-    group = next(x for x in (origin.coords, origin.rates, origin.inputs) if name in x)
+    group = next(
+        x for x in (origin.coords, origin.rates, origin.states, origin.inputs) if name in x
+    )
     return f"C{group.index(name)}"

@@ -1,1 +1,1 @@
-"""What every result offers: a summary, a table, labelled arrays and a picture."""
+"""What every result offers and declares: a summary, a table, labelled arrays and a picture."""

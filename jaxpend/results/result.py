@@ -2,78 +2,33 @@
 
 import abc
 import os
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import equinox as eqx
-import numpy as np
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from jaxpend.engines.choice import Choice
-from jaxpend.mechanics.system import RATE_SUFFIX, System
-from jaxpend.ode.methods import EXPLICIT
+from jaxpend.io import files, pictures
+from jaxpend.io.films import Animation
+from jaxpend.mechanics.system import System
+from jaxpend.results.declaration import Declared
+from jaxpend.results.origin import Origin
 from jaxpend.results.summary import Summarised
 
 if TYPE_CHECKING:
-    import xarray
-
-    from jaxpend.io.films import Animation
-
-_MOST_NAMED, _ON_A_LINE = 11, 4
+    from matplotlib.axes import Axes
+    from xarray import Dataset
 
 
-class Origin(NamedTuple):
-    """What a result came from, in words and numbers that outlive the system's code."""
-
-    name: str
-    coords: tuple[str, ...]
-    angles: tuple[str, ...]
-    inputs: tuple[str, ...]
-    engine: str
-    device: str
-    engine_note: str  # why `auto` did not take the kernel
-    tol: float
-    method: str = "auto"
-
-    @property
-    def rates(self) -> tuple[str, ...]:
-        return tuple(name + RATE_SUFFIX for name in self.coords)
-
-    def engine_line(self, dtype: Any) -> str:
-        note = f" ({self.engine_note})" if self.engine_note else ""
-        how = [f"tol {self.tol:g}"] * ("dt" not in self.method)
-        if self.method != "auto":
-            how, note = [self.method, *how], note * (self.method in EXPLICIT)
-        return f"{self.engine} on the {self.device.upper()}, {dtype}, {', '.join(how)}{note}"
-
-    def state_line(self, q: Any, v: Any) -> str:
-        """Name the values of one state."""
-        moves = bool(np.any(v))
-        names, values = self.coords + self.rates * moves, [*np.ravel(q), *np.ravel(v)]
-        words = [f"{name} = {x + 0.0:.6g}" for name, x in zip(names, values, strict=False)]
-        words[_MOST_NAMED:] = ["…"] * (len(words) > _MOST_NAMED)
-        words += ["at rest"] * (not moves)
-        return ",\n".join(
-            ", ".join(words[k : k + _ON_A_LINE]) for k in range(0, len(words), _ON_A_LINE)
-        )
-
-    def unit(self, name: str) -> str:
-        """Return the unit of a coordinate or rate that is angular, and otherwise nothing."""
-        if name in self.angles:
-            return "rad"
-        return "rad/s" if name.removesuffix(RATE_SUFFIX) in self.angles else ""
-
-    def label(self, name: str) -> str:
-        return f"{name} ({unit})" if (unit := self.unit(name)) else name
-
-
-def provenance(system: System, choice: Choice, tol: float, method: Any = "auto") -> dict[str, Any]:
+def provenance(
+    system: System, choice: Choice, tol: float, method: object = "auto"
+) -> dict[str, Any]:
     """Return the fields that every result has."""
     names = (system.name, system.coords, system.angles, system.inputs)
-    origin = Origin(*names, *choice, tol, str(method))
+    origin = Origin(*names, *choice, tol, str(method), getattr(system, "states", ()))
     return {"system": system, "params": system.params, "_origin": origin}
 
 
-class Result(Summarised, eqx.Module):
-    """Prints as its summary, and can be plotted, converted and saved.
+class Result(Summarised, Declared):
+    """The outcome of a job. It prints as its summary, and can be plotted, converted and saved.
 
     Each result has `ok`, and `problems` that say why it is false.
 
@@ -82,9 +37,7 @@ class Result(Summarised, eqx.Module):
         params: Its parameters.
     """
 
-    system: System | None
-    params: dict[str, Any]
-    _origin: Origin = eqx.field(static=True)
+    _FIGURE_SIZE: ClassVar[tuple[float, float]] = (7.2, 5.4)  # inches
 
     @property
     def coords(self) -> tuple[str, ...]:
@@ -107,35 +60,50 @@ class Result(Summarised, eqx.Module):
         return self._origin.tol
 
     @abc.abstractmethod
-    def plot(self, ax: Any = None) -> Any:
-        """Draw on the Matplotlib axes `ax`, or on new ones, and return them."""
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the result on the Matplotlib axes `ax`, or on new ones, and return them."""
 
-    def to_xarray(self) -> "xarray.Dataset":
-        """Return the result as a labelled dataset, as `save` stores it."""
+    def _write_picture(self, path: Path) -> None:
+        pictures.write(path, [self.plot], self._FIGURE_SIZE)
+
+    def to_xarray(self) -> "Dataset":
+        """Convert the result to labelled arrays.
+
+        Returns:
+            The dataset that `save` stores.
+
+        Raises:
+            jp.Error: If the result was batched by `jax.vmap`, or is too large for the memory.
+        """
         from jaxpend.io.datasets import to_dataset
 
         return to_dataset(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Store as .nc or .zarr, which `jp.load` reads, or export as .csv, .png, .pdf or .svg.
+        """Write the result to a file, which appears whole or not at all.
 
-        A run or a plan of a system that can be drawn is also animated, as .gif or .mp4. As
-        .toml, a system from a model file is written with the result's parameters.
+        Args:
+            path: Where to write. .nc and .zarr store the result, for `jp.load`; .csv exports its
+                table, and .png, .pdf and .svg its picture. .gif and .mp4 animate a run or a plan.
+                .toml writes a system from a model file with the result's parameters.
+
+        Raises:
+            jp.Error: If the suffix does not suit the result, or the file cannot be written.
         """
-        from jaxpend.io.files import save
-
-        save(self, path)
+        files.save(self, path)
 
 
 class Motion(Result):
     """A result that holds coordinates and rates against time."""
 
-    def animate(self) -> "Animation":
-        """Return the motion as a film, which plays in a notebook and has `save(path)`.
+    def animate(self) -> Animation:
+        """Make a film of the motion, in real time, or sped up to last 30 s.
 
-        It runs in real time, or is sped up to last 30 s. Of a batch it shows the first trajectory.
-        The system needs `points`.
+        Returns:
+            A film that plays in a notebook and has `save(path)`. Of a batch it shows the first
+            trajectory.
+
+        Raises:
+            jp.Error: If the system has no `points`, or under `jit`, `vmap` or `grad`.
         """
-        from jaxpend.io.files import animate
-
-        return animate(self)
+        return Animation(self)

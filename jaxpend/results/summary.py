@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxpend._arguments import is_traced
 from jaxpend._text import printable
@@ -82,7 +83,7 @@ def failures(counts: Mapping[Status, int]) -> tuple[str, ...]:
     )
 
 
-def failures_among(status: Any) -> tuple[str, ...]:
+def failures_among(status: ArrayLike) -> tuple[str, ...]:
     """Say the same of the trajectories that ended with these values of `Status`."""
     return failures(Counter(map(Status, np.ravel(status).tolist())))
 
@@ -93,7 +94,7 @@ def blaming_precision(problems: tuple[str, ...], dtype: np.dtype) -> tuple[str, 
     return problems + (cure,) * bool(problems and dtype == np.float32)
 
 
-def matrix_text(array: Any) -> str:
+def matrix_text(array: object) -> str:
     """Write an array with a row on each line, to five digits."""
     if not isinstance(array, np.ndarray | jax.Array) or is_traced(array):
         return repr(array)

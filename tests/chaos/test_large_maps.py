@@ -17,8 +17,7 @@ from PIL import Image
 
 import jaxpend as jp
 from experiments.local_cluster import local_cluster
-from jaxpend.chaos import cluster
-from jaxpend.io import tile_store
+from jaxpend.chaos import cluster, tile_store
 
 DOUBLE = jp.systems.double_pendulum()
 SMALL = {"shape": (70, 90), "tile": 32, "horizon": 5}
@@ -77,7 +76,7 @@ def test_a_store_equals_the_map_and_is_not_touched_again(tmp_path):
 
 def test_a_map_that_stays_on_disk_is_drawn_and_exported_like_one_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(tile_store, "MOST_LOADED", 0)
-    monkeypatch.setattr("jaxpend.io.pictures._BAND_PIXELS", 2000)
+    monkeypatch.setattr("jaxpend.results.maps._BAND_PIXELS", 2000)
     lazy, plain = (
         jp.chaos_map(DOUBLE, store=tmp_path / "map.zarr", **SMALL),
         jp.chaos_map(DOUBLE, **SMALL),
@@ -132,7 +131,7 @@ def test_a_full_disk_leaves_a_store_that_resumes(tmp_path, monkeypatch):
 
 # Each writer is forked from a process that has compiled the kernel, which saves seconds a time.
 WRITERS = """
-import os, sys, jaxpend as jp, jaxpend.io.tile_store
+import os, sys, jaxpend as jp, jaxpend.chaos.tile_store
 jp.enable_x64()
 jp.chaos_map(system := jp.systems.double_pendulum(), shape=4)
 for store in sys.stdin:

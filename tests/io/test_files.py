@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray
+from PIL import Image
 
 import jaxpend as jp
 
@@ -89,10 +90,31 @@ def test_a_csv_holds_every_digit_and_no_formula(tmp_path):
     np.testing.assert_array_equal(pixels[:, 2].reshape(6, 8), example("map").values)
 
 
-@pytest.mark.parametrize("name", ["odd", "batch", "map"])
-def test_pictures_are_written(name, tmp_path):
-    example(name).save(tmp_path / "picture.png")
-    assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
+def picture_of(name, folder):
+    example(name).save(folder / "picture.png")
+    with Image.open(folder / "picture.png") as picture:
+        return np.asarray(picture.convert("RGB")).astype(int)
+
+
+def test_a_picture_traces_the_coordinate_against_time(tmp_path):
+    run, blue = example("odd"), (picture_of("odd", tmp_path) == (31, 119, 180)).all(axis=-1)
+    rows, columns = np.nonzero(blue)
+    across = np.interp(columns, [columns.min(), columns.max()], run.t[[0, -1]])
+    assert np.corrcoef(-rows, np.interp(across, run.t, run.q[:, 0]))[0, 1] > 0.999
+
+
+def test_the_picture_of_a_batch_has_a_line_for_each_trajectory(tmp_path):
+    pixels = picture_of("batch", tmp_path)
+    top_panel = pixels[: len(pixels) * 2 // 5]
+    orange = top_panel[..., 0] - top_panel[..., 2] > 40
+    crossings = (np.diff(orange.astype(int), axis=0) > 0).sum(axis=0)
+    assert np.median(crossings) == 3
+
+
+def test_the_picture_of_a_map_gives_failed_pixels_their_share(tmp_path):
+    values, pixels = example("map").values, picture_of("map", tmp_path)
+    failed, never = ((pixels == x).all(axis=-1).sum() for x in ((0, 200, 255), (0, 0, 0)))
+    assert failed / never == pytest.approx(np.isnan(values).sum() / np.isinf(values).sum(), 0.1)
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".zarr", ".csv", ".png", ".pdf", ".gif", ".mp4"])

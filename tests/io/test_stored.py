@@ -1,5 +1,7 @@
 """Files that stored/write.py wrote. Every later jaxpend must open them whole."""
 
+import csv
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import ellipk
 
@@ -91,3 +94,60 @@ def test_the_other_kinds_hold_their_known_values():
     assert load("lyapunov").exponents.sum() == pytest.approx(-0.02 / 0.5**2)
     assert_allclose(np.diff(section.t), 4 * ellipk(np.sin(0.5) ** 2), rtol=1e-7)
     assert_array_equal(load("bifurcation").period, [1, 2])
+
+
+def with_a_state(kind):
+    """Return a stored result with a first-order state added, and the fields that hold it."""
+    result = jp.load(STORED / f"format1/{kind}.nc")
+    like = {"z": "q", "z_end": "q_end", "z0": "q0"}
+    shapes = {z: getattr(result, q).shape[:-1] for z, q in like.items() if hasattr(result, z)}
+    fields = {z: np.random.default_rng(0).uniform(size=(*x, 1)) for z, x in shapes.items()}
+    if kind == "plan":
+        fields |= {"K": np.c_[result.K, result.K[..., :1]], "miss": np.r_[result.miss, 0]}
+    origin = result._origin._replace(states=("current",))
+    return dataclasses.replace(result, _origin=origin, **fields), list(shapes)
+
+
+@pytest.mark.parametrize(
+    "kind", ["run", "plan", "fit", "modes", "lyapunov", "poincare", "bifurcation", "chaos_map"]
+)
+def test_states_are_stored_along_their_own_axis(kind, tmp_path):
+    (result, fields), old = with_a_state(kind), jp.load(STORED / f"format1/{kind}.nc")
+    result.save(tmp_path / "result.nc")
+    loaded = jp.load(tmp_path / "result.nc")
+    assert fields and loaded.summary() == result.summary()
+    for name in fields:
+        assert getattr(old, name) is None
+        assert_array_equal(getattr(loaded, name), getattr(result, name))
+        stored = loaded.to_xarray()[name].sel(state="current")
+        assert_array_equal(stored, getattr(result, name)[..., 0])
+
+
+@pytest.mark.parametrize("kind", ["run", "plan", "fit", "poincare", "bifurcation"])
+def test_states_have_a_column_and_can_be_drawn(kind, tmp_path):
+    result, ax = with_a_state(kind)[0], Figure().add_subplot()
+    result.save(tmp_path / "table.csv")
+    rows = csv.DictReader((tmp_path / "table.csv").read_text("utf-8").splitlines())
+    assert_array_equal([float(row["current"]) for row in rows], result.z[:, 0])
+    if kind in ("poincare", "bifurcation"):
+        drawn = result.plot(ax, y="current").collections[0].get_offsets()[:, 1]
+    else:
+        (panel,) = (x for x in result.plot(ax).figure.axes if "current" in x.get_ylabel())
+        drawn = panel.lines[0].get_ydata()
+    assert_array_equal(drawn, result.z[:, 0])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", ["run", "lyapunov", "poincare", "bifurcation", "chaos_map"])
+def test_a_failure_in_float32_blames_the_precision(kind, dtype):
+    result = jp.load(STORED / f"format1/{kind}.nc")
+    if kind == "chaos_map":
+        measures = {name: x.astype(dtype) for name, x in result.measures.items()}
+        fields = {"measures": measures, "stats": result.stats | {"diverged": 1}}
+    else:
+        name = "history" if kind == "lyapunov" else "q"
+        status = 0 * result.status + jp.Status.DIVERGED.value
+        fields = {name: getattr(result, name).astype(dtype), "status": status}
+    failed = dataclasses.replace(result, **fields)
+    assert failed.problems[-1] in failed.summary()
+    assert ("float32 may be the cause" in failed.problems[-1]) == (dtype == "float32")

@@ -12,7 +12,7 @@ from jaxpend._errors import InputError, check_choice
 from jaxpend._precision import in_float64
 from jaxpend._text import printable
 from jaxpend.fitting.data import Data
-from jaxpend.io import files
+from jaxpend.io import files, loading
 from jaxpend.io.reading import arrays, conversion, matching, sheets, text
 from jaxpend.io.reading.table import MOST_BYTES, Column, RawTable, check_size
 from jaxpend.mechanics.system import System
@@ -140,7 +140,7 @@ def _tables(source: Source) -> tuple[str, list[RawTable]]:
     name = str(path)
     try:
         if path.suffix.lower() in files.STORED:
-            return name, _from_run(name, files.load(path))
+            return name, _from_run(name, loading.load(path))
         if not path.is_file():
             raise InputError(
                 f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the name "

@@ -12,7 +12,7 @@ import os
 import warnings
 import zlib
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
@@ -23,7 +23,7 @@ from jaxpend.chaos import tally
 from jaxpend.chaos.assembly import finished
 from jaxpend.chaos.result import ChaosMap
 from jaxpend.chaos.tiles import Box, boxes
-from jaxpend.io import datasets, map_datasets
+from jaxpend.io import datasets
 from jaxpend.io.atomic import check_folder, locked, writing
 from jaxpend.mechanics.system import System
 
@@ -49,7 +49,9 @@ class TileStore:
     Open it in a `with` statement: it keeps other writers out until that ends.
     """
 
-    def __init__(self, path: Any, outline: ChaosMap, identity: Any) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], outline: ChaosMap, identity: dict[str, str]
+    ) -> None:
         self.path = Path(path).expanduser()
         self.arrays, self.records = [], dict[int, np.ndarray]()
         axes = {"x": outline.x_axis, "y": outline.y_axis, "shape": (len(outline.y), len(outline.x))}
@@ -97,7 +99,7 @@ class TileStore:
         with writing(self.path) as new:
             dataset.to_zarr(new, zarr_format=3, consolidated=False)
             group = zarr.open_group(new, mode="r+")
-            for key, dtype in zip(map_datasets.keys(outline), dtypes, strict=True):
+            for key, dtype in zip(outline._keys(), dtypes, strict=True):
                 chunks, fill = tuple(min(side, n) for n in shape), dtype.kind == "f" and np.nan
                 layout: Any = {"dtype": dtype, "fill_value": fill, "dimension_names": ("y", "x")}
                 group.create_array(key, shape=shape, chunks=chunks, **layout)
@@ -135,15 +137,17 @@ def load(path: Path, system: System | None) -> ChaosMap:
     return _result(path, outline, records)
 
 
-def _opened(path: Path, system: System | None, mode: Any) -> tuple[Any, list[Any], Any]:
+def _opened(
+    path: Path, system: System | None, mode: Literal["r", "r+"]
+) -> tuple[ChaosMap, list[Any], Any]:
     options: Any = {"engine": "zarr", "consolidated": False, "create_default_indexes": False}
     try:
         with xr.open_dataset(path, decode_cf=False, **options) as dataset:
-            datasets.check_header(dataset)
+            datasets.read_header(dataset)
             large = [
                 name for name, x in dataset.items() if x.dims in (("y", "x"), ("tile", "figure"))
             ]
-            outline: Any = datasets.from_dataset(dataset.drop_vars(large).load(), system)
+            outline = datasets.from_dataset(ChaosMap, dataset.drop_vars(large).load(), system)
         *arrays, tiles = _arrays(path, outline, mode)
     except InputError:
         raise
@@ -155,8 +159,8 @@ def _opened(path: Path, system: System | None, mode: Any) -> tuple[Any, list[Any
     return outline, arrays, tiles
 
 
-def _arrays(path: Path, outline: ChaosMap, mode: Any) -> list[Any]:
-    keys = (*map_datasets.keys(outline), "tiles")
+def _arrays(path: Path, outline: ChaosMap, mode: Literal["r", "r+"]) -> list[Any]:
+    keys = (*outline._keys(), "tiles")
     return [zarr.open_array(path / key, mode=mode, zarr_format=3) for key in keys]
 
 
