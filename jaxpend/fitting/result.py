@@ -111,6 +111,9 @@ class Fit(Result):
         rows["values"] = self._values()
         if held := self._held():
             rows["held"] = held
+        if self.z is not None:
+            ranges = zip(self._origin.states, self.z.min(axis=0), self.z.max(axis=0), strict=True)
+            rows["states"] = ", ".join(f"{name} from {a:.4g} to {b:.4g}" for name, a, b in ranges)
         if self.unidentifiable:
             lines = [f"the data cannot determine {', '.join(self.unidentifiable)}"]
             lines[0] += ". They do fix" * bool(self.combinations)

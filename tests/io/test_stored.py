@@ -116,6 +116,7 @@ def test_states_are_stored_along_their_own_axis(kind, tmp_path):
     result.save(tmp_path / "result.nc")
     loaded = jp.load(tmp_path / "result.nc")
     assert fields and loaded.summary() == result.summary()
+    assert "current" in loaded.summary() or kind == "bifurcation"  # its starts differ here
     for name in fields:
         assert getattr(old, name) is None
         assert_array_equal(getattr(loaded, name), getattr(result, name))

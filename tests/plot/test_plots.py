@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -31,3 +34,8 @@ def test_angles_lengths_and_inputs_each_have_a_panel():
     for panel, values in ((angle, run.q[:, 1]), (cart, run.q[:, 0]), (force, [2] * 5)):
         np.testing.assert_array_equal(panel.lines[0].get_ydata(), values)
     assert (angle.get_ylabel(), force.get_xlabel()) == ("theta1 (rad)", "time (s)")
+
+
+def test_results_load_neither_matplotlib_nor_xarray_before_use():
+    code = "import sys, jaxpend.io.loading; print({'matplotlib', 'xarray'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
