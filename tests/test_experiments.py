@@ -18,10 +18,31 @@ STUDIES = {
     and not path.name.startswith("heyoka_")  # a benchmark runs these in the peer's environment
 }
 RUN_ELSEWHERE = {"fit_then_swing_up"}  # by test_measured_data.py, which has made its fit already
+# What each study must print: the text around a number #, and the least and the most that it may
+# be. A time depends on the machine, so its bounds only rule out a wrong unit or an empty job.
+FIGURES = {
+    "benchmark": [
+        (r"SciPy over the kernel's.*\n.*\n\| two rods \| #×", 30, 1e6),
+        (r"in reverse mode.*\n.*\n\| # \|", 0, 1e-6),
+    ],
+    "benchmark_chaos": [("flip map: # s", 0.001, 100), ("# GB at the peak", 0.05, 1.5)],
+    "benchmark_equations": [(r"\| 1 \| [\d.]+ \| # \|", 2500, 5000)],
+    "benchmark_explorer": [(r"zoom +refining +2 +# ", 0.001, 30), (r"slider.* # +\S+$", 16, 64)],
+    "benchmark_fit": [("memory #×", 1, 2.5)],
+    "benchmark_swing_up": [(r"\| cart-pole \| # \|", 0.999, 1.001)],
+    "fit_recordings": [(r"\| single \| 0.261° \| #°", 0.11, 0.13)],
+    "fit_synthetic": [("# of 1 guesses", 1, 1), ("independent noise: l #%", 100, 100)],
+    "gpu": [],  # it makes its own checks, and exits with status 1 if one fails
+    "long_runs": [("order 2: measured #", 1.98, 2.02), ("tol 1e-11.*, # last", 0, 1e-9)],
+    "registers": [(r"float32 \| # \|", 64, 255), (r"float32.* # \|$", 0, 0)],
+    "replay_multiarm": [("#° over 0.5 s", 0.087, 0.089), ("#° over 2 s", 0.26, 0.262)],
+    "sdre_region": [("LQR balances # of 9", 1, 1), ("SDRE balances # of 9", 1, 1)],
+    "swing_up": [(r"57.945 \| # \| 1 \| 1 \|", 57.9, 58), (r"\| #% to", 100, 100)],
+}
 
 
 @pytest.mark.parametrize("name", [name for name in STUDIES if name not in RUN_ELSEWHERE])
-def test_a_study_runs_at_its_small_size_and_prints_figures(name, tmp_path):
+def test_a_study_runs_at_its_small_size_and_prints_the_known_figures(name, tmp_path):
     assert "command.parser(" in STUDIES[name], "It would ignore --small, and run at full size."
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     if data := os.environ.get("JAXPEND_DATA"):
@@ -31,7 +52,10 @@ def test_a_study_runs_at_its_small_size_and_prints_figures(name, tmp_path):
     if done.returncode == UNAVAILABLE:
         pytest.skip(done.stderr.strip().splitlines()[-1])
     assert done.returncode == 0, done.stderr
-    assert re.search(r"\d", done.stdout) and not re.search(r"\bnan\b", done.stdout), done.stdout
+    assert not re.search(r"\bnan\b", done.stdout), done.stdout
+    for pattern, least, most in FIGURES[name]:
+        found = re.search(pattern.replace("#", r"(\d[\d,.]*(?:e[-+]\d+)?)"), done.stdout, re.M)
+        assert found and least <= float(found[1].replace(",", "")) <= most, (pattern, done.stdout)
     assert all((tmp_path / x).exists() for x in re.findall(r"^Saving (.*)", done.stderr, re.M))
 
 
