@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
+import jax.core
 from jax.extend.core import (
     ClosedJaxpr,
     JaxprEqn,

@@ -2,17 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxpend._errors import InputError
 from jaxpend._internals import under_transform
 
+FLOAT64 = np.dtype(np.float64)
 # Rounding alone costs a step a few machine epsilons.
 TIGHTEST_TOLERANCE = {"float64": 1e-15, "float32": 1e-6}
-DEFAULT_TOLERANCE = {"float64": 1e-10, "float32": 1e-5}
 # Above this a step's error estimate says nothing about its error.
 LOOSEST_TOLERANCE = 0.1
 
@@ -52,7 +53,7 @@ def x64_enabled() -> bool:
     return jax.dtypes.canonicalize_dtype(np.float64) == np.float64
 
 
-def resolve_dtype(dtype: Any) -> np.dtype:
+def resolve_dtype(dtype: DTypeLike | None) -> np.dtype:
     """Return the working precision: `dtype`, or JAX's default float type for None."""
     if dtype is None:
         return np.dtype(np.float64 if x64_enabled() else np.float32)

@@ -13,12 +13,13 @@ from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.engines.choice import to_numpy
-from jaxpend.engines.functions import unflatten
-from jaxpend.engines.simplified import simplified_terms
-from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
+from jaxpend.engines.model import simplified_equations
+from jaxpend.engines.structure import MOST_CACHED, Structure, flatten, unflatten
 from jaxpend.mechanics.cholesky import solve_definite
+from jaxpend.mechanics.definition import without_sticking
 from jaxpend.mechanics.dynamics import equations_of_motion
-from jaxpend.mechanics.system import System, without_sticking
+from jaxpend.mechanics.state import State
+from jaxpend.mechanics.system import System
 from jaxpend.results.summary import Table, matrix_text
 from jaxpend.simulation.checks import check_start, check_unbatched, diagnose_start
 
@@ -120,7 +121,11 @@ def linearize(system: System, q: Any, u: Any = None, *, t: Any = 0.0) -> Lineari
             return jnp.concatenate(
                 [
                     v,
-                    solve_definite(*equations_of_motion(system, q, v, jnp.asarray(t, float), u)),
+                    solve_definite(
+                        *equations_of_motion(system, State(q, v, q[:0]), jnp.asarray(t, float), u)[
+                            :2
+                        ]
+                    ),
                 ]
             )
 
@@ -164,7 +169,9 @@ def sdc(system: System, q: Any, v: Any, about: Any = None, *, t: Any = 0.0) -> S
             raise InputError(
                 f"The forces are not finite at x0 = {listed(x0)}. Name another with about=."
             )
-        raise diagnose_start(system, q, v, t, "on the way from x0", found.A.dtype)[0]
+        raise diagnose_start(
+            system, State(q, v, np.zeros(0)), t, "on the way from x0", found.A.dtype
+        )[0]
     return to_numpy(found)
 
 
@@ -206,13 +213,13 @@ def state_dependent(
 ) -> StateDependent:
     """Return the coefficients of the system whose numbers are the vector p."""
     n, inputs = len(q), len(unflatten(structure, p).inputs)
-    terms, off = simplified_terms(structure, q.dtype), jnp.zeros(inputs, q.dtype)
+    terms, off = simplified_equations(structure, q.dtype), jnp.zeros(inputs, q.dtype)
     q0, v0 = x0[:n], x0[n:] if len(x0) > n else jnp.zeros_like(v)
 
     def force(q: Any, v: Any, u: Any = off) -> Any:
-        return terms(p, q, v, t, u)[1]
+        return terms(p, jnp.concatenate([q, v]), t, u)[1]
 
-    M = terms(p, q, v, t, off)[0]
+    M = terms(p, jnp.concatenate([q, v]), t, off)[0]
     by_q, at_origin = _secant(lambda q: force(q, v0), q0, q, jnp.diag(M))
     by_v, _ = _secant(lambda v: force(q, v), v0, v, jnp.diag(M))
     columns = jnp.column_stack([by_q, by_v, jax.jacfwd(force, 2)(q, v, off), at_origin])

@@ -11,7 +11,7 @@ from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
 from jaxpend.analysis.linear import check_equilibrium, constant_input
 from jaxpend.analysis.plant import Plant, listed
-from jaxpend.engines.choice import Choice
+from jaxpend.engines.base import Choice
 from jaxpend.mechanics.system import System
 from jaxpend.plot.axes import literal, new_axes
 from jaxpend.plot.modes import draw_shapes
@@ -143,7 +143,7 @@ def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0
     if not (n := free.shape[1]):
         raise InputError(f"The constraints leave {system.name} no freedom, so it has no modes.")
     onto, free = free.T / units, units[:, None] * free
-    A = plant.with_pull(0.0).at_rest(q, u, t)[1]
+    A = plant.with_gain(0.0).at_rest(q, u, t)[1]
     A = np.kron(np.eye(2), onto) @ A @ np.kron(np.eye(2), free)
     A[:n] = np.eye(n, 2 * n, n)
     M = free.T @ plant.mass_matrix(np.r_[q, 0 * q], t) @ free

@@ -1,20 +1,20 @@
 """A system's acceleration and its derivatives on plain numbers, compiled once."""
 
-import copy
 import functools
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxpend._errors import InputError
+from jaxpend._precision import FLOAT64
 from jaxpend.analysis.lengths import DISTANCES, first_bend
 from jaxpend.engines import functions
-from jaxpend.engines.kernel.equations import flat
-from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
-from jaxpend.mechanics import constraints, dynamics, euler_lagrange, reactions
-from jaxpend.mechanics.dynamics import bound_lagrangian
-from jaxpend.mechanics.system import System, without_sticking
+from jaxpend.engines.model import CompiledSystem
+from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
+from jaxpend.mechanics import constraints
+from jaxpend.mechanics.state import State
+from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import diagnose_start
 
 # A position counts as an equilibrium within about this share of each coordinate's length from
@@ -25,32 +25,16 @@ _PROJECTIONS = 8
 _BENDS = 4  # a coordinate's length, in distances to the first bend; about a radian for a sine
 
 
-class Plant:
-    """Friction that sticks is left out, and a state off the constraints decays back to them."""
+class Plant(CompiledSystem):
+    """A compiled system with its own scales: masses, frequencies and lengths."""
 
     def __init__(self, system: System) -> None:
-        self.system, self.n, self.m = system, len(system.coords), len(system.inputs)
+        super().__init__(system)
         self.angles = np.isin(system.coords, system.angles)
-        with jax.enable_x64(True):
-            self.structure, numbers = flatten(system)
-            self.smooth_structure, smooth = flatten(without_sticking(system))
-            self._acceleration = functions.acceleration(self.smooth_structure)
-        self.p, self._smooth = flat(numbers).astype(float), flat(smooth).astype(float)
-        self._shared = self._smooth
-
-    def with_pull(self, rate: float) -> Self:
-        """Return the plant whose states decay back to the constraints at this rate."""
-        if self.system.constraint is None:
-            return self
-        plant = copy.copy(self)
-        with jax.enable_x64(True):
-            plant._acceleration = _drawn_back(self.smooth_structure, self.n, self.m)
-        plant._shared = np.r_[self._smooth, rate]
-        return plant
 
     def frequencies(self, q: np.ndarray, u: Any = 0.0, t: float = 0.0) -> np.ndarray:
         """Return each mode's |ω| without damping at each row of positions; 0 where not finite."""
-        J = self.with_pull(0.0).stiffness(np.atleast_2d(q), u, t)[1]
+        J = self.with_gain(0.0).stiffness(np.atleast_2d(q), u, t)[1]
         J = np.where(np.isfinite(J).all(axis=(1, 2), keepdims=True), J, 0)
         return np.sqrt(np.abs(np.linalg.eigvals(J)))
 
@@ -69,7 +53,7 @@ class Plant:
         lengths = np.where(self.angles, 1.0, np.inf)
         if self.angles.all():
             return lengths
-        plant, weights = self.with_pull(0.0), self.weights(q, t)
+        plant, weights = self.with_gain(0.0), self.weights(q, t)
 
         def along(way: np.ndarray) -> np.ndarray:
             return q + np.outer(np.r_[DISTANCES, -DISTANCES], way)
@@ -77,7 +61,7 @@ class Plant:
         def bend(way: np.ndarray) -> float:
             points = self._points(np.pad(along(way), [(0, 0), (0, self.n)]), u, t)
             seeds = np.zeros((1, len(plant._shared))), np.pad(way, (0, self.n + self.m + 1))
-            a, slopes = plant._acceleration.jvp(plant._shared, points, *seeds)
+            a, slopes = plant._rates.jvp(plant._shared, points, *seeds)
             slope = slopes.reshape(2, -1, self.n) @ (weights**2 * way)
             force = np.abs(weights * a).max(axis=1).reshape(2, -1) * np.abs(weights * way).max()
             slope[np.abs(slope) * DISTANCES < ROUNDING * force] = 0
@@ -104,12 +88,10 @@ class Plant:
         point = self._points(np.r_[q, 0 * q], u, t)
         seeds = np.diag(np.r_[self._shared, point[0]])
         dp, dx = np.hsplit(seeds[seeds.any(axis=1) | (np.arange(len(seeds)) == 0)], [-point.size])
-        terms = np.abs(
-            np.nan_to_num(self._acceleration.jvp(self._shared, point, dp, dx[:, None])[1])
-        )
+        terms = np.abs(np.nan_to_num(self._rates.jvp(self._shared, point, dp, dx[:, None])[1]))
         # Constants show no slope. But a part of Newton's step is lost on them if a is rounding.
         step = np.divide(a, np.diag(J), out=np.zeros(self.n), where=np.diag(J) != 0)
-        moved = self.acceleration(np.c_[q - np.diag(step) / 100, 0 * J], u, t)
+        moved = self.rate(np.c_[q - np.diag(step) / 100, 0 * J], u, t)
         lost = (np.diag(moved) == a) & (step != 0)
         return terms.sum(axis=(0, 1)) + lost * np.abs(a) / np.finfo(float).eps
 
@@ -154,42 +136,11 @@ class Plant:
                 v = v - (inverse @ (G @ v[..., None] + slopes[..., -1:]))[..., 0]
         return np.hstack([q, v])
 
-    def _points(self, x: Any, u: Any, t: Any) -> np.ndarray:
-        x = np.atleast_2d(x)
-        return np.column_stack(
-            [x, np.broadcast_to(u, (len(x), self.m)), np.broadcast_to(t, len(x))]
-        )
-
-    def acceleration(self, x: Any, u: Any = 0.0, t: Any = 0.0) -> np.ndarray:
-        """Return the acceleration at each row of states, (N, n)."""
-        return self._acceleration(self._shared, self._points(x, u, t))
-
-    def mass_matrix(self, x: np.ndarray, t: float = 0.0) -> np.ndarray:
-        with jax.enable_x64(True):
-            return _mass_matrix(self.structure, self.n)(self.p, np.r_[x, t][None]).reshape(
-                self.n, -1
-            )
-
-    def linearized(
-        self, x: Any, u: Any = 0.0, t: Any = 0.0
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the acceleration, and A and B of dx/dt, at each row of states."""
-        points, size = self._points(x, u, t), 2 * self.n
-        seeds = np.eye(size + self.m, points.shape[1])
-        a, slopes = self._acceleration.jvp(
-            self._shared, points, np.zeros((len(seeds), len(self._shared))), seeds[:, None]
-        )
-        kinematics = np.broadcast_to(
-            np.eye(self.n, len(seeds), self.n), (len(a), self.n, len(seeds))
-        )
-        both = np.concatenate([kinematics, slopes.transpose(1, 2, 0)], axis=1)
-        return a, both[..., :size], both[..., size:]
-
     def stiffness(self, q: np.ndarray, u: Any, t: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the acceleration at rest, and its slope by q, at each row of positions."""
         points = self._points(np.c_[q, 0 * q], u, t)
         seeds = np.zeros((self.n, len(self._shared))), np.eye(self.n, points.shape[1])[:, None]
-        a, slopes = self._acceleration.jvp(self._shared, points, *seeds)
+        a, slopes = self._rates.jvp(self._shared, points, *seeds)
         return a, slopes.transpose(1, 2, 0)
 
     def at_rest(self, q: np.ndarray, u: Any = 0.0, t: float = 0.0) -> tuple[np.ndarray, ...]:
@@ -197,7 +148,9 @@ class Plant:
         a, A, B = (x[0] for x in self.linearized(np.r_[q, 0 * q], u, t))
         if not np.isfinite(np.c_[a, A[self.n :], B[self.n :]]).all():
             with jax.enable_x64(True):
-                raise diagnose_start(self.system, q, 0 * q, t, "at rest", functions.FLOAT64)[0]
+                raise diagnose_start(
+                    self.system, State(q, 0 * q, np.zeros(0)), t, "at rest", FLOAT64
+                )[0]
         return a, A, B
 
     def imbalance(
@@ -206,7 +159,7 @@ class Plant:
         """Say what accelerates at q, unless it is `near` an equilibrium under the input u."""
         plant = self
         if self.system.constraint is not None:
-            plant = self.with_pull(self.frequencies(q, u, t).max() or 1.0)
+            plant = self.with_gain(self.frequencies(q, u, t).max() or 1.0)
         a, A, _ = plant.at_rest(q, u, t)
         J = A[self.n :, : self.n]
         if (np.abs(a) <= near * np.abs(J) @ np.where(self.angles, 1, np.abs(q))).all():
@@ -238,7 +191,7 @@ class Plant:
         """Tell which coordinates can turn by 2π with no change in the motion; a spring's cannot."""
         if not self.angles.any():
             return self.angles
-        plant, rest = self.with_pull(0.0), self.system.hanging
+        plant, rest = self.with_gain(0.0), self.system.hanging
         lengths = self.lengths(rest)
         q, v = np.random.default_rng(0).uniform(0.2, 0.7, (2, self.n)) * np.where(
             lengths, lengths, 1
@@ -247,7 +200,7 @@ class Plant:
         turns, periodic = 2 * np.pi * np.eye(self.n + 1, 2 * self.n, -1), self.angles
         # One at a time, so that no kind of force hides another.
         for rates, u in ((0 * v, 0.0), (v * (self.frequencies(q).max() or 1), 0.0), (0 * v, 0.3)):
-            a = weights * plant.acceleration(np.r_[q, rates] + turns, u)
+            a = weights * plant.rate(np.r_[q, rates] + turns, u)
             periodic = periodic & (np.abs(a[1:] - a[0]).max(axis=1) <= 1e-9 * np.abs(a[0]).max())
         return periodic
 
@@ -265,33 +218,11 @@ def _least_squares(B: np.ndarray, a: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(MOST_CACHED)
-def _drawn_back(structure: Structure, n: int, m: int) -> functions.Function:
-    """Return the acceleration, with Baumgarte's rate as the last shared number."""
-
-    def terms(p: Any, x: Any) -> Any:
-        system, q, t, rate = functions.unflatten(structure, p[:-1]), x[:n], x[-1], p[-1]
-        found = dynamics.terms(system, q, x[n : 2 * n], t, x[2 * n : -1], sticks=False)
-        pull = rate * (2 * found.rates + rate * constraints.values(system, q, t))
-        return reactions.accelerate(found._replace(bias=found.bias + pull), found.limits)[0]
-
-    return functions.Function(terms, functions.count(structure) + 1, 2 * n + m + 1)
-
-
-@functools.lru_cache(MOST_CACHED)
-def _mass_matrix(structure: Structure, n: int) -> functions.Function:
-    def M(p: Any, x: Any) -> Any:
-        L = bound_lagrangian(functions.unflatten(structure, p))
-        return euler_lagrange.mass_matrix(L, x[:n], x[n:-1], x[-1]).ravel()
-
-    return functions.Function(M, functions.count(structure), 2 * n + 1)
-
-
-@functools.lru_cache(MOST_CACHED)
 def _constraints(structure: Structure, n: int) -> functions.Function:
     def g(p: Any, x: Any) -> Any:
-        return constraints.values(functions.unflatten(structure, p), x[:n], x[n])
+        return constraints.values(unflatten(structure, p), x[:n], x[n])
 
-    return functions.Function(g, functions.count(structure), n + 1)
+    return functions.Function(g, count(structure), n + 1)
 
 
 def listed(values: np.ndarray) -> str:

@@ -38,7 +38,7 @@ class Search:
         )
         starts = plant.projected(self.units * (self.rest + np.vstack([corners, random])), t)
         if plant.system.constraint is not None:
-            plant = plant.with_pull(np.median(plant.frequencies(starts, u, t).max(axis=1)) or 1.0)
+            plant = plant.with_gain(np.median(plant.frequencies(starts, u, t).max(axis=1)) or 1.0)
         self.plant = plant
 
         a, J = self._at(starts / self.units)
@@ -65,7 +65,7 @@ class Search:
             np.flatnonzero(~self.plant.angles & ~self.neutral), (1, -1)
         ):
             z = self.rest + np.outer(side * _SCAN, np.eye(self.plant.n)[k])
-            a = self.plant.acceleration(np.c_[self.units * z, 0 * z], self.u, self.t)[:, k]
+            a = self.plant.rate(np.c_[self.units * z, 0 * z], self.u, self.t)[:, k]
             found.append(z[1:][np.sign(a[1:]) * np.sign(a[:-1]) < 0][:_MOST_TURNS])
         return found
 
@@ -75,7 +75,7 @@ class Search:
         stride = np.full((len(z), 1), _STRIDE)
         with np.errstate(all="ignore"):
             for _ in range(_ITERATIONS):
-                a = self.plant.acceleration(np.c_[self.units * z, 0 * z], self.u, self.t)
+                a = self.plant.rate(np.c_[self.units * z, 0 * z], self.u, self.t)
                 a = a / self.units * ~self.neutral
                 way = np.nan_to_num(a / np.linalg.norm(a, axis=1, keepdims=True))
                 stride *= np.where(np.sum(way * last, axis=1, keepdims=True) < 0, _SHORTER, _LONGER)

@@ -159,8 +159,8 @@ def _made_on(chaos: ChaosMap, choices: set[Any]) -> ChaosMap:
 def _refuse_empty(job: Job, stats: dict[str, float], pixels: int, outline: ChaosMap) -> None:
     plane, where = job.plane, "at every pixel, such as the first"
     if stats["bad_start"] == pixels:
-        system, q0, v0 = plane.start(outline.x[0], outline.y[0])
-        raise checks.diagnose_start(system, q0, v0, 0.0, where, np.dtype(plane.precision))[0]
+        system, x0 = plane.start(outline.x[0], outline.y[0])
+        raise checks.diagnose_start(system, x0, 0.0, where, np.dtype(plane.precision))[0]
     if stats["excluded"] == pixels:
         cause = "none holds the constraints. Give a q0 near them, and axes that leave them room"
         if plane.surface is not None:

@@ -9,44 +9,74 @@ first flip can happen is a barrier that no start of less energy passes.
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
+from jaxpend._errors import UnsupportedError
+from jaxpend._types import Numbers
 from jaxpend.chaos.measures import hanging_angles
-from jaxpend.engines.kernel.equations import Traced
-from jaxpend.kernel.graph import Node, reachable, substitute
+from jaxpend.chaos.plane import Plane
+from jaxpend.engines.kernel.equations import GraphOde
+from jaxpend.engines.kernel.sweep import prepare
+from jaxpend.engines.structure import Structure, flat
+from jaxpend.kernel.graph import Node, evaluate, reachable, substitute
 from jaxpend.kernel.intervals import enclose, lower_bound
 from jaxpend.kernel.simplify import simplify
 
 # A potential with a jump exerts no force there, so the energy jumps with it.
 _JUMPS = ("select", "lt", "le", "eq", "floor", "rint", "rem", "atan2")
 _MOST_LEVELS = 16  # for a wider range of starts, the bound is taken over all of it
+_HEADROOM_SIDE = 129
 
 Range = tuple[float, float]
 
 
-def flip_barrier(traced: Traced, fixed: Mapping[Node, float], axes: Mapping[Node, Range]) -> float:
+def find_barrier(
+    plane: Plane, structure: Structure, numbers: list[Numbers], xs: np.ndarray, ys: np.ndarray
+) -> tuple[float, np.ndarray | None]:
+    """Return the energy that a flip needs, or −inf, and on a grid each start's excess over it.
+
+    The proof reads the equations as a graph, whichever engine then solves them.
+    """
+    if plane.measures.sources - {"flip_time", "flips"}:
+        return -math.inf, None
+    try:
+        ode, problem = prepare(structure)
+    except UnsupportedError:
+        return -math.inf, None
+    fixed = dict(zip(problem.shared, flat(numbers), strict=True))
+    ranges = [(float(centres[0]), float(centres[-1])) for centres in (xs, ys)]
+    axes = (*problem.per_column, *problem.per_row)
+    if (barrier := flip_barrier(ode, fixed, dict(zip(axes, ranges, strict=True)))) == -math.inf:
+        return barrier, None
+    grid = np.meshgrid(*(np.linspace(*ends, _HEADROOM_SIDE) for ends in ranges))
+    (energy,) = evaluate(ode.at_start([ode.energy]), fixed | dict(zip(axes, grid, strict=True)))
+    return barrier, (energy - barrier + 0 * grid[0]).astype("f4")
+
+
+def flip_barrier(ode: GraphOde, fixed: Mapping[Node, float], axes: Mapping[Node, Range]) -> float:
     """Return the barrier for the starts that the axes span, or −inf if none can be proved.
 
     `fixed` gives the values of the other arguments.
     """
-    graph, n = traced.graph, traced.example.n
-    q, v = traced.state[:n], traced.state[n : 2 * n]
+    graph, system, (q, v, _) = ode.graph, ode.example.system, ode.example.state(ode.state)
     values = {node: graph.constant(value) for node, value in fixed.items()}
-    power, energy, *rest = substitute([traced.rate[-1], traced.energy, *traced.start], values)
+    power, energy, *rest = substitute([ode.rate[-1], ode.energy, *ode.start], values)
     in_energy = reachable([energy])
     if (
-        traced.example.system.events
-        or traced.example.system._contacts
-        or traced.example.system.constraint is not None
+        system.events
+        or system._contacts
+        or system.constraint is not None
         or not simplify([power])[0].is_constant(0)
-        or traced.time in in_energy
+        or ode.time in in_energy
         or any(node.varies and node.op in _JUMPS for node in in_energy)
-        or not set(v).isdisjoint(reachable(substitute(traced.mass_matrix.flat, values)))
+        or not set(v).isdisjoint(reachable(substitute(ode.mass_matrix.flat, values)))
     ):
         return -math.inf
     (potential,) = simplify(substitute([energy], dict.fromkeys(v, graph.constant(0))))
 
     # Until the first flip each angle stays between its tops. Other coordinates are unbounded.
     box, levels = dict(axes), {}
-    for k, hanging in hanging_angles(traced.example.system):
+    for k, hanging in hanging_angles(system):
         low, high = (float(end) for end in enclose(rest[k], axes))  # pyright: ignore[reportArgumentType]
         if not math.isfinite(high - low):
             return -math.inf

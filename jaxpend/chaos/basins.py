@@ -9,13 +9,12 @@ import numpy as np
 
 from jaxpend._arguments import real_array
 from jaxpend._errors import InputError
+from jaxpend._types import Params, Scalar, Vector
 from jaxpend.analysis.equilibria import equilibria
 from jaxpend.analysis.plant import Plant
 from jaxpend.analysis.search import generic_direction
 from jaxpend.chaos.scales import scales_of
 from jaxpend.mechanics.angles import wrap
-from jaxpend.mechanics.euler_lagrange import Scalar, Vector
-from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
 
 UNSETTLED = -1

@@ -15,6 +15,7 @@ from jaxpend.chaos.plane import check_axis
 from jaxpend.chaos.scales import Scales, scales_of
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.angles import wrap
+from jaxpend.mechanics.state import State
 from jaxpend.mechanics.system import System
 from jaxpend.results.result import provenance
 from jaxpend.simulation import checks, solving
@@ -98,9 +99,20 @@ def bifurcation(
     )
     stepping = (tol, method, dt, order, max_dt, max_steps, dtype, engine, device, threads)
     options = check_options("bifurcation", swept, horizon, *stepping)
-    q0, v0 = solving.projected(swept, q0, v0, 0.0) if flag("project", project) else (q0, v0)
+    q0, v0 = (
+        solving.projected(swept, State(q0, v0, np.zeros(len(system.states))), 0.0)[:2]
+        if flag("project", project)
+        else (q0, v0)
+    )
 
-    found = crossings(swept, q0, v0, len(values), cut, (transient, horizon), options)
+    found = crossings(
+        swept,
+        State(q0, v0, np.zeros(len(system.states))),
+        len(values),
+        cut,
+        (transient, horizon),
+        options,
+    )
     angles = np.isin(system.coords + system.rates, system.angles)
     starts = np.hstack([np.broadcast_to(x, (len(values), n)) for x in (q0, v0)])
     orbits = np.split(found.x, np.searchsorted(found.orbit, np.arange(1, len(values))))
@@ -108,9 +120,11 @@ def bifurcation(
         _sizes(*pair, angles, scales, horizon - transient)
         for pair in zip(orbits, starts, strict=True)
     )
-    tol: float = options.settings.tol
     periods = np.array(
-        [period_of(x, size, angles, tol) for x, size in zip(orbits, sizes, strict=True)]
+        [
+            period_of(x, size, angles, options.settings.tol)
+            for x, size in zip(orbits, sizes, strict=True)
+        ]
     )
     on_a_rate = cut.level is not None and cut.level.index >= n
     return Bifurcation(

@@ -7,19 +7,19 @@ attractor keeps its number wherever it exists, and one that is born on the way g
 import dataclasses
 import itertools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from jaxpend.analysis.plant import Plant
 from jaxpend.analysis.search import SOLVED, Search
 from jaxpend.chaos.basins import MOST_POINTS, REACH, SHARED, Attractors, in_order, rounded
-from jaxpend.chaos.options import Options, periods_of
+from jaxpend.chaos.options import periods_of
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.system import System
+from jaxpend.ode.drive import Drive
 from jaxpend.ode.hybrid import Trajectory
 from jaxpend.simulation import solving
-from jaxpend.simulation.inputs import NO_PIECES, Drive
+from jaxpend.simulation.options import Options
 
 _STEPS = {1: 32, 2: 8}  # of the grid along each parameter, by how many are axes
 _APPROACH = 16  # steps from the system's own parameters to the grid, at most
@@ -147,13 +147,11 @@ def _settled(system: System, seeds: np.ndarray, samples: int, options: Options) 
     if (period := periods_of(system)) is None:
         return np.repeat(seeds, samples, axis=0)
     times = np.r_[0, _SETTLING + np.arange(samples)] * period
-    start: Any = (*np.hsplit(seeds, 2), times[0], times[-1], Drive("none", len(system.inputs)))
-    settings = options.settings._replace(max_steps=0)
-    how = (settings, options.where._replace(device="cpu"), len(seeds), 1, False)
-    s, _ = solving.solve(Trajectory(system, *start, **options.statics), NO_PIECES, times, *how)
-    states = np.where(
-        s.status[:, None, None] == Status.DONE, s.saved[:, 1:, : seeds.shape[1]], np.nan
-    )
+    x0, drive = system._layout.unpack(seeds), Drive("none", len(system.inputs))
+    settings, where = options.settings._replace(max_steps=0), options.where._replace(device="cpu")
+    how = options._replace(settings=settings, where=where)
+    s = solving.solve(Trajectory(system, x0, times[0], times[-1], drive), times, how, len(seeds))
+    states = np.where(s.end.status[:, None, None] == Status.DONE, s.outputs.x[:, 1:], np.nan)
     return states.reshape(-1, seeds.shape[1]).astype(float)
 
 

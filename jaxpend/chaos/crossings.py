@@ -10,16 +10,19 @@ import numpy as np
 
 from jaxpend._arguments import check_fits_in_memory, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
-from jaxpend.chaos.options import Options, periods_of, probe
-from jaxpend.engines.choice import Choice
+from jaxpend.chaos.options import periods_of, probe
+from jaxpend.engines.base import Choice
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.snapshot import traced_event
+from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
-from jaxpend.ode.hybrid import Settings, Solution, Trajectory
+from jaxpend.ode.drive import Drive
+from jaxpend.ode.hybrid import Trajectory
+from jaxpend.ode.solution import Settings
 from jaxpend.results.summary import failures_among
 from jaxpend.simulation import solving
-from jaxpend.simulation.inputs import NO_PIECES, Drive
+from jaxpend.simulation.options import Options
 
 _PILOT = 0.02  # the share of the run from which its number of crossings is guessed
 
@@ -102,7 +105,7 @@ def check_cut(system: System, section: Any, direction: Any, period: Any, usual: 
 class Crossings(NamedTuple):
     orbit: np.ndarray  # the trajectory of each, in order
     t: np.ndarray
-    x: np.ndarray  # q and v
+    x: np.ndarray  # packed states
     status: np.ndarray  # of each trajectory
     energy_error: float  # the worst
     choice: Choice
@@ -110,46 +113,45 @@ class Crossings(NamedTuple):
 
 def crossings(
     system: System,
-    q0: Any,
-    v0: Any,
+    x0: State,
     size: int,
     cut: Cut,
     times: tuple[float, float],
     options: Options,
 ) -> Crossings:
     """Return the crossings from the first of the `times` until the second."""
-    (begin, end), n, drive = times, len(system.coords), Drive("none", len(system.inputs))
+    (begin, end), drive = times, Drive("none", len(system.inputs))
 
     event = traced_event(cut.event, system, options.dtype)
 
     def solve(
         x: np.ndarray, t0: float, t1: float, capacity: int, settings: Settings = options.settings
-    ) -> tuple[Solution, Choice]:
-        span = np.array([0, t1 - t0])
-        start: Any = (x[:, :n], x[:, n:], np.float64(t0), span[1], drive, (event,))
-        trajectory = Trajectory(system, *start, records_states=True, **options.statics)
-        how = (settings, options.where, size, capacity, capacity > 1)
-        return solving.solve(trajectory, NO_PIECES, span, *how)
+    ) -> solving.Solved:
+        span, x0 = np.array([0, t1 - t0]), system._layout.unpack(x)
+        ode = Trajectory(system, x0, np.float64(t0), span[1], drive, (event,), records_states=True)
+        how = options._replace(settings=settings)
+        return solving.solve(ode, span, how, size, capacity=capacity, keep_all=capacity > 1)
 
-    starts, lead = (
-        np.hstack([np.broadcast_to(x, (size, n)) for x in (q0, v0)]),
-        begin or _PILOT * end,
-    )
-    count = probe(lambda brief: solve(starts, 0.0, end, 1, brief)[0], options.settings, end)
-    kept_bytes = size * count * (1 - begin / end) * (1 + 2 * n) * options.dtype.itemsize
+    starts, lead = np.broadcast_to(pack(x0), (size, system._layout.size)), begin or _PILOT * end
+    count = probe(lambda brief: solve(starts, 0.0, end, 1, brief), options.settings, end)
+    kept_bytes = size * count * (1 - begin / end) * (1 + starts.shape[1]) * options.dtype.itemsize
     what = f"Keeping the crossings from {begin:g} to {end:g} s"
     check_fits_in_memory(what, int(kept_bytes), "Shorten the horizon, or take fewer orbits.")
-    first, _ = solve(starts, 0.0, lead, 1)
-    lost = (first.status != Status.DONE) & (begin > 0)
+    first = solve(starts, 0.0, lead, 1)
+    lost = (first.end.status != Status.DONE) & (begin > 0)
     if begin:
-        starts = np.where(lost[:, None], starts, first.y_end[:, : 2 * n])
+        starts = np.where(lost[:, None], starts, pack(first.x_end))
     expected = (first.event_counts.max() + 2) * (end - begin) / lead
-    s, choice = solve(starts, begin, end, 2 ** math.ceil(math.log2(1.3 * expected + 2)))
+    s = solve(starts, begin, end, 2 ** math.ceil(math.log2(1.3 * expected + 2)))
 
-    records, status = s.event_times[:, 0], np.where(lost, first.status, s.status)
-    kept = np.isfinite(records[..., 0]) & ~lost[:, None]
+    t, x, status = (
+        s.event_times[:, 0],
+        s.event_states[:, 0],
+        np.where(lost, first.end.status, s.end.status),
+    )
+    kept = np.isfinite(t) & ~lost[:, None]
     if cut.level and cut.level.periodic:
-        kept &= np.cos(records[..., 1 + cut.level.index] - cut.level.value) > 0
+        kept &= np.cos(x[..., cut.level.index] - cut.level.value) > 0
     if not kept.any():
         failed = "; ".join(failures_among(status))
         cause = f" Of the trajectories, {failed}." if failed else ""
@@ -157,6 +159,5 @@ def crossings(
             f"The section, {cut.words}, is never crossed from {begin:g} to {end:g} s.{cause} "
             "Choose one that the motion passes through, another start, or a longer horizon."
         )
-    errors = np.abs(s.energy_end - s.energy_start - s.y_end[:, -1])[status == Status.DONE]
-    t, x = begin + records[kept][:, 0], records[kept][:, 1:]
-    return Crossings(np.nonzero(kept)[0], t, x, status, float(errors.max(initial=0)), choice)
+    worst = float(np.abs(s.energy_error)[status == Status.DONE].max(initial=0))
+    return Crossings(np.nonzero(kept)[0], begin + t[kept], x[kept], status, worst, s.choice)

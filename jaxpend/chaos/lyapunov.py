@@ -20,15 +20,16 @@ from jaxpend.chaos.spectrum import Spectrum
 from jaxpend.chaos.starts import at_the_energy
 from jaxpend.chaos.surface import check_surface
 from jaxpend.chaos.verdict import BLOCKS, LOOKS, Growth
-from jaxpend.engines.choice import Choice
 from jaxpend.kernel.status import Status
+from jaxpend.mechanics.state import State
 from jaxpend.mechanics.system import System
-from jaxpend.ode.hybrid import Settings, Solution, Trajectory
+from jaxpend.ode.drive import Drive
+from jaxpend.ode.hybrid import Trajectory
 from jaxpend.ode.observer import Metric, Observer
+from jaxpend.ode.solution import Settings
 from jaxpend.results.result import provenance
 from jaxpend.results.summary import failures_among
 from jaxpend.simulation import checks, solving
-from jaxpend.simulation.inputs import NO_PIECES, Drive
 
 _USUAL_TIME = 1000  # in the system's units of time
 _TRANSIENT = 0.05  # of the horizon
@@ -78,7 +79,11 @@ def lyapunov(
     """
     checks.check_single(system, "lyapunov")
     q0, v0 = start_of(system, q0, v0)
-    q0, v0 = solving.projected(system, q0, v0, 0.0) if flag("project", project) else (q0, v0)
+    q0, v0 = (
+        solving.projected(system, State(q0, v0, np.zeros(len(system.states))), 0.0)[:2]
+        if flag("project", project)
+        else (q0, v0)
+    )
     if surface := check_surface(energy, solve_for, system, list(system.rates)):
         (v0,) = at_the_energy(system, surface, q0[None], v0[None])
     scales = scales_of(system, q0, v0)
@@ -93,36 +98,39 @@ def lyapunov(
     if not 0 < count <= most:
         why = "sticking destroys the others" if system._contacts else "two for each freedom"
         raise InputError(f"{system.name} has {most} exponent{'s' * (most != 1)} to find: {why}.")
-    observer = Observer(vectors=count, metric=Metric(scales.metric(horizon), orthogonal=True))
+    observer = Observer(tangents=count, metric=Metric(scales.metric(horizon), orthogonal=True))
 
     def follow(
         v0: np.ndarray, share: float = 1.0, settings: Settings = options.settings
-    ) -> tuple[Growth, Solution, Choice]:
+    ) -> tuple[Growth, solving.Solved]:
         t = share * np.linspace(transient, horizon, BLOCKS * LOOKS + 1)
         times, drive = np.union1d(0.0, t), Drive("none", len(system.inputs))
-        start: Any = (q0, v0, times[0], times[-1])
-        trajectory = Trajectory(system, *start, drive, (), observer, **options.statics)
-        s, choice = solving.solve(
-            trajectory, NO_PIECES, times, settings, options.where, None, 1, False
-        )
-        v, logs = np.hsplit(s.saved[-len(t) :, n : 2 * n + count], [n])
+        x0 = State(q0, v0, np.zeros(len(system.states)))
+        trajectory = Trajectory(system, x0, times[0], times[-1], drive, (), observer)
+        s = solving.solve(trajectory, times, options._replace(settings=settings), None)
+        v, logs = s.x.v[-len(t) :], s.outputs.growth[-len(t) :]
         logs = (logs - logs[0])[:, np.argsort(logs[0] - logs[-1], kind="stable")]
-        logs = logs if s.status == Status.DONE else np.nan * logs
-        return Growth(t, scales.weights * v, logs), s, choice
+        logs = logs if s.end.status == Status.DONE else np.nan * logs
+        return Growth(t, scales.weights * v, logs), s
 
     def neighbour(nudge: np.ndarray, share: float) -> Growth:
         size = max(_LEAST_NUDGE, options.settings.tol**0.25)
         return follow(
-            solving.projected(system, q0, v0 + size * nudge / scales.weights, 0.0)[1], share
+            solving.projected(
+                system,
+                State(q0, v0 + size * nudge / scales.weights, np.zeros(len(system.states))),
+                0.0,
+            ).v,
+            share,
         )[0]
 
     probe(lambda brief: follow(v0, 1.0, brief)[1], options.settings, horizon)
-    growth, s, choice = follow(v0)
-    if s.status == Status.DONE:
+    growth, s = follow(v0)
+    if s.end.status == Status.DONE:
         verdict, reason = _verdict(system, q0, v0, growth, neighbour)
     else:
-        failure = failures_among(s.status)[0].removeprefix("1 ")
-        verdict, reason = "undecided", f"at t = {s.t_end:g} s the run {failure}"
+        failure = failures_among(s.end.status)[0].removeprefix("1 ")
+        verdict, reason = "undecided", f"at t = {s.end.t:g} s the run {failure}"
     return Spectrum(
         exponents=growth.history[-1],
         stderr=growth.stderr,
@@ -134,9 +142,9 @@ def lyapunov(
         v0=np.asarray(v0),
         horizon=horizon,
         transient=transient,
-        status=int(s.status),
-        energy_error=float(s.energy_end - s.energy_start - s.y_end[-1]),
-        **provenance(system, choice, options.settings.tol, options.method),
+        status=int(s.end.status),
+        energy_error=float(s.energy_error),
+        **provenance(system, s.choice, options.settings.tol, options.method),
     )
 
 

@@ -11,33 +11,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._arguments import check_fits_in_memory, flag, positive_integer
-from jaxpend._errors import InputError, UnsupportedError
+from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
-from jaxpend.chaos import kernel_tiles, tiles
+from jaxpend.chaos import tiles
 from jaxpend.chaos.assembly import InMemory, assemble
-from jaxpend.chaos.barrier import flip_barrier
+from jaxpend.chaos.barrier import find_barrier
 from jaxpend.chaos.basins import check_attractors
 from jaxpend.chaos.continuation import followed
 from jaxpend.chaos.identity import identity
 from jaxpend.chaos.measures import Measures, check_measures
-from jaxpend.chaos.options import Options, check_options, check_times, periods_of, start_of
+from jaxpend.chaos.options import check_options, check_times, periods_of, start_of
 from jaxpend.chaos.plane import Axis, Plane, check_axis, check_values
 from jaxpend.chaos.result import ChaosMap
 from jaxpend.chaos.scales import scales_of
 from jaxpend.chaos.surface import check_surface
 from jaxpend.engines import choice as engines
-from jaxpend.engines.kernel.equations import flat
-from jaxpend.engines.structure import Structure
-from jaxpend.kernel.graph import evaluate
-from jaxpend.mechanics.events import state_from
+from jaxpend.mechanics.definition import RATE_SUFFIX
+from jaxpend.mechanics.events import as_pair
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_function
-from jaxpend.mechanics.system import RATE_SUFFIX, System
+from jaxpend.mechanics.system import System
 from jaxpend.ode.observer import Metric
 from jaxpend.results.result import provenance
 from jaxpend.simulation import checks
-
-_HEADROOM_SIDE = 129
+from jaxpend.simulation.options import Options
 
 
 @in_float64
@@ -141,13 +138,13 @@ def chaos_map(
 
     names, (q0, v0) = (x_axis.name, y_axis.name), start_of(system, q0, v0)
     surface = check_surface(energy, solve_for, system, [x for x in system.rates if x not in names])
-    if measures.observer.vectors:
+    if measures.observer.tangents:
         metric = Metric(scales_of(system, q0, v0).metric(horizon))
         measures = _observing(measures, metric=metric)
     if "basin" in measures.sources:
         axes = dict(zip(names, (xs, ys), strict=True))
         measures = _with_basins(measures, attractors, system, axes, np.r_[q0, v0], horizon, options)
-    if options.method.order and sum(measures.observer.sizes(1)) and not measures.ends_early:
+    if options.method.order and measures.observer.layout(1).size and not measures.ends_early:
         raise InputError(
             "The symplectic method measures one time, or else final values and basins at whole "
             "periods. Use method='auto'."
@@ -155,15 +152,20 @@ def chaos_map(
     parts: Any = (q0, v0, horizon, -math.inf, measures, start, surface, names, options.dtype.name)
     plane = Plane(system, *parts, method=options.method._replace(dt=0.0))
     structure, numbers = plane.flattened()
-    own = device if client is None else "cpu"  # a cluster's workers choose their own devices
-    choice = engines.choose(
-        engine, own, rows * columns, lambda: kernel_tiles.prepare(structure).problem
+    # A cluster's workers choose their own devices.
+    where = options.where if client is None else options.where._replace(device="cpu")
+    sweep, choice = engines.run(
+        lambda engine: engine.sweep(structure, numbers, options.dtype), where, rows * columns
     )
     job = tiles.Job(plane, options.settings, options.where, rows * columns)
-    told = None if store is None else identity(job, structure, numbers, choice.engine, verify)
+    told = (
+        None
+        if store is None
+        else identity(job, sweep.fingerprint(), numbers, choice.engine, verify)
+    )
     # The barrier changes no result, and its last digits depend on the processor.
-    plane, headroom = _with_barrier(plane, structure, numbers, xs, ys)
-    job = dataclasses.replace(job, plane=plane)
+    barrier, headroom = find_barrier(plane, structure, numbers, xs, ys)
+    job = dataclasses.replace(job, plane=dataclasses.replace(plane, barrier=barrier))
 
     found = measures.attractors
     outline = ChaosMap(
@@ -228,7 +230,7 @@ def _check_axes(x: Any, y: Any, system: System, start: Any) -> tuple[Axis, Axis]
         p, like = SuggestingDict(as_jax(system.params)), jnp.zeros(len(system.coords))
 
         def call(x: Any, y: Any) -> Any:
-            return state_from(start(x, y, p), like, "start(x, y, p)")
+            return jnp.concatenate(as_pair(start(x, y, p), like, "start(x, y, p)"))
 
         check_function("start", "x, y, p", call, (np.zeros(()),) * 2, [(2 * len(like),)])
     x = _default_axis("x", system, taken=y) if x is None else x
@@ -259,27 +261,3 @@ def _check_shape(shape: Any) -> tuple[int, int]:
         raise InputError(f"shape must be (rows, columns), not {shape!r}.")
     rows, columns = (positive_integer("Each side of the map", side) for side in sides)
     return rows, columns
-
-
-def _with_barrier(
-    plane: Plane, structure: Structure, numbers: list[Any], xs: Any, ys: Any
-) -> tuple[Plane, Any]:
-    """Return the plane with the energy that a flip needs, and on a grid each start's excess."""
-    if plane.measures.sources - {"flip_time", "flips"}:
-        return plane, None
-    try:
-        prepared = kernel_tiles.prepare(structure)
-    except UnsupportedError:  # no graph, so no bound
-        return plane, None
-    fixed = dict(zip(prepared.problem.shared, flat(numbers), strict=True))
-    ranges = [(float(centres[0]), float(centres[-1])) for centres in (xs, ys)]
-    axes = dict(zip(prepared.axes, ranges, strict=True))
-    barrier = flip_barrier(prepared.traced, fixed, axes)
-    if barrier == -math.inf:
-        return plane, None
-    grid = np.meshgrid(*(np.linspace(*ends, _HEADROOM_SIDE) for ends in ranges))
-    at = fixed | dict(zip(prepared.axes, grid, strict=True))
-    (energy,) = evaluate(prepared.traced.at_start([prepared.traced.energy]), at)
-    return dataclasses.replace(plane, barrier=barrier), (energy - barrier + 0 * grid[0]).astype(
-        "f4"
-    )

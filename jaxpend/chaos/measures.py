@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError, check_choice, unknown_name
+from jaxpend._types import Scalar, Vector
 from jaxpend.chaos.basins import Attractors
 from jaxpend.kernel.status import Status
-from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_of_state
@@ -21,7 +21,7 @@ from jaxpend.mechanics.snapshot import example_state, traced_event
 from jaxpend.mechanics.system import System
 from jaxpend.mechanics.tracing import trace
 from jaxpend.ode import observer
-from jaxpend.ode.hybrid import State, Trajectory
+from jaxpend.ode.hybrid import Trajectory
 from jaxpend.ode.observer import NOT_YET, Metric, Observer
 
 # Each built-in measure's kind, which says how it is compared, summed up and coloured.
@@ -96,7 +96,7 @@ class Measures(eqx.Module):
         )
         return dataclasses.replace(self, observer=watcher, finals=each(self.finals))
 
-    def values(self, trajectory: Trajectory, status: Any, t: Scalar, y: State) -> Vector:
+    def values(self, trajectory: Trajectory, status: Any, t: Scalar, y: Vector) -> Vector:
         """Return each layer's value for a trajectory that has ended; NaN if it failed."""
         if self.ends_early:
             found = jnp.where(status == Status.EVENT.value, t, math.inf)[None]
@@ -104,7 +104,7 @@ class Measures(eqx.Module):
             found = jnp.stack([self._value(layer, trajectory, t, y) for layer in self.layers])
         return jnp.where(status <= Status.EVENT.value, found, math.nan)
 
-    def _value(self, layer: Layer, trajectory: Trajectory, t: Scalar, y: State) -> Any:
+    def _value(self, layer: Layer, trajectory: Trajectory, t: Scalar, y: Vector) -> Any:
         notes, k = self.observer.rescaled(trajectory.notes(y)), layer.number
         at, age = trajectory.seen(t, y), self.observer.since(t)
         match layer.source:
@@ -118,18 +118,20 @@ class Measures(eqx.Module):
             case "megno":
                 return notes.megno[1] / age
             case "sali":
-                a, b = self.observer.metric.weights * notes.vectors[:2]
+                a, b = self.observer.metric.weights * notes.tangents[:2]
                 return jnp.sqrt(jnp.minimum(jnp.sum((a - b) ** 2), jnp.sum((a + b) ** 2)))
             case "gali":
                 metric = Metric(self.observer.metric.weights, orthogonal=True)
                 return jnp.prod(
-                    observer.gram_schmidt(notes.vectors[:k], 2 * trajectory.n, metric)[1]
+                    observer.gram_schmidt(
+                        notes.tangents[:k], trajectory.system._layout.size, metric
+                    )[1]
                 )
             case "state":
                 return y[k]
             case "basin":
                 assert self.attractors
-                x = self.observer.strobed(notes, y[: 2 * trajectory.n])
+                x = self.observer.strobed(notes, trajectory.parts(y).x)
                 return self.attractors.nearest(x, trajectory.system.params)
             case "max" | "min":
                 peak = jnp.maximum(notes.maxima[k], observer.values(self.observer.peaking, at)[k])
@@ -177,7 +179,7 @@ def check_measures(measure: Any, system: System, transient: float) -> Measures:
         *(tuple(own[group]) for group in ("sum", "peak", "event")),  # pyright: ignore[reportArgumentType]
         transient=transient or None,
         angles=hanging_angles(system) if sources & {"flip_time", "flips"} else (),
-        vectors=vectors,
+        tangents=vectors,
         megno="megno" in sources,
     )
     return Measures(watcher, tuple(own["final"]), None, tuple(layers))

@@ -1,65 +1,37 @@
 """The arguments that the chaos tools share."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxpend._arguments import positive_integer, positive_number, real_number
+from jaxpend._arguments import positive_number, real_number
 from jaxpend._errors import InputError
-from jaxpend._precision import resolve_dtype
-from jaxpend.engines import choice as engines
+from jaxpend._internals import under_transform
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.system import System
-from jaxpend.ode.hybrid import Settings, Solution
-from jaxpend.ode.methods import Method, check_method
+from jaxpend.ode.solution import Settings
 from jaxpend.simulation import checks
-from jaxpend.simulation.solving import Where
+from jaxpend.simulation import options as shared
+from jaxpend.simulation.options import Options
+from jaxpend.simulation.solving import Solved
 
-DEFAULT_TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
+_TOLERANCE = 1e-9
 _PROBE_STEPS = 256
 _MOST_STEPS = 1e10  # of one trajectory, which take hours on any device
 
 
-class Options(NamedTuple):
-    settings: Settings
-    method: Method
-    dtype: np.dtype
-    where: Where
-
-    @property
-    def statics(self) -> dict[str, Any]:
-        """The fields of a `Trajectory` that these set."""
-        return {"precision": self.dtype.name, "method": self.method._replace(dt=0.0)}
-
-
-def check_options(
-    job: str,
-    system: System,
-    horizon: float,
-    tol: Any = None,
-    method: str = "auto",
-    dt: Any = None,
-    order: Any = None,
-    max_dt: Any = None,
-    max_steps: Any = None,
-    dtype: Any = None,
-    engine: str = "auto",
-    device: str = "auto",
-    threads: Any = None,
-) -> Options:
-    if engines.under_transform():
+def check_options(job: str, system: System, horizon: float, *stepping: Any) -> Options:
+    """Check the options of `simulation.options.check_options`, from `tol` on."""
+    if under_transform():
         raise InputError(f"{job} does not run under jit, vmap or grad. jp.simulate does.")
-    dtype, scheme = resolve_dtype(dtype), check_method(method, dt, order, system)
-    if max_dt is None and system._time_dependent:
-        periods = periods_of(system)
-        max_dt = horizon / 100 if periods is None else float(periods.min()) / 2
-    tol = DEFAULT_TOLERANCE[dtype.name] if tol is None else tol
-    settings = checks.check_settings(tol, max_dt, max_steps, dtype, scheme)
-    threads = None if threads is None else positive_integer("threads", threads)
-    return Options(settings, scheme, dtype, Where(engine, device, threads))
+    options, timed = shared.check_options(system, _TOLERANCE, *stepping), system._time_dependent
+    periods = periods_of(system) if timed else None
+    period = None if periods is None else float(periods.min())
+    settings = shared.with_default_max_dt(options.settings, timed, horizon, period=period)
+    return options._replace(settings=settings)
 
 
 def periods_of(system: System, period: Any = None) -> np.ndarray | None:
@@ -83,7 +55,7 @@ def check_times(horizon: Any, transient: Any) -> tuple[float, float]:
     return horizon, transient
 
 
-def probe(solve: Callable[[Settings], Solution], settings: Settings, horizon: float) -> float:
+def probe(solve: Callable[[Settings], Solved], settings: Settings, horizon: float) -> float:
     """Take a few steps, and return how many events a typical trajectory would have in all.
 
     Raises:
@@ -92,7 +64,7 @@ def probe(solve: Callable[[Settings], Solution], settings: Settings, horizon: fl
     if settings.max_steps:
         return 0.0
     s = solve(settings._replace(max_steps=_PROBE_STEPS))
-    shares = np.where(s.status == Status.MAX_STEPS, s.t_end / horizon, 1.0)
+    shares = np.where(s.end.status == Status.MAX_STEPS, s.end.t / horizon, 1.0)
     share = max(float(np.median(shares)), np.finfo(float).tiny ** 0.5)
     if (steps := _PROBE_STEPS / share) > _MOST_STEPS:
         raise InputError(

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,19 +11,24 @@ import numpy as np
 
 from jaxpend._arguments import real_number
 from jaxpend._errors import InputError, check_choice
+from jaxpend._types import Scalar, Vector
+from jaxpend.chaos import tally
 from jaxpend.chaos.measures import Measures
 from jaxpend.chaos.surface import Surface
 from jaxpend.engines.structure import Structure, flatten
 from jaxpend.mechanics import constraints, parameters
-from jaxpend.mechanics.euler_lagrange import Scalar, Vector
-from jaxpend.mechanics.events import Event, state_from
+from jaxpend.mechanics.definition import with_raw_params
+from jaxpend.mechanics.events import Event, as_pair
 from jaxpend.mechanics.snapshot import example_state
-from jaxpend.mechanics.system import System, with_raw_params
+from jaxpend.mechanics.state import State
+from jaxpend.mechanics.system import System
 from jaxpend.mechanics.tracing import trace
+from jaxpend.ode.balance import energy_error
+from jaxpend.ode.drive import Drive
 from jaxpend.ode.hybrid import Trajectory
 from jaxpend.ode.methods import Method
 from jaxpend.ode.observer import Observer
-from jaxpend.simulation.inputs import Drive
+from jaxpend.ode.solution import Ending
 
 
 class Axis(NamedTuple):
@@ -74,7 +79,9 @@ class _Beyond(eqx.Module):
 
 
 class Plane(eqx.Module):
-    """All that the pixels share."""
+    """All that the pixels share: the family of trajectories that an engine sweeps."""
+
+    TOTALS: ClassVar[tuple[str, ...]] = tuple(tally.FIGURES.values())
 
     system: System
     q0: Vector
@@ -106,7 +113,7 @@ class Plane(eqx.Module):
         measures = self.measures.traced(self.system, dtype)
         return flatten(dataclasses.replace(self, starts=starts, measures=measures), dtype=dtype)
 
-    def start(self, x: Any, y: Any) -> tuple[System, Vector, Vector]:
+    def start(self, x: Any, y: Any) -> tuple[System, State]:
         """Return a pixel's system and its start, which holds NaN if there is none."""
         system, state = self.system, [*self.q0, *self.v0]
         places = (*system.coords, *system.rates)
@@ -119,14 +126,16 @@ class Plane(eqx.Module):
         movable, t0 = ~np.isin(places, self.names), jnp.zeros((), q0.dtype)
         if self.starts is not None:
             given = self.starts(x, y, parameters.as_jax(system.params))
-            q0, v0 = jnp.split(state_from(given, q0, "start(x, y, p)"), 2)
+            q0, v0 = as_pair(given, q0, "start(x, y, p)")
             movable = None
         if self.surface is not None:
             v0 = self.surface.rates(system, q0, v0)
-        return system, *constraints.completed(system, q0, v0, t0, movable, self.precision)
+        q0, v0 = constraints.completed(system, q0, v0, t0, movable, self.precision)
+        return system, State(q0, v0, system._layout.zeros(q0).z)
 
     def trajectory(self, x: Scalar, y: Scalar) -> Trajectory:
-        (system, q0, v0), observer, events = self.start(x, y), self.measures.observer, []
+        (system, x0), observer, events = self.start(x, y), self.measures.observer, []
+        q0 = x0.q
         if observer.strobe is not None:  # the last whole period, which an axis may change
             assert system.period
             period = jnp.abs(system.period(parameters.as_jax(system.params)))
@@ -142,7 +151,10 @@ class Plane(eqx.Module):
                 below = jnp.minimum(rest - math.pi, q0[k] - hair)
                 events += [Event(_Beyond(above, k), 1, True), Event(_Beyond(below, k), -1, True)]
         return Trajectory(
-            *(system, q0, v0, jnp.zeros_like(self.horizon), self.horizon),  # pyright: ignore[reportArgumentType]
+            system,
+            x0,
+            t0=jnp.zeros_like(self.horizon),
+            span=self.horizon,
             drive=Drive("none", len(system.inputs)),
             given_events=tuple(events),
             observer=Observer() if events else observer,
@@ -156,3 +168,13 @@ class Plane(eqx.Module):
         margin = math.sqrt(self.eps) * (jnp.abs(energy) + jnp.abs(self.barrier))
         excluded = ~jnp.isfinite(jnp.sum(start)) if self.may_exclude else jnp.zeros((), bool)
         return excluded, (energy < self.barrier - margin) & jnp.isfinite(jnp.sum(rate))
+
+    def report(
+        self, trajectory: Trajectory, end: Ending, excluded: Scalar
+    ) -> tuple[Vector, Vector]:
+        """Return a pixel's values, then perhaps whether it has no start; and its figures."""
+        values = self.measures.values(trajectory, end.status, end.t, end.y)
+        values = jnp.where(excluded, jnp.nan, values)
+        if self.may_exclude:
+            values = jnp.append(values, excluded.astype(values.dtype))
+        return values, tally.pixel(end, excluded, energy_error(trajectory, end))

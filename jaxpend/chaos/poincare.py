@@ -15,6 +15,7 @@ from jaxpend.chaos.orbits import Section
 from jaxpend.chaos.scales import scales_of
 from jaxpend.chaos.surface import check_surface
 from jaxpend.mechanics.parameters import common_batch
+from jaxpend.mechanics.state import State
 from jaxpend.mechanics.system import System
 from jaxpend.results.result import provenance
 from jaxpend.simulation import checks, solving
@@ -105,12 +106,23 @@ def poincare(
         q0, v0 = starts.spread(system, cut, surface, positive_integer("orbits", orbits))
     q0, v0 = start_of(system, q0, v0, batch=True)
     size = common_batch({k: len(x) for k, x in (("q0", q0), ("v0", v0)) if x.ndim == 2}) or 1
-    q0, v0 = solving.projected(system, q0, v0, 0.0) if project else (q0, v0)
+    q0, v0 = (
+        solving.projected(system, State(q0, v0, np.zeros(len(system.states))), 0.0)[:2]
+        if project
+        else (q0, v0)
+    )
     q0, v0 = (np.array(np.broadcast_to(x, (size, n))) for x in (q0, v0))
     if surface is not None:
         v0 = starts.at_the_energy(system, surface, q0, v0)
 
-    found = crossings(system, q0, v0, size, cut, (transient, horizon), options)
+    found = crossings(
+        system,
+        State(q0, v0, np.zeros(len(system.states))),
+        size,
+        cut,
+        (transient, horizon),
+        options,
+    )
     shown = next((k for k in range(n) if not cut.level or k != across % n), 0)
     return Section(
         t=found.t,

@@ -36,7 +36,7 @@ def scales_of(system: System, q0: np.ndarray, v0: np.ndarray) -> Scales:
     weights, modes = plant.weights(q0), plant.frequencies(np.array([q0, rest]))
     slowest = np.where(modes > _RIGID * modes.max(), modes, np.inf).min(axis=1)
     if not (frequency := np.where(np.isfinite(slowest), slowest, 0).max()):  # as for a ball
-        a = plant.with_pull(0.0).acceleration(np.r_[q0, v0])[0]
+        a = plant.with_gain(0.0).rate(np.r_[q0, v0])[0]
         height, speed, pull = (np.linalg.norm(weights * x) for x in (q0 - rest, v0, a))
         frequency = (pull / height) ** 0.5 if height else pull / speed if speed else 0.0
     return Scales(weights / weights.max(), float(np.nan_to_num(frequency)))

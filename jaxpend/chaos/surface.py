@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from jaxpend._arguments import real_number
 from jaxpend._errors import InputError, check_choice
+from jaxpend._types import Scalar, Vector
 from jaxpend.mechanics import euler_lagrange
 from jaxpend.mechanics.dynamics import bound_lagrangian
-from jaxpend.mechanics.euler_lagrange import Scalar, Vector
 from jaxpend.mechanics.system import System
 
 _NEWTON_STEPS = 4  # for a Lagrangian that is not quadratic in v

@@ -5,7 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpend._types import Scalar, Vector
 from jaxpend.kernel.status import Status
+from jaxpend.ode.solution import Ending
 
 _SOUND = (Status.DONE, Status.EVENT, Status.TOO_MANY_EVENTS)  # a map keeps no events
 FAILURES = tuple(status for status in Status if status not in _SOUND)
@@ -19,12 +21,11 @@ FIGURES |= {way.name.lower(): "sum" for way in FAILURES}
 _IS_SUM = np.array([combine == "sum" for combine in FIGURES.values()])
 
 
-def pixel(
-    status: Any, steps: Any, rejected: Any, excluded: Any, energy_start: Any, imbalance: Any
-) -> Any:
+def pixel(end: Ending, excluded: Scalar, imbalance: Scalar) -> Vector:
     """Return a pixel's share of each figure. One that was not integrated is DONE after no step."""
+    status, steps, energy_start = end.status, end.steps, end.energy_start
     ok = status <= Status.EVENT.value
-    figures = {"steps": steps, "rejected_steps": rejected, "excluded": excluded}
+    figures = {"steps": steps, "rejected_steps": end.rejected, "excluded": excluded}
     figures["skipped"] = ok & (steps == 0) & ~excluded
     figures |= {way.name.lower(): status == way.value for way in FAILURES}
     for name, x in (("energy_error", imbalance), ("largest_energy", energy_start)):

@@ -3,18 +3,17 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxpend._precision import in_float64
-from jaxpend.chaos import kernel_tiles
 from jaxpend.chaos.measures import changed
 from jaxpend.chaos.plane import Plane
 from jaxpend.engines import choice as engines
-from jaxpend.engines.choice import Choice
-from jaxpend.ode.hybrid import Settings
-from jaxpend.simulation.solving import Where
+from jaxpend.engines.base import Choice
+from jaxpend.engines.choice import Where
+from jaxpend.ode.solution import Settings
 from jaxpend.simulation.trust import tighter
 
 # The side of a tile. A GPU holds tens of thousands of pixels at once, and idles as the last end.
@@ -84,21 +83,13 @@ class Job:
         return dataclasses.replace(self, plane=plane, settings=settings)
 
     def _solve(self, task: Task, progress: Progress) -> Tile:
-        plane, (engine, device, threads) = self.plane, self.where
-        structure, numbers = plane.flattened()
-
-        def on(choice: Choice) -> Any:
-            job = (structure, numbers, task.x, task.y, self.settings, choice.device)
-            if choice.engine == "kernel":
-                return kernel_tiles.solve(*job, threads, progress)
-            from jaxpend.chaos import diffrax_tiles
-
-            return diffrax_tiles.solve(*job, self.pixels, progress)
-
-        def problem() -> Any:
-            return kernel_tiles.prepare(structure).problem
-
-        (reports, figures), choice = engines.run(engine, device, self.pixels, problem, on)
+        plane = self.plane
+        flattened = (*plane.flattened(), np.dtype(plane.precision))
+        (reports, figures), choice = engines.run(
+            lambda engine: engine.sweep(*flattened)(task.x, task.y, self.settings, progress),
+            self.where,
+            self.pixels,
+        )
         layers, count = reports.T.reshape(-1, len(task.y), len(task.x)), len(plane.measures.layers)
         excluded = [layers[count] > 0] if plane.may_exclude else []
         return Tile([*layers[:count], *excluded], figures, choice)

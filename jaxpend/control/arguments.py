@@ -24,7 +24,7 @@ def state(name: str, value: Any, system: System, default: np.ndarray) -> np.ndar
     """Return q and v from a position at rest, or from a dict that changes some of `default`."""
     names, x = system.coords + system.rates, default.copy()
     if value is not None and not isinstance(value, Mapping):
-        q = position(name, value, system, None)
+        q = position(name, value, system, system.hanging)
         return np.r_[q, 0 * q]
     for key, number in (value or {}).items():
         check_choice(f"name in {name}:", key, names)

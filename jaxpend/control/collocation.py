@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend.control.task import Task
-from jaxpend.engines.functions import count, unflatten
-from jaxpend.engines.second_order import SecondOrder
-from jaxpend.engines.structure import MOST_CACHED, Structure
+from jaxpend.engines.functions import SecondOrder
+from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
 from jaxpend.mechanics.dynamics import equations_of_motion
+from jaxpend.mechanics.state import State
 
 GAUSS = 0.5 + np.array([-1, 1]) / 12**0.5
 
@@ -69,7 +69,7 @@ class Form:
     def _values(self, p: Any, y: Any) -> Any:
         functions = unflatten(self.structure, p)
         q, v, a, u, rates, (t, T, drift) = jnp.split(y, np.cumsum([self.n] * 3 + [self.m] * 2))
-        M, f = equations_of_motion(functions.system, q, v, t, u)
+        M, f, _ = equations_of_motion(functions.system, State(q, v, q[:0]), t, u)
         parts = [functions.running(q, v, t, u) * T, M @ a - f, *[drift] * self.free_duration]
         parts += [functions.constraints(q, v, t, u)]
         parts += [sign * rates[k] for sign in (1, -1) for k in self.limited_rates]

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpend.engines.functions import Function, count, unflatten
-from jaxpend.engines.kernel.equations import flat
-from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
+from jaxpend.engines.functions import Function
+from jaxpend.engines.structure import MOST_CACHED, Structure, count, flat, flatten, unflatten
 from jaxpend.mechanics import events
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.records import record, static

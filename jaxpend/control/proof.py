@@ -6,10 +6,10 @@ import numpy as np
 
 from jaxpend.control.collocation import Collocation
 from jaxpend.control.functions import compiled_constraints
-from jaxpend.engines.choice import Choice
+from jaxpend.engines.base import Choice
 from jaxpend.engines.flow import Flow, Segment
-from jaxpend.ode.hybrid import Settings
-from jaxpend.simulation.inputs import Samples
+from jaxpend.ode.drive import Samples
+from jaxpend.ode.solution import Settings
 
 TOL = 1e-12
 MOST_MISS = 1e-6  # of an interval's end, in natural sizes

@@ -14,6 +14,7 @@ from jaxpend.control import riccati
 from jaxpend.control.pair import Pair, Units, check_stabilisable
 from jaxpend.control.weights import Weight, check_weights
 from jaxpend.mechanics.angles import wrap
+from jaxpend.mechanics.state import State
 from jaxpend.mechanics.system import System
 from jaxpend.results.summary import Table
 from jaxpend.simulation.checks import check_single, position
@@ -38,7 +39,8 @@ class _Linear(eqx.Module):
     u: Any
     turns: tuple[bool, ...] = eqx.field(static=True)
 
-    def __call__(self, t: Any, q: Any, v: Any, row: Any, state: Any) -> Any:
+    def __call__(self, t: Any, x: State, row: Any, state: Any) -> Any:
+        q, v, _ = x
         return self.u - self.K @ distance(q, v, self.x, self.turns), state
 
 
@@ -127,7 +129,7 @@ def linear_pair(
     A state off the constraints decays at the rate `pull`; by default that of the fastest mode.
     """
     if plant.system.constraint is not None:
-        plant = plant.with_pull((plant.frequencies(q, u, t).max() or 1.0) if pull is None else pull)
+        plant = plant.with_gain((plant.frequencies(q, u, t).max() or 1.0) if pull is None else pull)
     _, A, B = plant.at_rest(q, u, t)
     return Pair(A, B, plant.weights(q, t) ** 2)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxpend.analysis.plant import Plant
 from jaxpend.control.functions import Functions
-from jaxpend.engines.functions import Function, count, unflatten
-from jaxpend.engines.structure import MOST_CACHED, Structure
+from jaxpend.engines.functions import Function
+from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
 
 _LOOKS = 9  # times at which the forces and the costs are sampled
 
@@ -81,7 +81,7 @@ def _called_for(
     """Return how far the rates, the forces, the limits and the cost take a motion, in `trial`."""
     n, sizes, t = plant.n, np.r_[trial.x, trial.u], np.linspace(0, duration, _LOOKS)
     z = np.r_[ends[0], np.zeros(plant.m)]
-    drift = plant.with_pull(0.0).acceleration(np.tile(ends[0], (_LOOKS, 1)), 0.0, t) / (
+    drift = plant.with_gain(0.0).rate(np.tile(ends[0], (_LOOKS, 1)), 0.0, t) / (
         trial.slow**2 * trial.q
     )
     past = (np.array([[1], [-1]]) * (bounds - z) / sizes).ravel()  # negative within a limit

@@ -27,7 +27,9 @@ from jaxpend.control.riccati import ACCURACY, UNRESOLVED
 from jaxpend.control.sign_function import solve_riccati
 from jaxpend.control.weights import Weight
 from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
-from jaxpend.mechanics.system import System, without_sticking
+from jaxpend.mechanics.definition import without_sticking
+from jaxpend.mechanics.state import State
+from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_start, position
 from jaxpend.simulation.controller import check_timing
 
@@ -52,7 +54,8 @@ class _Law(eqx.Module):
         structure, numbers = flatten(self.system, dtype=q.dtype)
         return _compiled(structure, self.turns)(numbers, self.x0, t, q, v)
 
-    def __call__(self, t: Any, q: Any, v: Any, row: Any, state: Any) -> Any:
+    def __call__(self, t: Any, x: State, row: Any, state: Any) -> Any:
+        q, v, _ = x
         A, B, error = self.pairs(t, q, v)
         K, solved = _gain(*Pair(A, B, np.zeros(0)).scaled(self.units), self.Q, self.R)
         return -self.units.u * (jnp.where(solved, K, self.fallback) @ (error / self.units.x)), state
@@ -136,9 +139,11 @@ class StateDependentRegulator(Regulator):
         """Tell whether the `margin` is at least a thousandth."""
         return self.margin(q, v, t=t) >= _LOST
 
-    def _review(self, t: np.ndarray, q: np.ndarray, v: np.ndarray) -> str:
+    def _review(self, t: np.ndarray, x: State) -> str:
         """Look for a loss at a run's output times, and in the margin's deepest dips between."""
-        x = np.concatenate([q, v], axis=-1).reshape(-1, len(t), 2 * len(self.q))
+        return self._loss(t, np.concatenate(x, axis=-1).reshape(-1, len(t), 2 * len(self.q)))
+
+    def _loss(self, t: np.ndarray, x: np.ndarray) -> str:
         times = np.unique(np.linspace(0, len(t) - 1, _MOST_LOOKS).astype(int))
         runs = np.unique(np.linspace(0, len(x) - 1, max(1, _MOST_LOOKS // len(times))).astype(int))
         for run in runs:

@@ -15,6 +15,7 @@ from jaxpend.control.pair import Pair, check_stabilisable
 from jaxpend.control.plan import Plan
 from jaxpend.control.regulator import distance, linear_pair, per_input, warn_of_delay
 from jaxpend.control.weights import Weight, Weights, check_weights, usual_weights
+from jaxpend.mechanics.state import State
 from jaxpend.mechanics.system import System
 from jaxpend.results.summary import Table
 from jaxpend.simulation.controller import Controller, check_timing
@@ -31,11 +32,12 @@ class _Following(eqx.Module):
     lead: Any  # a command acts this much later, on average
     bounds: Any  # the inputs' lower and upper, where `max_input` cannot express them; or None
 
-    def __call__(self, t: Any, q: Any, v: Any, row: Any, state: Any) -> Any:
+    def __call__(self, t: Any, x: State, row: Any, state: Any) -> Any:
+        q, v, _ = x
         size, s = 2 * len(self.turns), t - row[0]
-        x, u, K = jnp.split(row[1:], [4 * size, 4 * size + 2 * self.inputs])
-        x, u, K = x.reshape(4, size), u.reshape(2, -1), K.reshape(2, -1, size)
-        error = distance(q, v, x[3] + s * (x[2] + s * (x[1] + s * x[0])), self.turns)
+        c, u, K = jnp.split(row[1:], [4 * size, 4 * size + 2 * self.inputs])
+        c, u, K = c.reshape(4, size), u.reshape(2, -1), K.reshape(2, -1, size)
+        error = distance(q, v, c[3] + s * (c[2] + s * (c[1] + s * c[0])), self.turns)
         u = u[1] + (s + self.lead) * u[0] - (K[1] + s * K[0]) @ error
         return u if self.bounds is None else jnp.clip(u, self.bounds[0], self.bounds[1]), state
 
@@ -76,8 +78,8 @@ class Tracker(Controller):
         t, x, u = plan.t, np.c_[plan.q, plan.v], plan.u
         n, h = plant.n, np.diff(t)[:, None]
         pull = plan.sizes[n] / plan.sizes[0]  # the plan's slowest natural frequency
-        plant = plant.with_pull(pull)
-        motion = CubicHermiteSpline(t, x, np.c_[x[:, n:], plant.acceleration(x, u, t)])
+        plant = plant.with_gain(pull)
+        motion = CubicHermiteSpline(t, x, np.c_[x[:, n:], plant.rate(x, u, t)])
         step = max(1 / rate if rate else t[1] / _STEPS_PER_INTERVAL, t[-1] / _MOST_STEPS)
         self.u, last, P, self.poles = _at_the_end(
             plant, x[-1], t[-1], weights, step, pull, rate, delay

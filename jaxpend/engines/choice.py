@@ -1,92 +1,95 @@
-"""The choice of engine and device."""
+"""The choice of engine and device, and the only fallback from one to another."""
 
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 
 from jaxpend._errors import DeviceError, InputError, UnsupportedError, check_choice
 from jaxpend._internals import under_transform, untraced
 from jaxpend.engines import devices
-from jaxpend.kernel.problem import Problem
+from jaxpend.engines.base import Choice, Engine, NotWorthwhileError
+from jaxpend.engines.kernel.engine import KernelEngine
 
 ENGINES = ("auto", "kernel", "diffrax")
-
-# Straight-line code of this size takes LLVM about as long as Diffrax needs for a few solves.
-_COST_THAT_NEEDS_A_BATCH = 20_000
-_BATCH_THAT_PAYS = 64
-_LONG_STATE = 32  # from here on the cost lies in the mechanism, which XLA compiles no faster
 # One GPU thread is slower than one CPU lane, and fewer threads than this leave most of a GPU idle.
 BATCH_FOR_A_GPU = 4096
+_TITLES = {"kernel": "the kernel", "diffrax": "Diffrax"}
 
 T = TypeVar("T")
 
 
-class Choice(NamedTuple):
-    engine: str
-    device: str
-    note: str = ""  # why `auto` passed over the kernel
+class Where(NamedTuple):
+    """What the user asked for."""
+
+    engine: str = "auto"
+    device: str = "auto"
+    threads: int | None = None
 
 
-def run(
-    engine: str, device: str, size: int, prepare: Callable[[], Problem], job: Callable[[Choice], T]
-) -> tuple[T, Choice]:
-    """Choose where `size` trajectories run, and do the job there.
+def run(job: Callable[[Engine], T], where: Where, size: int = 1) -> tuple[T, Choice]:
+    """Do a job of `size` trajectories on the first engine that can.
 
     If the GPU kernel fails and neither it nor the GPU was asked for, Diffrax takes over on the GPU.
     """
-    choice = choose(engine, device, size, prepare)
-    try:
-        return job(choice), choice
-    except DeviceError as error:
-        if (engine, device, choice.engine) != ("auto", "auto", "kernel"):
-            raise
-        message = f"Using Diffrax on the GPU, since the GPU kernel failed: {error}"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
-        choice = Choice("diffrax", "gpu", f"the GPU kernel failed: {error}")
-    return job(choice), choice
+    check_choice("engine", where.engine, ENGINES)
+    check_choice("device", where.device, devices.DEVICES)
+    names, note = [where.engine], ""
+    if where.engine == "auto" and under_transform():
+        names, note = ["diffrax", "kernel"], "under a transform, the kernel must be asked for"
+    elif where.engine == "auto":
+        names = ["kernel", "diffrax"]
+    refusals: list[str] = []
+    for name in names:
+        engine = _engine(name, where, size, optional=name != names[-1])
+        try:
+            return job(engine), Choice(name, engine.device, note)
+        except NotWorthwhileError as error:
+            note = str(error)
+        except UnsupportedError as error:
+            note = f"{_TITLES[name]} cannot run this: {error}"
+        except DeviceError as error:
+            if (*where[:2], name) != ("auto", "auto", "kernel"):
+                raise
+            message = f"Using Diffrax on the GPU, since the GPU kernel failed: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            note = f"the GPU kernel failed: {error}"
+        refusals.append(note[0].upper() + note[1:] + ".")
+    other = "kernel" if where.engine == "diffrax" else "diffrax"
+    cure = "Simplify the system." if len(names) > 1 else f"Use engine={other!r} or 'auto'."
+    raise UnsupportedError(" ".join([*refusals, cure]))
 
 
-def choose(engine: str, device: str, size: int, prepare: Callable[[], Problem]) -> Choice:
-    check_choice("engine", engine, ENGINES)
-    check_choice("device", device, devices.DEVICES)
+def compile_on_cpu(job: Callable[[Engine], T]) -> tuple[T, Choice]:
+    """Prepare work that is done on plain numbers, whether or not a transform is tracing."""
+    with untraced():
+        return run(job, Where(device="cpu"))
+
+
+def _engine(name: str, where: Where, size: int, optional: bool) -> Engine:
     default = devices.default_platform()
-    platform = default if device == "auto" else device
-    if under_transform() and engine == "kernel":
-        if device == "gpu":
+    platform = default if where.device == "auto" else where.device
+    if name == "kernel":
+        if under_transform() and where.device == "gpu":
             raise InputError(
                 "Under jit, vmap or grad, the kernel runs on the CPU. Use engine='diffrax' for "
                 "the GPU."
             )
-        platform = "cpu"
-    elif under_transform() and platform != default:
+        large = platform == "gpu" and size >= BATCH_FOR_A_GPU and not under_transform()
+        device = "gpu" if large or where.device == "gpu" else "cpu"
+        return KernelEngine(device, where.threads, size, optional)
+    if under_transform() and platform != default:
         devices.jax_devices(platform)
         raise InputError(
             f"Under jit, vmap or grad, JAX picks the device, and it is on the {default}. "
-            f"Use jax.default_device around the call, in place of device={device!r}."
+            f"Use jax.default_device around the call, in place of device={where.device!r}."
         )
-    if engine == "diffrax":
-        return Choice(engine, platform)
-    try:
-        if under_transform() and engine == "auto":
-            return Choice("diffrax", platform, "under a transform, the kernel must be asked for")
-        with untraced():
-            problem = prepare()
-    except UnsupportedError as error:
-        if engine == "kernel":
-            raise UnsupportedError(
-                f"The kernel cannot run this system: {error}. Use engine='diffrax' or 'auto'."
-            ) from None
-        return Choice("diffrax", platform, f"the kernel cannot run this: {error}")
-    large = problem.cost > _COST_THAT_NEEDS_A_BATCH and len(problem.state) < _LONG_STATE
-    if engine == "auto" and size < _BATCH_THAT_PAYS and large:
-        note = "compiling so large a kernel would not pay for so few trajectories"
-        return Choice("diffrax", platform, note)
-    on_gpu = device == "gpu" or (platform == "gpu" and size >= BATCH_FOR_A_GPU)
-    return Choice("kernel", "gpu" if on_gpu else "cpu")
+    from jaxpend.engines.diffrax.engine import DiffraxEngine  # importing Diffrax takes a second
+
+    return DiffraxEngine(platform, where.threads, size, optional)
 
 
-def to_numpy(tree: Any) -> Any:
+def to_numpy(tree: T) -> T:
     """Bring results to the host, unless a transform is tracing them."""
     return tree if under_transform() else jax.device_get(tree)

@@ -1,5 +1,6 @@
 """Split a pytree into its numbers and its structure, which is the key to its compiled code."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,9 +9,10 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxpend._types import ArrayLike, Numbers, PyTree
+from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.parameters import is_number
 from jaxpend.mechanics.snapshot import snapshot
-from jaxpend.mechanics.system import System
 
 MOST_CACHED = 64  # structures whose compiled code is kept
 
@@ -25,19 +27,40 @@ class Structure:
     batched: tuple[bool, ...]
     leaves: tuple[Any, ...] = field(compare=False)  # None in place of each number
 
-    def combine(self, numbers: Sequence[Any]) -> Any:
+    def combine(self, numbers: Sequence[ArrayLike]) -> Any:
         supply = iter(numbers)
         outer, inner = self.treedefs
         leaves = [next(supply) if x is None else x for x in self.leaves]
         return outer.unflatten(inner.unflatten(leaves))
 
 
-def numbers_of(tree: Any) -> list[Any]:
+def numbers_of(tree: PyTree) -> list[Any]:
     return [leaf for leaf in jax.tree.leaves(tree) if is_number(leaf)]
 
 
+def flat(arrays: Sequence[ArrayLike], leading: tuple[int, ...] = ()) -> np.ndarray:
+    """Join arrays along one last axis, keeping the `leading` axes."""
+    kept = len(leading)
+    if not kept and all(isinstance(x, float) for x in arrays):
+        return np.array(arrays)
+    parts = [x.reshape(*leading, math.prod(x.shape[kept:])) for x in map(np.asarray, arrays)]
+    return np.concatenate(parts, axis=-1) if parts else np.zeros((*leading, 0))
+
+
+def count(structure: Structure) -> int:
+    """Return the length of a structure's numbers, as one flat vector."""
+    return sum(map(math.prod, structure.shapes))
+
+
+def unflatten(structure: Structure, vector: Numbers) -> PyTree:
+    """Return the pytree that holds the numbers of a flat vector."""
+    ends = np.cumsum([0, *map(math.prod, structure.shapes)])
+    parts = zip(ends, ends[1:], structure.shapes, strict=False)
+    return structure.combine([vector[a:b].reshape(shape)[()] for a, b, shape in parts])
+
+
 def flatten(
-    tree: Any, batched: Sequence[Any] = (), dtype: DTypeLike = float
+    tree: PyTree, batched: Sequence[ArrayLike] = (), dtype: DTypeLike = float
 ) -> tuple[Structure, list[Any]]:
     """Return the structure of `tree` and its numbers.
 
@@ -46,21 +69,21 @@ def flatten(
 
     `batched` lists the very leaves that have a batch axis.
     """
-    leaves, treedef = jax.tree.flatten(tree, lambda x: isinstance(x, System))
-    leaves = [snapshot(x, dtype) if isinstance(x, System) else x for x in leaves]
+    leaves, treedef = jax.tree.flatten(tree, lambda x: isinstance(x, Definition))
+    leaves = [snapshot(x, dtype) if isinstance(x, Definition) else x for x in leaves]
     leaves, inner = jax.tree.flatten(leaves)
     rest = tuple([None if is_number(leaf) else leaf for leaf in leaves])
     numbers = [leaf for leaf, other in zip(leaves, rest, strict=True) if other is None]
     with_axis = set(map(id, batched))
     flags = tuple([id(number) in with_axis for number in numbers])
     shapes = tuple([getattr(x, "shape", ())[id(x) in with_axis :] for x in numbers])
-    return Structure((treedef, inner), tuple(map(identify, rest)), shapes, flags, rest), numbers
+    return Structure((treedef, inner), tuple(map(_identify, rest)), shapes, flags, rest), numbers
 
 
 class _Same:
     """Equal only for one and the same object, which it keeps alive."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def __hash__(self) -> int:
@@ -70,7 +93,7 @@ class _Same:
         return isinstance(other, _Same) and other.value is self.value
 
 
-def identify(value: Any) -> Hashable:
+def _identify(value: object) -> Hashable:
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype.str, hash(value.tobytes())
     try:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxpend.engines.choice import Choice
+from jaxpend.engines.base import Choice
 from jaxpend.explorer.wire import Message
 from jaxpend.mechanics.system import System
 from jaxpend.plot.chaos_map import _NAMES

@@ -13,7 +13,8 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from jaxpend._errors import InputError
-from jaxpend.engines import functions
+from jaxpend.engines.model import rates
+from jaxpend.engines.structure import count
 from jaxpend.fitting import gauss_newton, hidden, joining, prediction
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.recordings import Survey
@@ -72,8 +73,8 @@ class _Frequencies:
         self.points = np.c_[q, np.zeros((_STATES, self.n + len(system.inputs))), recording.t[rows]]
 
     def __call__(self, w: np.ndarray) -> np.ndarray:
-        p, dq = w[: functions.count(self.structure)], np.eye(self.n, self.points.shape[1])[:, None]
-        acceleration = functions.acceleration(self.structure)
+        p, dq = w[: count(self.structure)], np.eye(self.n, self.points.shape[1])[:, None]
+        acceleration = rates(self.structure)
         slopes = acceleration.jvp(p, self.points, np.zeros((self.n, len(p))), dq)[1]
         squares = np.linalg.eigvals(np.where(np.isfinite(slopes), -slopes, 0).transpose(1, 2, 0))
         return np.median(np.sort(np.sqrt(np.abs(squares))), axis=0)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxpend._arguments import increasing_times, shown
 from jaxpend._errors import InputError, check_choice
 from jaxpend._text import printable
-from jaxpend.simulation.inputs import Samples
+from jaxpend.ode.drive import Samples
 
 
 class Data:

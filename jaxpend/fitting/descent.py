@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError
-from jaxpend.engines.functions import count
+from jaxpend.engines.structure import count
 from jaxpend.fitting import gauss_newton, joining
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.recordings import Survey

@@ -11,7 +11,7 @@ from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.losses import Loss
 from jaxpend.fitting.recordings import Recording, Survey
 from jaxpend.fitting.shooting import Model, Shooting
-from jaxpend.simulation.inputs import Samples
+from jaxpend.ode.drive import Samples
 
 _PLAIN_OFFSET = 0.02  # of the motion; a smaller one is left alone unless it is asked for
 _GROSS = 5  # times that, to be believed of the first guess, which a flaw in the model also shifts

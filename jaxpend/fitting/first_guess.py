@@ -14,7 +14,9 @@ from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import CubicHermiteSpline
 from scipy.optimize import least_squares
 
-from jaxpend.engines import functions
+from jaxpend._precision import FLOAT64
+from jaxpend.engines.model import rates
+from jaxpend.engines.structure import count
 from jaxpend.fitting.recordings import Recording, Survey
 from jaxpend.fitting.scales import floored
 from jaxpend.fitting.sensors import Sensor
@@ -83,7 +85,7 @@ def _windows(system: System, recordings: list[Recording], survey: Survey) -> _Wi
         begin = begin[faults[0] == faults[1]]
         curve = CubicHermiteSpline(t, q, v)
         at = (begin[:, None] + length * (_NODES + 1) / 2).ravel()
-        drive, pieces = inputs.prepare(r.u, system.inputs, [0.0])
+        drive, pieces = inputs.prepare(r.u, system, [0.0], FLOAT64)
         u = drive.sampled(at[:, None], pieces.at(at)) if r.u else np.zeros((len(at), drive.size))
         points.append(np.column_stack([curve(at), curve(at, 1), u, at]))
         changes.append((curve(begin + length, 1) - curve(begin, 1)) / length)
@@ -107,8 +109,8 @@ class _Equations:
         self, system: System, sensor: Sensor, unknowns: Unknowns, windows: _Windows
     ) -> None:
         self.system, self.unknowns, self.windows = system, unknowns, windows
-        self.acceleration = functions.acceleration(sensor.structure)
-        self.count, shifts = functions.count(sensor.structure), sensor.shifts()
+        self.acceleration = rates(sensor.structure)
+        self.count, shifts = count(sensor.structure), sensor.shifts()
         self.free = np.array([k for k in unknowns.free if k < self.count or k in shifts], int)
         self.shifts = np.zeros((len(self.free), windows.points.shape[1]))
         for row, index in zip(self.shifts, self.free, strict=True):
@@ -205,8 +207,8 @@ def _with_positions(
     if not len(lone):
         return recording
     acceleration, p = (
-        functions.acceleration(sensor.structure),
-        w[: functions.count(sensor.structure)],
+        rates(sensor.structure),
+        w[: count(sensor.structure)],
     )
     angles = lone[np.isin(system.coords, system.angles)[lone]]
     stretches = max(1, round((t[-1] - t[0]) / (_STRETCH * survey.half_period)))

@@ -9,10 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from jaxpend._arguments import check_fits_in_memory, flag, positive_integer, positive_number
 from jaxpend._errors import InputError, check_choice
-from jaxpend._precision import check_tolerance, in_float64
-from jaxpend.engines.functions import FLOAT64
-from jaxpend.engines.kernel.equations import flat
-from jaxpend.engines.structure import Structure, flatten
+from jaxpend._precision import FLOAT64, check_tolerance, in_float64
+from jaxpend.engines.structure import Structure, flat, flatten
 from jaxpend.fitting import descent, joining, prediction, reporting
 from jaxpend.fitting.data import Data, as_runs
 from jaxpend.fitting.estimation import estimate, follow
@@ -26,8 +24,8 @@ from jaxpend.fitting.sensors import Direct, Sensor
 from jaxpend.fitting.shooting import Model
 from jaxpend.fitting.unknowns import declare
 from jaxpend.mechanics.system import System
+from jaxpend.ode.drive import Samples
 from jaxpend.simulation.checks import check_single
-from jaxpend.simulation.inputs import Samples
 from jaxpend.systems._catalogue import with_terms
 
 MOST_FREE = 300  # numbers for which the Jacobian is formed

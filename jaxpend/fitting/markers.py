@@ -8,8 +8,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from jaxpend._errors import InputError
-from jaxpend.engines.functions import count
-from jaxpend.engines.structure import Structure
+from jaxpend.engines.structure import Structure, count
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.sensors import Channel, Sensor
 from jaxpend.mechanics.angles import wrap

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError
-from jaxpend.engines.functions import Function, unflatten
-from jaxpend.engines.structure import Structure
+from jaxpend.engines.functions import Function
+from jaxpend.engines.structure import Structure, unflatten
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.sensors import Channel, Sensor
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from jaxpend._errors import InputError
+from jaxpend._precision import FLOAT64
 from jaxpend.fitting.data import Data, columns_of, stretch
 from jaxpend.fitting.scales import floored, state_scales
 from jaxpend.fitting.sensors import Sensor
 from jaxpend.fitting.smoothing import LEAST_SAMPLES, Smooth, smooth_without_outliers
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
+from jaxpend.ode.drive import Samples
 from jaxpend.simulation import inputs
-from jaxpend.simulation.inputs import Samples
 
 _GAP = 8  # usual sample intervals; a curve is not drawn across more
 _BLOCK, _MARGIN = 1500, 100  # samples
@@ -164,7 +165,7 @@ def _sketch(system: System, t: np.ndarray, states: np.ndarray, known: Any) -> np
 
 def _input(system: System, data: Data, notes: list[str]) -> Samples | None:
     if isinstance(data.u, Samples):
-        inputs.prepare(data.u, system.inputs, data.t)
+        inputs.prepare(data.u, system, data.t, FLOAT64)
         if data.u.values.ndim != 2:
             raise InputError(f"{data.source}: u holds a batch. Give each run its own jp.Data.")
         return data.u

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpend.engines.functions import count, unflatten
+from jaxpend.engines.structure import count, unflatten
 from jaxpend.fitting import disturbances, identifiability, uncertainty, verdict
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.estimation import Estimate
@@ -15,8 +15,8 @@ from jaxpend.fitting.recordings import Survey
 from jaxpend.fitting.result import Fit
 from jaxpend.fitting.sensors import Direct
 from jaxpend.fitting.unknowns import places
+from jaxpend.mechanics.definition import with_raw_params
 from jaxpend.mechanics.parameters import is_number
-from jaxpend.mechanics.system import with_raw_params
 from jaxpend.results.result import provenance
 
 

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError
-from jaxpend.engines.functions import Function, count
-from jaxpend.engines.structure import MOST_CACHED, Structure
+from jaxpend.engines.functions import Function
+from jaxpend.engines.structure import MOST_CACHED, Structure, count
 from jaxpend.fitting.data import Data, columns_of
 from jaxpend.mechanics.system import System
 

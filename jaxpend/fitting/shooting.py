@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxpend.engines.flow import Flow, Segment
-from jaxpend.engines.functions import count, unflatten
+from jaxpend.engines.structure import count, unflatten
 from jaxpend.fitting.elimination import Linearized, triangle
 from jaxpend.fitting.losses import LOSSES, Loss
 from jaxpend.fitting.recordings import Recording
@@ -16,7 +16,7 @@ from jaxpend.fitting.smoothing import MAD_TO_DEVIATION
 from jaxpend.fitting.unknowns import Unknowns
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
-from jaxpend.ode.hybrid import Settings
+from jaxpend.ode.solution import Settings
 
 # A wild trial step must fail soon. Each sample of an input may take a few steps more.
 _MOST_STEPS, _STEPS_PER_SAMPLE = 5000, 20

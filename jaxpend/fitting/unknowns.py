@@ -11,8 +11,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxpend._arguments import bound_pair, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
-from jaxpend.engines.functions import count, unflatten
-from jaxpend.engines.structure import Structure
+from jaxpend.engines.structure import Structure, count, unflatten
 from jaxpend.fitting.sensors import Sensor
 from jaxpend.mechanics.dynamics import contacts
 from jaxpend.mechanics.parameters import array_leaves

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend.engines.functions import Function, count, unflatten
-from jaxpend.engines.structure import MOST_CACHED, Structure
+from jaxpend.engines.functions import Function
+from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
 from jaxpend.fitting.estimation import Estimate
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.prediction import Trial

@@ -31,7 +31,7 @@ class Total(NamedTuple):
     node: Node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Problem:
     """A family of initial value problems dy/dt = rate(t, y) on 0 ≤ t ≤ span, as graph nodes.
 
@@ -61,10 +61,10 @@ class Problem:
     output: tuple[Node, ...] = ()  # written at each output time
 
     # The state is replaced by `jump` at the start, at each break and where a guard fires, unless
-    # `piled_up` ends the trajectory there. Both may read two more inputs for each guard: whether it
+    # `is_zeno` ends the trajectory there. Both may read two more inputs for each guard: whether it
     # fired, and how near zero counts as zero.
     jump: tuple[Node, ...] = ()
-    piled_up: tuple[Node, ...] = ()
+    is_zeno: tuple[Node, ...] = ()
     fired: tuple[Node, ...] = ()
     near: tuple[Node, ...] = ()
 
@@ -102,7 +102,7 @@ class Problem:
 
     def at_every_step(self) -> list[Node]:
         watched = [node for x in self.crossings for node in x if isinstance(node, Node)]
-        changes = (*self.jump, *self.piled_up, *self.project, *self.rescale)
+        changes = (*self.jump, *self.is_zeno, *self.project, *self.rescale)
         return [*self.rate, *changes, *self.output, *self.recorded, *watched]
 
     def at_the_end(self) -> list[Node]:
@@ -111,6 +111,12 @@ class Problem:
     def roots(self) -> list[Node]:
         first = [*self.start, self.span, *self.stretches]
         return [*first, *self.at_every_step(), *self.at_the_end()]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Problem) and other.fingerprint == self.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
 
     @cached_property
     def fingerprint(self) -> str:

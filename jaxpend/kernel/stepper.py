@@ -139,7 +139,7 @@ class Stepper:
         new_piece = mask & ~switching if problem.fired else mask
         if problem.piece:
             self._load_piece(new_piece)
-        piled_up = self._jump(mask) if problem.jump else []
+        is_zeno = self._jump(mask) if problem.jump else []
         t, y, count = self.t.value, _values(self.y), problem.controlled
         if problem.saved:
             self._save(t, y, fresh)
@@ -161,14 +161,14 @@ class Stepper:
         for value in (*y[:count], *slope[:count]):
             nan_unless_finite = value.fma(0.0, nan_unless_finite)
         self._end(Status.BAD_START, fresh & ~nan_unless_finite.equals(0))
-        for flag in piled_up:
+        for flag in is_zeno:
             self._end(Status.ZENO, mask & (flag > 0))
 
     def _jump(self, mask: Value) -> list[Value]:
         problem = self.problem
         known = dict(zip(problem.fired, _values(self.crossings.switching), strict=True))
         known |= dict(zip(problem.near, self.crossings.near(), strict=True))
-        nodes = [*problem.jump, *problem.piled_up]
+        nodes = [*problem.jump, *problem.is_zeno]
         values = self.functions.at(nodes, self.t.value, _values(self.y), known)
         _assign(self.y, values[: len(self.y)], mask)
         return values[len(self.y) :]

@@ -9,8 +9,7 @@ import numpy as np
 
 from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError, check_choice
-from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
-from jaxpend.mechanics.parameters import Params
+from jaxpend._types import Matrix, Params, Scalar, Vector
 from jaxpend.mechanics.reactions import times
 from jaxpend.mechanics.records import record, static
 

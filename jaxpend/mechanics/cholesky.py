@@ -6,12 +6,15 @@ where that is not the matrix's own.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
+
+from jaxpend._types import Matrix, Numbers, PyTree, Scalar, Vector
+
+Index = int | Array
 
 # A pivot that cancels to this many rounding errors of its diagonal entry is noise.
 _SINGULAR_PIVOT = 16
@@ -30,7 +33,10 @@ def solve_definite(
 
 
 def solve_held(
-    S: Float[Array, "n n"], b: Float[Array, " n"], held: Any, precision: DTypeLike | None = None
+    S: Float[Array, "n n"],
+    b: Float[Array, " n"],
+    held: Vector | tuple[()],
+    precision: DTypeLike | None = None,
 ) -> Float[Array, " n"]:
     """Solve the equations of S x = b that are to hold, with x zero for the others.
 
@@ -39,17 +45,17 @@ def solve_held(
     """
     first, eps = len(b) - len(held), epsilon(S, precision)
 
-    held, diagonal = (
+    chosen, diagonal = (
         jnp.concatenate([jnp.zeros(first, bool), jnp.asarray(held, bool)]),
         _diagonal(S),
     )
 
-    def inverse(k: Any, pivot: Any) -> Any:
-        def always() -> Any:
+    def inverse(k: Index, pivot: Scalar) -> Array:
+        def always() -> Array:
             return 1 / jnp.where(pivot > _DEPENDENT_PIVOT * eps * diagonal[k], pivot, jnp.nan)
 
-        def if_held() -> Any:
-            used = held[k] & (pivot > eps**0.5 * diagonal[k])
+        def if_held() -> Array:
+            used = chosen[k] & (pivot > eps**0.5 * diagonal[k])
             return jnp.where(used, 1 / jnp.where(used, pivot, 1), 0)
 
         if isinstance(k, int):
@@ -59,24 +65,24 @@ def solve_held(
     return _eliminate(S, b, inverse)
 
 
-def epsilon(like: Any, precision: DTypeLike | None) -> float:
+def epsilon(like: Numbers, precision: DTypeLike | None) -> float:
     return float(jnp.finfo(like.dtype if precision is None else precision).eps)
 
 
-def _diagonal(M: Any) -> Any:
+def _diagonal(M: Matrix) -> Array:
     return M.ravel()[:: len(M) + 1]
 
 
-def _in_a_loop(M: Any, f: Any, inverse_of: Callable[[Any, Any], Any]) -> Any:
+def _in_a_loop(M: Matrix, f: Vector, inverse_of: Callable[[Index, Scalar], Scalar]) -> Array:
     order = jnp.arange(len(f))
 
-    def forward(rest: Any, k: Any) -> Any:
+    def forward(rest: tuple[Matrix, Vector], k: Index) -> tuple[tuple[Matrix, Vector], PyTree]:
         M, f = rest
         inverse, below = inverse_of(k, M[k, k]), jnp.where(order > k, M[:, k], 0)
         column = below * inverse
         return (M - column[:, None] * below, f - column * f[k]), (f[k] * inverse, column)
 
-    def backward(x: Any, row: Any) -> Any:
+    def backward(x: Vector, row: tuple[Index, Scalar, Vector]) -> tuple[Vector, None]:
         k, scaled, column = row
         return jnp.where(order == k, scaled - jnp.sum(column * x), x), None
 
@@ -84,7 +90,7 @@ def _in_a_loop(M: Any, f: Any, inverse_of: Callable[[Any, Any], Any]) -> Any:
     return jax.lax.scan(backward, jnp.zeros_like(f), (order, *eliminated), reverse=True)[0]
 
 
-def _eliminate(M: Any, f: Any, inverse_of: Callable[[Any, Any], Any]) -> Any:
+def _eliminate(M: Matrix, f: Vector, inverse_of: Callable[[Index, Scalar], Scalar]) -> Array:
     if len(f) > _MOST_UNROLLED:
         return _in_a_loop(M, f, inverse_of)
     eliminated = []

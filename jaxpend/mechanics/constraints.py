@@ -1,20 +1,20 @@
 """Holonomic constraints g(q, t, p) = 0: their values, and the way back to them."""
 
 import math
-from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
+from jaxpend._arguments import is_traced
+from jaxpend._errors import InputError
+from jaxpend._types import ArrayLike, Matrix, Numbers, Scalar, Vector
 from jaxpend.mechanics.cholesky import epsilon
-from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
+from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.reactions import least_change
 from jaxpend.mechanics.rounding import magnitude
-
-if TYPE_CHECKING:
-    from jaxpend.mechanics.system import System
 
 # A start this near, relative to its size, is on the constraints: seven typed digits suffice.
 NEAR = 1e-6
@@ -23,40 +23,41 @@ _UNIT_STEP = 1024.0  # lengths are weighed in a power of this, so near 1 m they 
 _DEPENDENT = 1e-6  # of the largest singular value
 
 
-def values(system: "System", q: Vector, t: Scalar) -> Vector:
+def values(system: Definition, q: Vector, t: Scalar) -> Vector:
     g = () if system.constraint is None else system.constraint(q, t, as_jax(system.params))
     return jnp.asarray(g, q.dtype).reshape(-1)
 
 
-def with_rates(system: "System", q: Vector, v: Vector, t: Scalar) -> tuple[Vector, Vector]:
+def with_rates(system: Definition, q: Vector, v: Vector, t: Scalar) -> tuple[Vector, Vector]:
     """Return g and dg/dt."""
     return jax.jvp(lambda q, t: values(system, q, t), (q, t), (v, jnp.ones_like(t)))
 
 
-def slopes(system: "System", q: Vector, t: Scalar) -> Matrix:
+def jacobian(system: Definition, q: Vector, t: Scalar) -> Matrix:
+    """Return ∂g/∂q."""
     return jax.jacfwd(lambda q: values(system, q, t))(q)
 
 
-def units(system: "System", like: Vector) -> Vector:
+def units(system: Definition, like: Vector) -> Vector:
     """Return 1 for each angle, and for the others a length that moves g as much as a radian."""
     angles = np.isin(system.coords, system.angles)
     if angles.all() or not angles.any():
         return jnp.ones_like(like)
     q = system.hanging + angles * np.random.default_rng(0).uniform(0.4, 1.1, len(angles))
-    squares = slopes(system, jnp.asarray(q, like.dtype), jnp.zeros((), like.dtype)) ** 2
+    squares = jacobian(system, jnp.asarray(q, like.dtype), jnp.zeros((), like.dtype)) ** 2
     power = jnp.log(jnp.sum(squares[:, angles]) / jnp.sum(squares[:, ~angles])) / 2
     power = jnp.round(jax.lax.stop_gradient(power) / math.log(_UNIT_STEP))
     return jnp.where(~angles & jnp.isfinite(power), _UNIT_STEP**power, 1)
 
 
 def project(
-    system: "System",
+    system: Definition,
     q: Vector,
     v: Vector,
     t: Scalar,
     steps: int = 1,
-    precision: Any = None,
-    movable: Any = None,
+    precision: DTypeLike | None = None,
+    movable: np.ndarray | None = None,
 ) -> tuple[Vector, Vector]:
     """Move q toward the constraints by Newton's steps of least length, and then v onto them.
 
@@ -69,9 +70,9 @@ def project(
     held, unit = () if movable is None else jnp.ones(system._constraints, bool), units(system, q)
 
     def change(q: Vector, misses: Vector, free: np.ndarray) -> Vector:
-        return unit * least_change(slopes(system, q, t) * free * unit, misses, held, precision)
+        return unit * least_change(jacobian(system, q, t) * free * unit, misses, held, precision)
 
-    def newton(_: Any, q: Vector) -> Vector:
+    def newton(_: int, q: Vector) -> Vector:
         return q - change(q, values(system, q, t), free[0])
 
     q = newton(0, q) if steps == 1 else jax.lax.fori_loop(0, steps, newton, q)
@@ -79,7 +80,7 @@ def project(
 
 
 def accepted(
-    system: "System", q: Vector, v: Vector, t: Scalar, precision: Any = None
+    system: Definition, q: Vector, v: Vector, t: Scalar, precision: DTypeLike | None = None
 ) -> tuple[Vector, Vector]:
     """Return a start on the constraints, or NaN unless it was near them."""
     if system.constraint is None:
@@ -97,17 +98,34 @@ def accepted(
 
 
 def completed(
-    system: "System", q: Vector, v: Vector, t: Scalar, movable: Any = None, precision: Any = None
+    system: Definition,
+    q: Vector,
+    v: Vector,
+    t: Scalar,
+    movable: np.ndarray | None = None,
+    precision: DTypeLike | None = None,
 ) -> tuple[Vector, Vector]:
     """Return a start on the constraints from one far off, or NaN if none is found."""
     return accepted(system, *project(system, q, v, t, FROM_AFAR, precision, movable), t, precision)
 
 
-def why_dependent(system: "System", q: Any, t: Any, where: str) -> str | None:
+def nearest(system: Definition, q: Vector, v: Vector, t: Scalar) -> tuple[Vector, Vector]:
+    """Return what `completed` does, but raise if it finds nothing and no transform is tracing."""
+    moved = completed(system, q, v, t)
+    if not is_traced(moved) and not np.isfinite(moved).all():
+        raise InputError(
+            why_dependent(system, q, t, f"at q = {np.asarray(q)}")
+            or f"No position that holds the constraints was found near q = {np.asarray(q)}. "
+            "Give a nearer one, and check that the parameters let the mechanism close."
+        )
+    return moved
+
+
+def why_dependent(system: Definition, q: ArrayLike, t: ArrayLike, where: str) -> str | None:
     """Say why the constraints' forces are not determined at q, if they are not."""
     q, t = jnp.asarray(q, float), jnp.asarray(t, float)
     if system.constraint is None or not (
-        found := _dependent(slopes(system, q, t) * units(system, q))
+        found := _dependent(jacobian(system, q, t) * units(system, q))
     ):
         return None
     unit = units(system, q)
@@ -116,20 +134,20 @@ def why_dependent(system: "System", q: Any, t: Any, where: str) -> str | None:
     )
     # What is redundant on the constraints need not be so beside them.
     for _ in range(FROM_AFAR):
-        G, g = (np.nan_to_num(f(system, aside, t)) for f in (slopes, values))
+        G, g = (np.nan_to_num(f(system, aside, t)) for f in (jacobian, values))
         aside -= unit * np.linalg.lstsq(G * unit, g, rcond=_DEPENDENT**2)[0]
-    if _dependent(slopes(system, aside, t) * unit):
+    if _dependent(jacobian(system, aside, t) * unit):
         return (
             f"The constraints are redundant {where}: number {found[-1]} follows from the others. "
             "Leave it out."
         )
     return (
-        f"The configuration is singular {where}: the slope of constraint {found[-1]} vanishes or "
-        "lines up with the others'. Start away from it."
+        f"The configuration is singular {where}: the gradient of constraint {found[-1]} vanishes "
+        "or lines up with the others'. Start away from it."
     )
 
 
-def _dependent(G: Any) -> list[int]:
+def _dependent(G: Numbers) -> list[int]:
     """Return the rows that take part in a dependence."""
     G = np.asarray(G, np.float64)
     if not np.isfinite(G).all():
@@ -140,7 +158,9 @@ def _dependent(G: Any) -> list[int]:
     return np.flatnonzero(singular & (np.abs(rows[:, -1]) > 1e-3)).tolist()
 
 
-def why_violated(system: "System", q: Any, v: Any, t: Any, where: str) -> str | None:
+def why_violated(
+    system: Definition, q: ArrayLike, v: ArrayLike, t: ArrayLike, where: str
+) -> str | None:
     """Say which constraint a start violates, if any."""
     q, v, t = (jnp.asarray(x, float) for x in (q, v, t))
     if np.isfinite(accepted(system, q, v, t)).all():

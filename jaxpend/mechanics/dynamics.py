@@ -1,41 +1,41 @@
 """A system's equations of motion at one state."""
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError
+from jaxpend._types import Matrix, Params, Scalar, UserFunction, Vector
 from jaxpend.mechanics import constraints, euler_lagrange, reactions
 from jaxpend.mechanics.cholesky import solve_definite
-from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
-from jaxpend.mechanics.parameters import Params, as_jax
+from jaxpend.mechanics.definition import Definition
+from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.reactions import Terms, times
-
-if TYPE_CHECKING:
-    from jaxpend.mechanics.system import System
+from jaxpend.mechanics.state import State, pack
 
 SLIP_SPEED = "v_slip"
 DEFAULT_SLIP_SPEED = 0.01  # rad/s or m/s: far below a swing's rates, yet not stiff
-# The rate, in 1/s, at which the smooth equations draw a state back to the constraints.
-PULL = 1.0
+# The rate, in 1/s, at which the smooth equations draw a state back to the constraints by default.
+BAUMGARTE_GAIN = 1.0
 
 
-def bound_lagrangian(system: "System") -> euler_lagrange.Lagrangian:
+def bound_lagrangian(system: Definition) -> euler_lagrange.Lagrangian:
     """Return L as a function of (q, v, t) alone."""
     return _bind(system.lagrangian, system.params)
 
 
-def _bind(function: Callable[..., Any], params: Params) -> euler_lagrange.Lagrangian:
+def _bind(function: UserFunction, params: Params) -> euler_lagrange.Lagrangian:
     p = as_jax(params)
     return lambda q, v, t: jnp.asarray(function(q, v, t, p), dtype=q.dtype)
 
 
-def contacts(friction: Any, q: Vector, v: Vector, t: Scalar, p: Params) -> tuple[Vector, Vector]:
+def contacts(
+    friction: UserFunction | None, q: Vector, v: Vector, t: Scalar, p: Params
+) -> tuple[Vector, Vector]:
     """Return the rates at which the contacts slip, and the limits of their forces."""
+    assert friction
     given = friction(q, v, t, p)
     pair = given if isinstance(given, tuple) else (v, given)
     parts = [jnp.asarray(part, q.dtype).reshape(-1) for part in pair]
@@ -47,39 +47,51 @@ def contacts(friction: Any, q: Vector, v: Vector, t: Scalar, p: Params) -> tuple
     return parts[0], parts[1]
 
 
-def least_limit(system: "System", q: Vector, v: Vector, t: Scalar) -> Scalar:
+def least_limit(system: Definition, q: Vector, v: Vector, t: Scalar) -> Scalar:
     return jnp.min(contacts(system.friction, q, v, t, as_jax(system.params))[1])
 
 
-def applied_force(system: "System", q: Vector, v: Vector, t: Scalar, u: jax.Array) -> Vector:
+def _driven(system: Definition, function: UserFunction, x: State, t: Scalar, u: Vector) -> Vector:
+    """Call `force` or `rates`, which take z only if the system has first-order states."""
+    arguments = (x.q, x.v, t, as_jax(system.params), u, *[x.z] * bool(system.states))
+    return jnp.asarray(function(*arguments), x.q.dtype)
+
+
+def state_rates(system: Definition, x: State, t: Scalar, u: Vector) -> Vector:
+    """Return dz/dt."""
+    if system.state_rates is None:
+        return jnp.zeros(0, x.q.dtype)
+    return _driven(system, system.state_rates, x, t, u).reshape(-1)
+
+
+def applied_force(system: Definition, x: State, t: Scalar, u: Vector) -> Vector:
     """Return Q − ∂R/∂v."""
-    Q = jnp.zeros_like(q)
+    q, v, Q = x.q, x.v, jnp.zeros_like(x.q)
     if system.force is not None:
-        Q += jnp.asarray(system.force(q, v, t, as_jax(system.params), u), dtype=q.dtype)
+        Q += _driven(system, system.force, x, t, u)
     if system.dissipation is not None:
         Q -= jax.grad(_bind(system.dissipation, system.params), argnums=1)(q, v, t)
     return Q
 
 
-def smooth_friction(system: "System", q: Vector, v: Vector, t: Scalar) -> Vector:
+def smooth_friction(system: Definition, q: Vector, v: Vector, t: Scalar) -> Vector:
     """Return the generalized force of the contacts by the law −c w / √(w² + v_slip²)."""
     p = as_jax(system.params)
     w, pull_back, c = jax.vjp(lambda v: contacts(system.friction, q, v, t, p), v, has_aux=True)
     return pull_back(-c * w / jnp.sqrt(w**2 + p.get(SLIP_SPEED, DEFAULT_SLIP_SPEED) ** 2))[0]
 
 
-def terms(
-    system: "System", q: Vector, v: Vector, t: Scalar, u: jax.Array, sticks: bool = True
-) -> Terms:
+def terms(system: Definition, x: State, t: Scalar, u: Vector, sticks: bool = True) -> Terms:
     """Return the equations. Without `sticks`, all dry friction follows the smooth law."""
-    L, Q = bound_lagrangian(system), applied_force(system, q, v, t, u)
+    q, v, z_dot = x.q, x.v, state_rates(system, x, t, u)
+    L, Q = bound_lagrangian(system), applied_force(system, x, t, u)
     sticks = sticks and system.dry_friction == "stick"
     if system.friction is not None and not sticks:
         Q += smooth_friction(system, q, v, t)
     M, f = euler_lagrange.mass_matrix(L, q, v, t), euler_lagrange.internal_force(L, q, v, t) + Q
     power, none = euler_lagrange.power(L, q, v, t, Q), jnp.zeros(0, q.dtype)
     if system.constraint is None and not sticks:
-        return Terms(M, f, power, jnp.zeros((0, len(q)), q.dtype), none, none, none)
+        return Terms(M, f, power, jnp.zeros((0, len(q)), q.dtype), none, none, none, z_dot)
 
     def rates(q: Vector, v: Vector, t: Scalar) -> tuple[Vector, Vector]:
         w, c = contacts(system.friction, q, v, t, as_jax(system.params)) if sticks else (none, none)
@@ -92,22 +104,28 @@ def terms(
         squares = constraints.units(system, q) ** 2
         weighted = G.T * (times(jnp.diag(M), squares) / times(G * G, squares) / len(G))
         M, f = M + times(weighted[:, None], G.T), f - times(weighted, bias[: len(G)])
-    return Terms(M, f, power, rows, bias, now, limits)
+    return Terms(M, f, power, rows, bias, now, limits, z_dot)
 
 
 def equations_of_motion(
-    system: "System", q: Vector, v: Vector, t: Scalar, u: jax.Array
-) -> tuple[Matrix, Vector]:
-    """Return M and f of M a = f, smooth and defined for any state, as optimisers need them.
+    system: Definition, x: State, t: Scalar, u: Vector, gain: Scalar | float = BAUMGARTE_GAIN
+) -> tuple[Matrix, Vector, Vector]:
+    """Return M and f of M a = f, and dz/dt, smooth and defined everywhere, as optimisers need.
 
-    Dry friction follows the smooth law, and a state off the constraints decays back to them.
+    Dry friction follows the smooth law. A state off the constraints decays back to them at the
+    rate `gain`, by Baumgarte's stabilisation.
     """
-    found = terms(system, q, v, t, u, sticks=False)
+    found = terms(system, x, t, u, sticks=False)
     if system.constraint is None:
-        return found.M, found.f
-    pull = PULL * (2 * found.rates + PULL * constraints.values(system, q, t))
-    _, forces = reactions.accelerate(found._replace(bias=found.bias + pull), found.limits)
-    return found.M, found.f + times(found.rows.T, forces)
+        return found.M, found.f, found.z_dot
+    baumgarte = gain * (2 * found.rates + gain * constraints.values(system, x.q, t))
+    _, forces = reactions.accelerate(found._replace(bias=found.bias + baumgarte), found.limits)
+    return found.M, found.f + times(found.rows.T, forces), found.z_dot
+
+
+def solved(M: Matrix, f: Vector, z_dot: Vector) -> Vector:
+    """Return the acceleration and then dz/dt, given the `equations_of_motion`."""
+    return pack([solve_definite(M, f), z_dot])
 
 
 def why_no_acceleration(M: Matrix, coords: tuple[str, ...], where: str) -> str:

@@ -4,11 +4,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
 
-Scalar = Float[Array, ""]
-Vector = Float[Array, " n"]
-Matrix = Float[Array, "n n"]
+from jaxpend._types import Matrix, Scalar, Vector
+
 Lagrangian = Callable[[Vector, Vector, Scalar], Scalar]
 
 

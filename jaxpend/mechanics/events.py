@@ -1,6 +1,6 @@
 """Events: the times at which a function of the state passes through zero."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxpend._arguments import flag
 from jaxpend._errors import InputError
-from jaxpend.mechanics.euler_lagrange import Scalar, Vector
-from jaxpend.mechanics.parameters import Params, SuggestingDict, as_jax
+from jaxpend._types import Params, Scalar, UserFunction, Vector
+from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_function
 
 
@@ -22,19 +22,28 @@ class Event(eqx.Module):
         direction: 1 for crossings upward only, −1 for downward only, 0 for both.
         terminal: Whether the trajectory ends there.
         jump: `jump(q, v, t, p)`, which returns the pair `(q, v)` from which the motion goes on.
+
+    Raises:
+        jp.Error: An argument is of the wrong kind, or the event is to both end the run and jump.
+
+    Example:
+        >>> bottom = jp.Event(lambda q, v, t, p: q[0], terminal=True)
+        >>> run = jp.simulate(jp.systems.pendulum(g=1), 0.01, t=[0, 9], events=[bottom])
+        >>> print(f"{run.t_end:.3f}")
+        1.571
     """
 
-    g: Callable[..., Any]
+    g: UserFunction
     direction: int = eqx.field(static=True)
     terminal: bool = eqx.field(static=True)
-    jump: Callable[..., Any] | None
+    jump: UserFunction | None
 
     def __init__(
         self,
-        g: Callable[..., Any],
+        g: UserFunction,
         direction: int = 0,
         terminal: bool = False,
-        jump: Callable[..., Any] | None = None,
+        jump: UserFunction | None = None,
     ) -> None:
         if not callable(g):
             raise InputError(f"An event needs a function g(q, v, t, p), not {type(g).__name__}.")
@@ -56,22 +65,22 @@ def value(event: Event, q: Vector, v: Vector, t: Scalar, params: Params) -> Scal
     return jnp.asarray(event.g(q, v, t, as_jax(params)), q.dtype).reshape(())
 
 
-def jumped(event: Event, q: Vector, v: Vector, t: Scalar, params: Params) -> Vector:
-    """Return q and v after the event's jump, as one vector."""
+def jumped(event: Event, q: Vector, v: Vector, t: Scalar, params: Params) -> tuple[Vector, Vector]:
+    """Return q and v after the event's jump."""
     assert event.jump
-    return state_from(event.jump(q, v, t, as_jax(params)), q, "jump(q, v, t, p)")
+    return as_pair(event.jump(q, v, t, as_jax(params)), q, "jump(q, v, t, p)")
 
 
-def state_from(pair: Any, like: Vector, source: str) -> Vector:
-    """Return the pair (q, v) that a user's function gave, as one vector."""
+def as_pair(pair: object, like: Vector, source: str) -> tuple[Vector, Vector]:
+    """Return the pair (q, v) that a user's function gave."""
     parts = pair if isinstance(pair, tuple | list) else ()
     parts = [jnp.asarray(part, like.dtype).reshape(-1) for part in parts]
     if [part.shape for part in parts] != [like.shape] * 2:
         raise InputError(f"{source} must return the pair (q, v), each of shape {like.shape}.")
-    return jnp.concatenate(parts)
+    return parts[0], parts[1]
 
 
-def as_events(events: Any) -> tuple[Event, ...]:
+def as_events(events: Event | Sequence[Event]) -> tuple[Event, ...]:
     events = tuple(events) if isinstance(events, Sequence) else (events,)
     if not all(isinstance(event, Event) for event in events):
         raise InputError("events must be a list of jp.Event(g), with g(q, v, t, p) a scalar.")
@@ -84,7 +93,7 @@ def check_events(events: Sequence[Event], n: int, params: Params) -> list[Any]:
     for k, event in enumerate(events):
         for name, call, shapes in [
             ("g", lambda *at, event=event: event.g(*at, p), ((), (1,))),
-            ("jump", lambda q, v, t, event=event: jumped(event, q, v, t, p), ((2 * n,),)),
+            ("jump", lambda q, v, t, event=event: jumped(event, q, v, t, p), ((2, n),)),
         ][: 1 + bool(event.jump)]:
             traces.append(check_function(f"Event {k}'s {name}", "q, v, t, p", call, state, shapes))
     return traces

@@ -1,6 +1,6 @@
 """Check a system's functions as it is built, and learn its structure from them."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,10 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxpend._arguments import is_traced
 from jaxpend._errors import InputError
 from jaxpend.mechanics import dynamics, euler_lagrange
+from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.events import check_events
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_function, check_of_state, uses_argument
-
-if TYPE_CHECKING:
-    from jaxpend.mechanics.system import System
 
 _MOST_POINTS, MOST_CONTACTS = 1000, 30
 
@@ -27,15 +25,20 @@ class Findings(NamedTuple):
     semidefinite: bool  # M may be singular, though not along the constraints
 
 
-def inspect(system: "System") -> Findings:
+def inspect(system: Definition) -> Findings:
     n, p = len(system.coords), SuggestingDict(as_jax(system.params))
     state, u = (np.zeros(n), np.zeros(n), np.zeros(())), np.zeros(len(system.inputs))
     traces = [check_of_state("lagrangian", system.lagrangian, state, p, ((),))]
     if system.dissipation is not None:
         traces.append(check_of_state("dissipation", system.dissipation, state, p, ((),)))
-    if system.force is not None:
-        shapes = ((n,), ())[: 1 + (n == 1)]
-        traces.append(check_of_state("force", system.force, (*state, u), p, shapes))
+    driven = (*state, u, *[np.zeros(len(system.states))] * bool(system.states))
+    for name, function, size in [
+        ("force", system.force, n),
+        ("rates", system.state_rates, len(system.states)),
+    ]:
+        if function is not None:
+            shapes = ((size,), ())[: 1 + (size == 1)]
+            traces.append(check_of_state(name, function, driven, p, shapes))
     traces += check_events(system.events, n, p)
     if system.points is not None:
         shapes = [(k, axes) for k in range(2, _MOST_POINTS) for axes in (2, 3)]
@@ -94,7 +97,7 @@ def _check_friction(friction: Any, state: Any, p: Any) -> Any:
     return traced
 
 
-def _surely_definite(system: "System") -> bool:
+def _surely_definite(system: Definition) -> bool:
     if is_traced(system.params):
         return False
     q, v = np.random.default_rng(0).uniform(0.2, 0.7, (2, len(system.coords)))

@@ -9,10 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxpend.mechanics.euler_lagrange import Scalar, Vector
+from jaxpend._types import Params, Scalar, Vector
+from jaxpend.mechanics.definition import RATE_SUFFIX
 from jaxpend.mechanics.formulas import Formula
-from jaxpend.mechanics.parameters import Params
-from jaxpend.mechanics.system import RATE_SUFFIX
 
 Values = dict[str, ArrayLike]
 TIME, CONSTANTS = "t", {"pi": math.pi}

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxpend._arguments import real_array
 from jaxpend._errors import InputError
-from jaxpend.mechanics.euler_lagrange import Vector
+from jaxpend._types import Vector
 
 
 def as_names(argument: str, names: Iterable[str]) -> tuple[str, ...]:

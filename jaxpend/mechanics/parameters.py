@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError, unknown_name
-
-Params = dict[str, Any]
+from jaxpend._types import Params
 
 
 class Declaration(NamedTuple):

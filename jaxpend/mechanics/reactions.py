@@ -5,13 +5,14 @@ A constraint's force keeps its rate at zero. So does a contact's while it sticks
 force is at its limit. A contact's mode is the sign of its slip, or 0 while it sticks.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
+from jaxpend._types import Matrix, Numbers, Scalar, Vector
 from jaxpend.mechanics.cholesky import epsilon, solve_definite, solve_held
-from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 
 _BLOCK_PIVOTS = 3  # changing all wrong modes at once mostly ends sooner, but can cycle
 _TIE = 1000  # roundings by which a load may pass its limit and still be held
@@ -23,38 +24,43 @@ class Terms(NamedTuple):
     M: Matrix
     f: Vector
     power: Scalar  # that flows in, apart from that of the forces here
-    rows: Any  # a rate changes by rows · a + bias
-    bias: Any
-    rates: Any
-    limits: Any  # of the contacts
+    rows: Matrix  # a rate changes by rows · a + bias
+    bias: Vector
+    rates: Vector
+    limits: Vector  # of the contacts
+    z_dot: Vector  # of the first-order states
 
     @property
     def constraints(self) -> int:
         return len(self.rates) - len(self.limits)
 
 
-def times(A: Any, x: Any) -> Any:
+def times(A: Numbers, x: Numbers) -> jax.Array:
     """Return A x. A matrix product would be slower, and a GPU may take it at reduced precision."""
     return jnp.sum(A * x, axis=-1)
 
 
 class _Response(NamedTuple):
-    a: Any  # the acceleration under a unit force in each row
-    rates: Any  # and the change of each rate
+    a: Matrix  # the acceleration under a unit force in each row
+    rates: Matrix  # and the change of each rate
 
     @classmethod
-    def of(cls, terms: Terms, precision: Any) -> "_Response":
+    def of(cls, terms: Terms, precision: DTypeLike | None) -> "_Response":
         a = jax.vmap(lambda row: solve_definite(terms.M, row, precision))(terms.rows)
         return cls(a, times(terms.rows[:, None], a))
 
 
-def _forces(terms: Terms, S: Matrix, drift: Vector, modes: Any, precision: Any) -> Vector:
+def _forces(
+    terms: Terms, S: Matrix, drift: Vector, modes: Vector, precision: DTypeLike | None
+) -> Vector:
     """Return the forces, given how the rates would change without them."""
     sliding = jnp.concatenate([jnp.zeros(terms.constraints, S.dtype), -terms.limits * modes])
     return sliding - solve_held(S, drift + times(S, sliding), modes == 0, precision)
 
 
-def accelerate(terms: Terms, modes: Any, precision: Any = None) -> tuple[Vector, Vector]:
+def accelerate(
+    terms: Terms, modes: Vector, precision: DTypeLike | None = None
+) -> tuple[Vector, Vector]:
     """Return the acceleration and the forces."""
     free = solve_definite(terms.M, terms.f, precision)
     if not len(terms.rates):
@@ -65,7 +71,9 @@ def accelerate(terms: Terms, modes: Any, precision: Any = None) -> tuple[Vector,
     return _without_creep(terms, a, terms.bias, modes, precision), forces
 
 
-def _without_creep(terms: Terms, x: Vector, offset: Vector, modes: Any, precision: Any) -> Vector:
+def _without_creep(
+    terms: Terms, x: Vector, offset: Vector, modes: Vector, precision: DTypeLike | None
+) -> Vector:
     """Clear the rounding out of `rows · x + offset` where a contact sticks."""
     if not len(modes):
         return x
@@ -73,12 +81,16 @@ def _without_creep(terms: Terms, x: Vector, offset: Vector, modes: Any, precisio
     return x - least_change(rows, times(rows, x) + offset, modes == 0, precision)
 
 
-def least_change(rows: Matrix, misses: Vector, held: Any = (), precision: Any = None) -> Vector:
+def least_change(
+    rows: Matrix, misses: Vector, held: Vector | tuple[()] = (), precision: DTypeLike | None = None
+) -> Vector:
     """Return the shortest x with rows · x = misses."""
     return times(rows.T, solve_held(times(rows[:, None], rows), misses, held, precision))
 
 
-def settle(terms: Terms, modes: Any, resting: Any, precision: Any = None) -> Any:
+def settle(
+    terms: Terms, modes: Vector, resting: Vector, precision: DTypeLike | None = None
+) -> Vector:
     """Return the modes, with those of the `resting` contacts chosen to agree with each other.
 
     A contact that sticks bears no more than its limit, and one that slips speeds up the way that it
@@ -90,7 +102,7 @@ def settle(terms: Terms, modes: Any, resting: Any, precision: Any = None) -> Any
     tie = _TIE * epsilon(S, precision)
     bearable = terms.limits * (1 + tie)
 
-    def pivot(turn: Any, modes: Any) -> Any:
+    def pivot(turn: int, modes: Vector) -> Vector:
         forces = _forces(terms, S, drift, modes, precision)
         load, change = forces[k:], (times(S, forces) + drift)[k:]
         # Where another contact holds this one still, the change is rounding, of either sign.
@@ -103,7 +115,9 @@ def settle(terms: Terms, modes: Any, resting: Any, precision: Any = None) -> Any
     return jax.lax.fori_loop(0, turns, pivot, jnp.where(resting, 0, modes))
 
 
-def after_impulse(terms: Terms, v: Vector, modes: Any, precision: Any = None) -> Vector:
+def after_impulse(
+    terms: Terms, v: Vector, modes: Vector, precision: DTypeLike | None = None
+) -> Vector:
     """Return v once an impulse has stopped the constraints' rates and the sticking contacts'."""
     response = _Response.of(terms, precision)
     impulses = solve_held(response.rates, terms.rates, modes == 0, precision)

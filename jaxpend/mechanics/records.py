@@ -19,7 +19,12 @@ def record(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
 
 
-def unchecked(module: type[T], **fields: Any) -> T:
+def replaced(module: T, **fields: object) -> T:
+    """Return a copy of an Equinox module with some fields changed, and nothing checked."""
+    return unchecked(type(module), **(vars(module) | fields))
+
+
+def unchecked(module: type[T], **fields: object) -> T:
     """Make an Equinox module from all of its fields, as unflattening would."""
     made = object.__new__(module)
     vars(made).update(fields)

@@ -74,8 +74,8 @@ def check_function(
 def check_of_state(
     name: str, function: Any, at: tuple[Any, ...], p: Any, shapes: Sequence[tuple[int, ...]]
 ) -> ClosedJaxpr:
-    """Check a function of (q, v, t, p), and of u too if `at` holds it after q, v and t."""
-    signature = "q, v, t, p" + ", u" * (len(at) > 3)
+    """Check a function of (q, v, t, p), and of u and z too if `at` holds them after t."""
+    signature = "q, v, t, p" + ", u" * (len(at) > 3) + ", z" * (len(at) > 4)
     if not callable(function):
         raise InputError(
             f"{name} must be a function {name}({signature}), not {type(function).__name__}."

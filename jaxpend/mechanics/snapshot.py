@@ -8,58 +8,61 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxpend._types import Params, PyTree, UserFunction
 from jaxpend.mechanics.bodies import Mechanism
+from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.events import Event
-from jaxpend.mechanics.parameters import Params, SuggestingDict, batch_sizes, is_number
-from jaxpend.mechanics.records import unchecked
-from jaxpend.mechanics.system import System
+from jaxpend.mechanics.parameters import SuggestingDict, batch_sizes, is_number
+from jaxpend.mechanics.records import replaced, unchecked
 from jaxpend.mechanics.tracing import Traced, is_fixed, trace
 
-_Function = Callable[..., Any]
 
-
-class Snapshot(System):
+class Snapshot(Definition):
     """A system whose functions are `Traced`, and so are no longer static. It is not drawn."""
 
-    lagrangian: _Function
-    dissipation: _Function | None
-    force: _Function | None
-    constraint: _Function | None
-    friction: _Function | None
+    lagrangian: UserFunction
+    dissipation: UserFunction | None
+    force: UserFunction | None
+    state_rates: UserFunction | None
+    constraint: UserFunction | None
+    friction: UserFunction | None
     events: tuple[Event, ...]
-    period: _Function | None
+    period: UserFunction | None
 
 
-def snapshot(system: System, dtype: DTypeLike = float) -> System:
+def snapshot(system: Definition, dtype: DTypeLike = float) -> Definition:
     """Return the system with its functions traced, or itself if they cannot change."""
     if isinstance(system, Snapshot) or _cannot_change(system):
         return system
     q, t, p = example_state(system)
     timed: list[bool] = []
 
-    def traced(name: str, function: Any, signature: str = "q, v, t, p") -> Any:
+    def traced(name: str, function: UserFunction | None, signature: str = "q, v, t, p") -> Any:
         if function is None:
             return None
         names, examples = signature.split(", "), {"q": q, "v": q, "t": t, "p": p}
-        arguments = (examples.get(x, np.zeros(len(system.inputs))) for x in names)
+        examples |= {"u": np.zeros(len(system.inputs)), "z": np.zeros(len(system.states))}
+        arguments = (examples[x] for x in names)
         result = trace(f"{name}({signature})", function, *arguments, dtype=dtype)
         timed.append("t" in names and result.reads(names.index("t")))
         return result
 
     if isinstance(mechanism := getattr(system.lagrangian, "__self__", None), Mechanism):
         # Its parts trace far faster than the Lagrangian, which differentiates them.
-        parts = (traced(x, getattr(mechanism, x), "q, t, p") for x in Mechanism.FUNCTIONS)
+        parts = {x: traced(x, getattr(mechanism, x), "q, t, p") for x in Mechanism.FUNCTIONS}
         lagrangian = jax.tree_util.Partial(
-            Mechanism.lagrangian, Mechanism(*parts, mechanism.gravity)
+            Mechanism.lagrangian, Mechanism(**parts, gravity=mechanism.gravity)
         )
     else:
         lagrangian = traced("lagrangian", system.lagrangian)
     constraint = traced("constraint", system.constraint, "q, t, p")
     friction = traced("friction", system.friction)
+    driven = "q, v, t, p, u" + ", z" * bool(system.states)
     fields = {
         "lagrangian": lagrangian,
         "dissipation": traced("dissipation", system.dissipation),
-        "force": traced("force", system.force, "q, v, t, p, u"),
+        "force": traced("force", system.force, driven),
+        "state_rates": traced("rates", system.state_rates, driven),
         "constraint": constraint,
         "friction": friction,
         "events": tuple(_with_functions(event, traced) for event in system.events),
@@ -72,19 +75,21 @@ def snapshot(system: System, dtype: DTypeLike = float) -> System:
     return unchecked(Snapshot, **(vars(system) | fields))
 
 
-def traced_event(event: Event, system: System, dtype: DTypeLike = float) -> Event:
+def traced_event(event: Event, system: Definition, dtype: DTypeLike = float) -> Event:
     """Return an event with its functions traced for this system."""
     if is_fixed(event.g) and is_fixed(event.jump):
         return event
     q, t, p = example_state(system)
 
-    def traced(name: str, function: Any) -> Any:
-        return function and trace(f"{name}(q, v, t, p)", function, q, q, t, p, dtype=dtype)
+    def traced(name: str, function: UserFunction | None) -> Any:
+        if function is None:
+            return None
+        return trace(f"{name}(q, v, t, p)", function, q, q, t, p, dtype=dtype)
 
     return _with_functions(event, traced)
 
 
-def example_state(system: System) -> tuple[np.ndarray, np.ndarray, Params]:
+def example_state(system: Definition) -> tuple[np.ndarray, np.ndarray, Params]:
     """Return a q, a t and a p with which to `trace` a function of one state of the system."""
     params = SuggestingDict(system.params)
     for name in batch_sizes(system._declarations, params):
@@ -95,15 +100,17 @@ def example_state(system: System) -> tuple[np.ndarray, np.ndarray, Params]:
     return np.zeros(len(system.coords)), np.zeros(()), params
 
 
-def _with_functions(event: Event, traced: Callable[[str, Any], Any]) -> Event:
+def _with_functions(
+    event: Event, traced: Callable[[str, UserFunction | None], Traced | None]
+) -> Event:
     functions = {name: traced(f"An event's {name}", getattr(event, name)) for name in ("g", "jump")}
-    return unchecked(Event, **(vars(event) | functions))
+    return replaced(event, **functions)
 
 
-def _cannot_change(system: System) -> bool:
+def _cannot_change(system: Definition) -> bool:
     laws = (system.lagrangian, system.dissipation, system.force, system.constraint, system.friction)
     of_events = (function for event in system.events for function in (event.g, event.jump))
-    return all(map(is_fixed, (*laws, *of_events, system.period)))
+    return all(map(is_fixed, (*laws, *of_events, system.state_rates, system.period)))
 
 
 def _contacts(friction: Traced) -> int:
@@ -111,5 +118,5 @@ def _contacts(friction: Traced) -> int:
     return _size(given[1] if isinstance(given, tuple) else given)
 
 
-def _size(shapes: Any) -> int:
+def _size(shapes: PyTree) -> int:
     return sum(math.prod(x.shape) for x in jax.tree.leaves(shapes))

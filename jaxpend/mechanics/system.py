@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -13,19 +13,35 @@ from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError, check_choice, unknown_name
 from jaxpend._precision import in_float64
 from jaxpend._text import printable
+from jaxpend._types import ArrayLike, Matrix, PyTree, Scalar, UserFunction, Vector
 from jaxpend.mechanics import constraints, dynamics, euler_lagrange, parameters, reactions
+from jaxpend.mechanics.actuator import APPLIED_SUFFIX, LAG, Actuator
 from jaxpend.mechanics.bodies import Mechanism
+from jaxpend.mechanics.definition import Definition, with_raw_params
 from jaxpend.mechanics.dynamics import bound_lagrangian
-from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
 from jaxpend.mechanics.events import Event, as_events
 from jaxpend.mechanics.inspection import inspect
 from jaxpend.mechanics.names import as_names, as_vector, wrong_shape
-from jaxpend.mechanics.parameters import Declaration, Params
+from jaxpend.mechanics.snapshot import snapshot
+from jaxpend.mechanics.state import State
 
-RATE_SUFFIX = "_dot"
+_KEPT_BY_AN_ACTUATOR = [
+    "angles",
+    "dissipation",
+    "inputs",
+    "constraint",
+    "friction",
+    "dry_friction",
+    "events",
+    "period",
+    "points",
+    "hanging",
+    "upright",
+    "name",
+]
 
 
-class System(eqx.Module):
+class System(Definition):
     """A mechanism with n coordinates that obeys d/dt ∂L/∂v − ∂L/∂q = Q − ∂R/∂v.
 
     Units are SI and angles are radians. The leaves of this pytree are its parameters.
@@ -38,6 +54,9 @@ class System(eqx.Module):
         dissipation: Rayleigh's function `R(q, v, t, p)`, a scalar.
         inputs: The names of the inputs.
         force: The generalized force `Q(q, v, t, p, u)`, of shape (n,).
+        states: The names of first-order states z, such as a motor's current. With them, `force`
+            takes z last.
+        rates: Their rates of change, `rates(q, v, t, p, u, z)`, of shape (states,).
         constraint: `g(q, t, p)`, a number or a vector that is held at zero.
         friction: `friction(q, v, t, p)`, the largest force of dry friction on each coordinate. Or a
             tuple `(rates, limits)` for contacts that slip at other rates, such as `v[1] - v[0]`.
@@ -52,49 +71,39 @@ class System(eqx.Module):
         positive: Parameters that must be above zero, such as lengths.
         nonnegative: Parameters that may be zero but not below, such as masses.
         name: What summaries and plots call the system.
-    """
 
-    params: Params
-    lagrangian: Callable[..., Any] = eqx.field(static=True)
-    dissipation: Callable[..., Any] | None = eqx.field(static=True)
-    force: Callable[..., Any] | None = eqx.field(static=True)
-    constraint: Callable[..., Any] | None = eqx.field(static=True)
-    friction: Callable[..., Any] | None = eqx.field(static=True)
-    dry_friction: str | None = eqx.field(static=True)
-    events: tuple[Event, ...] = eqx.field(static=True)
-    period: Callable[..., Any] | None = eqx.field(static=True)
-    points: Callable[..., Any] | None = eqx.field(static=True)
-    coords: tuple[str, ...] = eqx.field(static=True)
-    angles: tuple[str, ...] = eqx.field(static=True)
-    inputs: tuple[str, ...] = eqx.field(static=True)
-    name: str = eqx.field(static=True)
-    _hanging: tuple[float, ...] = eqx.field(static=True)
-    _upright: tuple[float, ...] = eqx.field(static=True)
-    _declarations: tuple[Declaration, ...] = eqx.field(static=True)
-    _reads_time: bool = eqx.field(static=True)
-    _constraints: int = eqx.field(static=True)
-    _contacts: int = eqx.field(static=True)
-    _semidefinite: bool = eqx.field(static=True)
+    Raises:
+        jp.Error: A name, a parameter or a function cannot be used. The message says why.
+
+    Example:
+        >>> def L(q, v, t, p):
+        ...     return v[0] ** 2 / 2 - p["k"] * q[0] ** 2 / 2
+        >>> spring = jp.System(L, "x", {"k": 4.0})
+        >>> print(spring.acceleration([1.0], [0.0]))
+        [-4.]
+    """
 
     @in_float64
     def __init__(
         self,
-        lagrangian: Callable[..., Any],
+        lagrangian: UserFunction,
         coords: Sequence[str],
-        params: Mapping[str, Any] | None = None,
+        params: Mapping[str, PyTree] | None = None,
         *,
         angles: Sequence[str] = (),
-        dissipation: Callable[..., Any] | None = None,
+        dissipation: UserFunction | None = None,
         inputs: Sequence[str] = (),
-        force: Callable[..., Any] | None = None,
-        constraint: Callable[..., Any] | None = None,
-        friction: Callable[..., Any] | None = None,
+        force: UserFunction | None = None,
+        states: Sequence[str] = (),
+        rates: UserFunction | None = None,
+        constraint: UserFunction | None = None,
+        friction: UserFunction | None = None,
         dry_friction: str | None = None,
         events: Sequence[Event] = (),
-        period: Callable[..., Any] | None = None,
-        points: Callable[..., Any] | None = None,
-        hanging: Any = None,
-        upright: Any = None,
+        period: UserFunction | None = None,
+        points: UserFunction | None = None,
+        hanging: ArrayLike | None = None,
+        upright: ArrayLike | None = None,
         positive: Sequence[str] = (),
         nonnegative: Sequence[str] = (),
         name: str = "system",
@@ -108,11 +117,17 @@ class System(eqx.Module):
         self.coords = as_names("coords", coords)
         self.angles = as_names("angles", angles)
         self.inputs = as_names("inputs", inputs)
+        self.states, self.state_rates = as_names("states", states), rates
+        if bool(self.states) != (rates is not None):
+            raise InputError(
+                "states names the first-order states, and rates(q, v, t, p, u, z) gives their "
+                "rates of change. Give both."
+            )
         if not self.coords:
             raise InputError("coords is empty. Name each coordinate, as in coords=('theta',).")
         for angle in self.angles:
             check_choice("coordinate in angles", angle, self.coords)
-        if self.inputs and force is None:
+        if self.inputs and force is None and rates is None:
             raise InputError(
                 "The system has inputs but no force. Say how they act, as in "
                 "force=lambda q, v, t, p, u: u."
@@ -121,7 +136,7 @@ class System(eqx.Module):
         if not isinstance(params, Mapping | None):
             raise InputError("params must be a dict of named values, as in {'m': 1.0}.")
         params = params or {}
-        as_names("coords, their rates and params", (*self.coords, *self.rates, *params))
+        as_names("coords, their rates, states and params", (*self.variables, *params))
         signs = dict.fromkeys(as_names("nonnegative", nonnegative), "nonnegative")
         signs |= dict.fromkeys(as_names("positive", positive), "positive")
         for key in signs:
@@ -141,13 +156,13 @@ class System(eqx.Module):
     @classmethod
     def from_bodies(
         cls,
-        bodies: Callable[..., Any],
+        bodies: UserFunction,
         coords: Sequence[str],
-        params: Mapping[str, Any] | None = None,
+        params: Mapping[str, PyTree] | None = None,
         *,
-        gravity: Any = None,
-        springs: Callable[..., Any] | None = None,
-        potential: Callable[..., Any] | None = None,
+        gravity: str | ArrayLike | None = None,
+        springs: UserFunction | None = None,
+        potential: UserFunction | None = None,
         **options: Any,
     ) -> Self:
         """Return the system of some rigid bodies, which can then be drawn too.
@@ -161,36 +176,86 @@ class System(eqx.Module):
             springs: `springs(q, t, p)`, a list of `jp.Spring`.
             potential: `potential(q, t, p)`, any further potential energy.
             **options: The other arguments of `jp.System`.
+
+        Returns:
+            The system, whose Lagrangian is the bodies' kinetic less their potential energy.
+
+        Raises:
+            jp.Error: As for `jp.System`.
+
+        Example:
+            >>> def bob(q, t, p):
+            ...     return jp.Body(2.0, [jnp.sin(q[0]), -jnp.cos(q[0])])
+            >>> print(jp.System.from_bodies(bob, "theta").mass_matrix([0.0]))
+            [[2.]]
         """
         mechanism = Mechanism.of(bodies, springs, potential, gravity, params)
         options.setdefault("points", mechanism)
         return cls(mechanism.lagrangian, coords, params, **options)
 
     @property
-    def rates(self) -> tuple[str, ...]:
-        """The names of the coordinates' rates."""
-        return tuple(coord + RATE_SUFFIX for coord in self.coords)
-
-    @property
     def _time_dependent(self) -> bool:
         """Whether its functions read the time, as they compute now."""
-        from jaxpend.mechanics.snapshot import snapshot
-
         return snapshot(self)._reads_time
 
-    @property
-    def hanging(self) -> np.ndarray:
-        """The position of rest."""
-        return np.array(self._hanging)
+    def with_actuator(self, *, lag: ArrayLike) -> "System":
+        """Return the system with a first-order lag between each input and its effect.
 
-    @property
-    def upright(self) -> np.ndarray:
-        """The inverted position."""
-        return np.array(self._upright)
+        Args:
+            lag: The time constant in s, or one for each input. It becomes the parameter `lag`.
+
+        Returns:
+            A system with one more state for each input: `tau_applied` for an input `tau`.
+
+        Raises:
+            jp.Error: The system has no inputs, or a parameter `lag` already.
+
+        Example:
+            >>> jp.systems.pendulum().with_actuator(lag=0.02).states
+            ('tau_applied',)
+        """
+        if not self.inputs or self.force is None:
+            raise InputError(f"{self.name} has no input to lag. Build it with inputs= and force=.")
+        if LAG in self.params:
+            raise InputError(f"{self.name} has a parameter {LAG} already. Use with_params.")
+        if batched := parameters.batch_sizes(self._declarations, self.params):
+            raise InputError(f"Parameter {next(iter(batched))} holds a batch. Add the lag first.")
+        if (lags := real_array(LAG, lag)).shape not in ((), (len(self.inputs),)):
+            raise wrong_shape(LAG, lags.shape, self.inputs)
+        own = (self.force, self.state_rates, len(self.states))
+        signs = {
+            sign: [x.name for x in self._declarations if x.sign == sign]
+            for sign in ("positive", "nonnegative")
+        }
+        return System(
+            self.lagrangian,
+            self.coords,
+            {x.name: self.params[x.name] for x in self._declarations} | {LAG: lags},
+            force=Actuator(*own, gives_force=True),
+            states=(*self.states, *(name + APPLIED_SUFFIX for name in self.inputs)),
+            rates=Actuator(*own, gives_force=False),
+            positive=[*signs["positive"], LAG],
+            nonnegative=signs["nonnegative"],
+            **{name: getattr(self, name) for name in _KEPT_BY_AN_ACTUATOR},
+        )
 
     @in_float64
-    def with_params(self, /, **changes: Any) -> Self:
-        """Return a copy with some parameters changed. One more leading axis makes a batch."""
+    def with_params(self, /, **changes: PyTree) -> Self:
+        """Return a copy with some parameters changed. It shares this system's compiled code.
+
+        Args:
+            **changes: The new values, by name. One more leading axis makes a batch.
+
+        Returns:
+            The changed system.
+
+        Raises:
+            jp.Error: A name is unknown, or a value has the wrong shape or sign.
+
+        Example:
+            >>> print(jp.systems.pendulum().with_params(l=2).params["l"])
+            2.0
+        """
         declared = {declaration.name: declaration for declaration in self._declarations}
         params = {key: self.params[key] for key in declared}
         for key, value in changes.items():
@@ -204,40 +269,66 @@ class System(eqx.Module):
         return with_raw_params(self, params)
 
     @in_float64
-    def mass_matrix(self, q: Any, v: Any = None, *, t: Any = 0.0) -> Matrix:
+    def mass_matrix(
+        self, q: ArrayLike, v: ArrayLike | None = None, *, t: ArrayLike = 0.0
+    ) -> Matrix:
         """Return M = ∂²L/∂v²."""
         return euler_lagrange.mass_matrix(bound_lagrangian(self), *self._state(q, v, t))
 
     @in_float64
-    def coriolis(self, q: Any, v: Any, *, t: Any = 0.0) -> Matrix:
+    def coriolis(self, q: ArrayLike, v: ArrayLike, *, t: ArrayLike = 0.0) -> Matrix:
         """Return the Christoffel matrix C: C v is the Coriolis and centrifugal force."""
         return euler_lagrange.christoffel_matrix(bound_lagrangian(self), *self._state(q, v, t))
 
     @in_float64
-    def momentum(self, q: Any, v: Any, *, t: Any = 0.0) -> Vector:
+    def momentum(self, q: ArrayLike, v: ArrayLike, *, t: ArrayLike = 0.0) -> Vector:
         """Return the generalized momentum ∂L/∂v."""
         return euler_lagrange.momentum(bound_lagrangian(self), *self._state(q, v, t))
 
     @in_float64
-    def energy(self, q: Any, v: Any, *, t: Any = 0.0) -> Scalar:
+    def energy(self, q: ArrayLike, v: ArrayLike, *, t: ArrayLike = 0.0) -> Scalar:
         """Return v·∂L/∂v − L, which is kinetic plus potential energy for a usual mechanism."""
         return euler_lagrange.energy(bound_lagrangian(self), *self._state(q, v, t))
 
     @in_float64
-    def acceleration(self, q: Any, v: Any, u: Any = None, *, t: Any = 0.0) -> Vector:
-        """Return the coordinates' second derivatives under the input `u`, zero if not given."""
-        return self._solve(q, v, u, t)[1]
+    def acceleration(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        u: ArrayLike | None = None,
+        *,
+        t: ArrayLike = 0.0,
+        z: ArrayLike | None = None,
+    ) -> Vector:
+        """Return the coordinates' second derivatives. The input u and the states z default to 0."""
+        return self._solve(self._terms(q, v, t, u, z), q, t)[0]
 
     @in_float64
-    def constraint_force(self, q: Any, v: Any, u: Any = None, *, t: Any = 0.0) -> Vector:
+    def constraint_force(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        u: ArrayLike | None = None,
+        *,
+        t: ArrayLike = 0.0,
+        z: ArrayLike | None = None,
+    ) -> Vector:
         """Return the generalized force that the constraints exert, (∂g/∂q)ᵀ λ."""
-        terms, _, forces = self._solve(q, v, u, t)
-        return terms.rows[: self._constraints].T @ forces[: self._constraints]
+        terms, count = self._terms(q, v, t, u, z), self._constraints
+        return terms.rows[:count].T @ self._solve(terms, q, t)[1][:count]
 
     @in_float64
-    def inverse_dynamics(self, q: Any, v: Any, a: Any, *, t: Any = 0.0) -> Vector:
+    def inverse_dynamics(
+        self,
+        q: ArrayLike,
+        v: ArrayLike,
+        a: ArrayLike,
+        *,
+        t: ArrayLike = 0.0,
+        z: ArrayLike | None = None,
+    ) -> Vector:
         """Return the generalized force to add, at zero input, for the acceleration `a`."""
-        terms = dynamics.terms(self, *self._state(q, v, t), as_vector("u", None, self.inputs))
+        terms = self._terms(q, v, t, None, z)
         a, force = as_vector("a", a, self.coords), terms.f
         if len(terms.rates):
             slips = jnp.where(terms.rates == 0, terms.rows @ a + terms.bias, terms.rates)
@@ -246,42 +337,45 @@ class System(eqx.Module):
         return terms.M @ a - force
 
     @in_float64
-    def project(self, q: Any, v: Any = None, *, t: Any = 0.0) -> tuple[Vector, Vector]:
+    def project(
+        self, q: ArrayLike, v: ArrayLike | None = None, *, t: ArrayLike = 0.0
+    ) -> tuple[Vector, Vector]:
         """Return a position near q that holds the constraints, and the rates nearest to v there."""
-        q, v, t = self._state(q, v, t)
-        moved = constraints.completed(self, q, v, t)
-        if not is_traced(moved) and not np.isfinite(moved).all():
-            where = f"at q = {np.asarray(q)}"
-            raise InputError(
-                constraints.why_dependent(self, q, t, where)
-                or f"No position that holds the constraints was found near q = {np.asarray(q)}. "
-                "Give a nearer one, and check that the parameters let the mechanism close."
-            )
-        return moved
+        return constraints.nearest(self, *self._state(q, v, t))
 
-    def _solve(self, q: Any, v: Any, u: Any, t: Any) -> tuple[reactions.Terms, Vector, Vector]:
+    def _terms(
+        self, q: ArrayLike, v: ArrayLike, t: ArrayLike, u: ArrayLike | None, z: ArrayLike | None
+    ) -> reactions.Terms:
         q, v, t = self._state(q, v, t)
-        terms = dynamics.terms(self, q, v, t, as_vector("u", u, self.inputs))
+        x = State(q, v, as_vector("z", z, self.states))
+        return dynamics.terms(self, x, t, as_vector("u", u, self.inputs))
+
+    def _solve(self, terms: reactions.Terms, q: ArrayLike, t: ArrayLike) -> tuple[Vector, Vector]:
+        """Return the acceleration, and the forces of the constraints and the contacts."""
         modes = jnp.sign(terms.rates[self._constraints :])
         modes = reactions.settle(terms, modes, modes == 0) if self._contacts else modes
         a, forces = reactions.accelerate(terms, modes)
         if not is_traced(a) and not np.isfinite(a).all():
+            q = as_vector("q", q, self.coords)
             where = f"at q = {np.asarray(q)}"
             raise InputError(
                 constraints.why_dependent(self, q, t, where)
                 or dynamics.why_no_acceleration(terms.M, self.coords, where)
             )
-        return terms, a, forces
+        return a, forces
 
     def __repr__(self) -> str:
-        def brief(value: Any) -> str:
+        def brief(value: PyTree) -> str:
             return f"{value:g}" if isinstance(value, float) else eqx.tree_pformat(value)
 
         params = ", ".join(f"{d.name}={brief(self.params[d.name])}" for d in self._declarations)
-        inputs = f"; inputs {', '.join(self.inputs)}" if self.inputs else ""
+        states = f"; states {', '.join(self.states)}" if self.states else ""
+        inputs = states + f"; inputs {', '.join(self.inputs)}" * bool(self.inputs)
         return printable(f"<{self.name}: coordinates {', '.join(self.coords)}{inputs}; {params}>")
 
-    def _state(self, q: Any, v: Any, t: Any) -> tuple[Vector, Vector, Scalar]:
+    def _state(
+        self, q: ArrayLike, v: ArrayLike | None, t: ArrayLike
+    ) -> tuple[Vector, Vector, Scalar]:
         if batched := parameters.batch_sizes(self._declarations, self.params):
             raise InputError(
                 f"Parameter {next(iter(batched))} holds a batch, but this method is for one "
@@ -292,22 +386,13 @@ class System(eqx.Module):
             raise InputError(f"t must be one time, not of shape {time.shape}. Use jax.vmap.")
         return as_vector("q", q, self.coords), as_vector("v", v, self.coords), time
 
-    def _position(self, name: str, value: Any, default: list[float]) -> tuple[float, ...]:
+    def _position(
+        self, name: str, value: ArrayLike | None, default: list[float]
+    ) -> tuple[float, ...]:
         position = np.atleast_1d(real_array(name, default if value is None else value))
         if position.shape != (len(self.coords),):
             raise wrong_shape(name, position.shape, self.coords)
         return tuple(position.tolist())
-
-
-def with_raw_params(system: System, params: Params) -> Any:
-    """Return a copy of `system` that holds `params` as they are, unchecked."""
-    return _changed(system, params=params)
-
-
-def _changed(system: System, **fields: Any) -> Any:
-    copy = object.__new__(type(system))  # eqx.tree_at would sort the parameters' names
-    vars(copy).update(vars(system), **fields)
-    return copy
 
 
 def same_structure(a: System, b: System) -> bool:
@@ -316,14 +401,7 @@ def same_structure(a: System, b: System) -> bool:
     return all(getattr(a, name) == getattr(b, name) for name in names)
 
 
-def without_sticking(system: System) -> System:
-    """Return the system without the contacts that can stick, which have no linear form."""
-    if not system._contacts:
-        return system
-    return _changed(system, friction=None, dry_friction=None, _contacts=0)
-
-
-def _law(friction: Any, dry_friction: str | None) -> str | None:
+def _law(friction: UserFunction | None, dry_friction: str | None) -> str | None:
     if dry_friction is None:
         return None if friction is None else "stick"
     check_choice("dry_friction", dry_friction, ("stick", "smooth"))

@@ -36,7 +36,7 @@ def contents(constant: Any) -> Hashable:
     if type(constant) in (bool, int, float):
         return repr(constant)
     aval = jax.typeof(constant)
-    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+    if jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key):
         with untraced():
             constant = jax.random.key_data(constant)
     return aval, hashlib.sha256(np.asarray(constant).tobytes()).digest()

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray, Tracer, eval_jaxpr
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from jax.typing import DTypeLike
 
 from jaxpend.mechanics import tape
@@ -80,7 +80,7 @@ def is_fixed(function: object) -> bool:
         function = function.__self__
     own = (getattr(function, "__module__", None) or "").startswith("jaxpend.")
     if not own or isinstance(function, types.FunctionType):
-        return own and not function.__closure__  # pyright: ignore[reportFunctionMemberAccess]
+        return own and not getattr(function, "__closure__", None)
     return all(x is function or is_fixed(x) for x in jax.tree.leaves(function))
 
 
@@ -174,7 +174,7 @@ def _key_of_rules(closed: ClosedJaxpr) -> Hashable:
         return None
 
     def pulled_back(*arguments: Any) -> Any:
-        values, pull = jax.vjp(jax.extend.core.jaxpr_as_fun(closed), *arguments)
+        values, pull = jax.vjp(jaxpr_as_fun(closed), *arguments)
         return pull(values)
 
     with contextlib.suppress(ValueError, TypeError):  # it has no derivative in reverse mode

@@ -1,11 +1,11 @@
 """The choice of integration method."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxpend._arguments import positive_number
 from jaxpend._errors import InputError, check_choice
+from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.events import Event
-from jaxpend.mechanics.system import System
 
 EXPLICIT = ("auto", "dop853")
 METHODS = (*EXPLICIT, "symplectic", "stiff")
@@ -22,7 +22,11 @@ class Method(NamedTuple):
 
 
 def check_method(
-    name: str, dt: Any, order: Any, system: System, events: tuple[Event, ...] = ()
+    name: str,
+    dt: float | None,
+    order: int | None,
+    system: Definition,
+    events: tuple[Event, ...] = (),
 ) -> Method:
     check_choice("method", name, METHODS)
     if name != "symplectic":
@@ -38,6 +42,7 @@ def check_method(
         raise InputError(f"order must be 2, 4, 6 or 8, not {order!r}.")
     for present, what in [
         (system.constraint is not None, "constraints"),
+        (system.states, "first-order states"),
         (system._contacts, "friction that sticks"),
         (system.events or any(event.jump for event in events), "events that jump"),
     ]:

@@ -1,7 +1,6 @@
 """What is gathered along a trajectory, inside its state, so that no path need be stored."""
 
 import math
-from collections.abc import Callable
 from dataclasses import field
 from typing import Any, NamedTuple
 
@@ -9,33 +8,41 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
+from jaxpend._types import Matrix, Params, Scalar, UserFunction, Vector
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.reactions import times
 from jaxpend.mechanics.records import record, static
+from jaxpend.mechanics.state import Layout, State, pack
 
 NOT_YET = 1e20  # stands for infinity, since the state must be finite
-At = tuple[Vector, Vector, Scalar, Any]  # q, v, t and the parameters
+
+
+class At(NamedTuple):
+    """What an observer sees at one time."""
+
+    x: State
+    t: Scalar
+    p: Params
 
 
 class Notes(NamedTuple):
     """An observer's part of the state."""
 
-    vectors: Any  # small changes of q and v, one after another
+    tangents: Any  # small changes of x, one after another
     logs: Any  # of the factor by which each has been scaled down
     megno: Any  # ∫ t d(log δ), and the integral of twice that over t
     integrals: Any
     maxima: Any
     firsts: Any  # the time of each mark, and last of a flip
     flips: Any
-    strobed: Any  # q and v at the strobe's time
+    strobed: Any  # x at the strobe's time
     centres: Any  # of the turn that each angle is in
     sides: Any  # the signs of the marks, the peaking functions' rates, t − strobe and t − transient
 
 
 @record
 class Metric:
-    """How small changes of (q, v) are measured, and whether they are kept at right angles."""
+    """How small changes of x are measured, and whether they are kept at right angles."""
 
     weights: Any = None  # that bring their components to one unit
     orthogonal: bool = static(False)
@@ -51,14 +58,14 @@ class Observer:
     The transient's end starts all notes anew, but for the first times.
     """
 
-    integrands: tuple[Callable[..., Any], ...] = ()
-    peaking: tuple[Callable[..., Any], ...] = ()
+    integrands: tuple[UserFunction, ...] = ()
+    peaking: tuple[UserFunction, ...] = ()
     marks: tuple[Event, ...] = ()
     transient: Any = None
     strobe: Any = None  # a time at which to keep the state
     metric: Metric = field(default_factory=Metric)
     angles: tuple[tuple[int, float], ...] = static(())  # index, hanging
-    vectors: int = static(0)
+    tangents: int = static(0)
     megno: bool = static(False)
 
     @property
@@ -68,27 +75,34 @@ class Observer:
 
     @property
     def guards(self) -> int:
-        return self.sizes(0).sides + 2 * len(self.angles)
+        return self.signed + 2 * len(self.angles)
 
-    def sizes(self, n: int) -> Notes:
-        flips, strobes = int(bool(self.angles)), self.strobe is not None
-        signed = self.resolved + strobes + (self.transient is not None)
+    @property
+    def signed(self) -> int:
+        """The number of functions whose signs are followed."""
+        return self.resolved + (self.strobe is not None) + (self.transient is not None)
+
+    def layout(self, size: int) -> Layout[Notes]:
+        """Return the layout of the notes on a state x of this size."""
+        flips, strobed = int(bool(self.angles)), size * (self.strobe is not None)
         functions = (len(self.integrands), len(self.peaking), len(self.marks) + flips)
-        tangent = (2 * n * self.vectors, self.vectors, 2 * self.megno)
-        return Notes(*tangent, *functions, flips, 2 * n * strobes, len(self.angles), signed)
+        tangent = (size * self.tangents, self.tangents, 2 * self.megno)
+        return Layout(Notes(*tangent, *functions, flips, strobed, len(self.angles), self.signed))
 
-    def split(self, flat: Vector, n: int) -> Notes:
-        notes = Notes(*jnp.split(flat, np.cumsum(self.sizes(n)[:-1])))
-        return notes._replace(vectors=notes.vectors.reshape(-1, 2 * n), sides=jnp.rint(notes.sides))
+    def unpack(self, packed: Vector, size: int) -> Notes:
+        notes = self.layout(size).unpack(packed)
+        return notes._replace(
+            tangents=notes.tangents.reshape(-1, size), sides=jnp.rint(notes.sides)
+        )
 
-    def start(self, q: Vector) -> Notes:
-        n = len(q)
-        notes = self.split(jnp.zeros(sum(self.sizes(n)), q.dtype), n)
-        generic = np.linalg.qr(np.random.default_rng(0).normal(size=(2 * n, 2 * n)))[0]
-        generic = generic[: self.vectors] / (self.metric.weights if self.vectors else 1)
+    def start(self, x: State) -> Notes:
+        q, size = x.q, len(pack(x))
+        notes = self.layout(size).zeros(q)
+        generic = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0]
+        generic = generic[: self.tangents] / (self.metric.weights if self.tangents else 1)
         centres = [rest + math.tau * jnp.round((q[k] - rest) / math.tau) for k, rest in self.angles]
         return notes._replace(
-            vectors=jnp.asarray(generic, q.dtype),
+            tangents=jnp.asarray(generic, q.dtype),
             firsts=notes.firsts + NOT_YET,
             centres=jnp.array(centres, q.dtype),
         )
@@ -97,10 +111,10 @@ class Observer:
         return elapsed if self.transient is None else elapsed - self.transient
 
     def rate(self, notes: Notes, at: At, elapsed: Scalar, changes: Matrix) -> Notes:
-        """Return the notes' rates, given the vectors'."""
-        rates = Notes(*map(jnp.zeros_like, notes))._replace(vectors=changes)
+        """Return the notes' rates, given the tangents'."""
+        rates = Notes(*map(jnp.zeros_like, notes))._replace(tangents=changes)
         if self.megno:
-            w, age = notes.vectors[0], self.since(elapsed)
+            w, age = notes.tangents[0], self.since(elapsed)
             age = age if self.transient is None else jnp.where(notes.sides[-1] > 0, age, 0)
             mean = jnp.where(age > 0, 2 * notes.megno[0] / jnp.where(age > 0, age, 1), 0)
             rates = rates._replace(
@@ -112,21 +126,29 @@ class Observer:
 
     def _signed(self, at: At, a: Vector, elapsed: Scalar) -> tuple[Vector, Vector]:
         """Return the functions whose signs are followed, and the rates of the marks."""
-        (q, v, t, p), count = at, len(self.marks)
+        (x, t, p), count = at, len(self.marks)
         functions = (*(mark.g for mark in self.marks), *self.peaking)
-        now, rates = jax.jvp(lambda *x: values(functions, (*x, p)), (q, v, t), (v, a, t * 0 + 1))
+        along = (State(x.v, a, 0 * x.z), t * 0 + 1)
+        now, rates = jax.jvp(lambda x, t: values(functions, At(x, t, p)), (x, t), along)
         waiting = [(elapsed - x)[None] for x in (self.strobe, self.transient) if x is not None]
         return jnp.concatenate([now[:count], rates[count:], *waiting]), rates[:count]
 
     def watched(self, notes: Notes, at: At, a: Vector, elapsed: Scalar) -> list[Scalar]:
         away = [
-            at[0][k] - centre for (k, _), centre in zip(self.angles, notes.centres, strict=True)
+            at.x.q[k] - centre for (k, _), centre in zip(self.angles, notes.centres, strict=True)
         ]
         tops = (math.pi + sign * x for x in away for sign in (-1, 1))
         return [*(notes.sides * self._signed(at, a, elapsed)[0]), *tops]
 
     def switched(
-        self, notes: Notes, before: At, at: At, a: Vector, elapsed: Scalar, fired: Any, near: Scalar
+        self,
+        notes: Notes,
+        before: At,
+        at: At,
+        a: Vector,
+        elapsed: Scalar,
+        fired: Vector,
+        near: Vector,
     ) -> Notes:
         """Take note of the guards that fired, as the state goes from `before` to `at`."""
         (g, rates), marks = self._signed(at, a, elapsed), len(self.marks)
@@ -143,9 +165,7 @@ class Observer:
         begun = notes.sides != 0
         maxima = jnp.where(begun[marks : self.resolved], jnp.maximum(notes.maxima, peaks), peaks)
         if self.strobe is not None:
-            strobed = jnp.where(
-                notes.sides[self.resolved] > 0, notes.strobed, jnp.concatenate(at[:2])
-            )
+            strobed = jnp.where(notes.sides[self.resolved] > 0, notes.strobed, pack(at.x))
             notes = notes._replace(strobed=strobed)
         notes = notes._replace(sides=jnp.where(begun, sides, first), maxima=maxima)
         if self.angles:
@@ -161,15 +181,15 @@ class Observer:
         return Notes(*(jnp.where(crossed[-1], *pair) for pair in zip(anew, notes, strict=True)))
 
     def strobed(self, notes: Notes, x: Vector) -> Vector:
-        """Return q and v at the strobe's time, or else those that the motion has ended with."""
+        """Return x at the strobe's time, or else the one that the motion has ended with."""
         if self.strobe is None:
             return x
         return jnp.where(notes.sides[self.resolved] > 0, notes.strobed, x)
 
     def rescaled(self, notes: Notes) -> Notes:
-        """Return the notes with vectors of length 1, orthogonal if asked, and their growth kept."""
-        vectors, lengths = gram_schmidt(notes.vectors, notes.vectors.shape[1], self.metric)
-        return notes._replace(vectors=vectors, logs=notes.logs + jnp.log(lengths))
+        """Return the notes with tangents of length 1, orthogonal if asked. Keep their growth."""
+        tangents, lengths = gram_schmidt(notes.tangents, notes.tangents.shape[1], self.metric)
+        return notes._replace(tangents=tangents, logs=notes.logs + jnp.log(lengths))
 
 
 def gram_schmidt(rows: Matrix, width: int, metric: Metric) -> tuple[Matrix, Vector]:
@@ -183,10 +203,6 @@ def gram_schmidt(rows: Matrix, width: int, metric: Metric) -> tuple[Matrix, Vect
     return jnp.stack(done) if done else rows, jnp.array(lengths, rows.dtype)
 
 
-def values(functions: tuple[Callable[..., Any], ...], at: At) -> Vector:
-    dtype = at[0].dtype
-    return jnp.array([jnp.asarray(f(*at), dtype).reshape(()) for f in functions], dtype)
-
-
-def joined(notes: Notes) -> Vector:
-    return jnp.concatenate([part.ravel() for part in notes])
+def values(functions: tuple[UserFunction, ...], at: At) -> Vector:
+    (q, v, _), t, p = at
+    return jnp.array([jnp.asarray(f(q, v, t, p), q.dtype).reshape(()) for f in functions], q.dtype)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from jaxpend.mechanics.system import RATE_SUFFIX
+from jaxpend.mechanics.definition import RATE_SUFFIX
 from jaxpend.ode.methods import EXPLICIT
 
 _MOST_NAMED, _ON_A_LINE = 11, 4

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from jaxpend.engines.choice import Choice
+from jaxpend.engines.base import Choice
 from jaxpend.io import files, pictures
 from jaxpend.io.films import Animation
 from jaxpend.mechanics.system import System

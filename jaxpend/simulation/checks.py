@@ -1,25 +1,27 @@
 """Checks that the jobs share: of the system, the starts and the settings."""
 
-import math
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend._arguments import is_traced, positive_integer, positive_number, real_array
+from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError
-from jaxpend._precision import check_tolerance, x64_enabled
+from jaxpend._types import ArrayLike, PyTree
+from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
 from jaxpend.mechanics import constraints, dynamics, parameters
 from jaxpend.mechanics.cholesky import solve_definite
+from jaxpend.mechanics.definition import D, Definition, with_raw_params
 from jaxpend.mechanics.events import check_events
 from jaxpend.mechanics.signatures import check_function
-from jaxpend.mechanics.system import System, with_raw_params
-from jaxpend.ode.hybrid import Settings, Trajectory
-from jaxpend.ode.methods import Method
+from jaxpend.mechanics.state import State, pack
+from jaxpend.mechanics.system import System
+from jaxpend.ode.hybrid import Trajectory
 
 
-def check_system(system: Any) -> dict[str, int]:
+def check_system(system: object) -> dict[str, int]:
     """Return the length of the batch axis of each parameter that has one."""
     if not isinstance(system, System):
         hint = "Call it, as in jp.systems.pendulum()" if callable(system) else "Pass one"
@@ -30,21 +32,21 @@ def check_system(system: Any) -> dict[str, int]:
     return parameters.batch_sizes(system._declarations, system.params)
 
 
-def check_unbatched(system: Any, job: str) -> None:
+def check_unbatched(system: object, job: str) -> None:
     if batched := check_system(system):
         raise InputError(
             f"Parameter {next(iter(batched))} holds a batch, but {job} takes one system."
         )
 
 
-def check_single(system: Any, job: str) -> None:
+def check_single(system: object, job: str) -> None:
     """Raise unless this is one system whose parameters are plain numbers."""
     check_unbatched(system, job)
     if is_traced(system):
         raise InputError(f"{job} does not run under jit, vmap or grad. Call it on plain values.")
 
 
-def batched_leaves(system: System) -> list[Any]:
+def batched_leaves(system: Definition) -> list[Any]:
     params = system.params
     return [
         leaf
@@ -55,49 +57,79 @@ def batched_leaves(system: System) -> list[Any]:
     ]
 
 
-def member(system: System, index: int) -> System:
+def member(system: D, index: int) -> D:
     """Return one system of a batch."""
     batched = batched_leaves(system)
 
-    def pick(leaf: Any) -> Any:
+    def pick(leaf: PyTree) -> Any:
         return leaf[index] if any(leaf is other for other in batched) else leaf
 
     return with_raw_params(system, jax.tree.map(pick, system.params))
 
 
-def check_start(name: str, value: Any, coords: tuple[str, ...], batch: bool = True) -> Any:
-    """Return a start of shape (n,), or (B, n) where a batch is allowed."""
-    n, start = len(coords), real_array(name, value)
+def start_of_member(x0: State, index: int) -> State:
+    """Return one start of a batch."""
+    return State(*(x[index] if x.ndim == 2 else x for x in x0))
+
+
+def check_start(
+    name: str,
+    value: ArrayLike,
+    names: tuple[str, ...],
+    batch: bool = True,
+    kind: str = "coordinate",
+) -> Any:
+    """Return one value for each name, (n,), or (B, n) where a batch is allowed."""
+    n, start = len(names), real_array(name, value)
     start = start[None] if start.ndim == 0 else start
     if start.ndim > 1 + batch or start.shape[-1] != n:
         shapes = f"({n},) or (batch, {n})" if batch else f"({n},)"
         raise InputError(
             f"{name} has shape {np.shape(value)}, but the system has {n} "
-            f"coordinate{'s' * (n > 1)} ({', '.join(coords)}). Give shape {shapes}."
+            f"{kind}{'s' * (n != 1)} ({', '.join(names)}). Give shape {shapes}."
         )
     return start
 
 
-def position(name: str, value: Any, system: System, default: Any) -> Any:
+def check_state(
+    system: Definition,
+    q0: ArrayLike,
+    v0: ArrayLike | None,
+    z0: ArrayLike | None,
+    batch: bool = True,
+) -> State:
+    """Return a start. Rates and first-order states that are not given are zero."""
+    if z0 is not None and not system.states:
+        raise InputError(f"z0 is given, but {system.name} has no first-order states. Drop it.")
+    sizes = system._layout.sizes
+    return State(
+        check_start("q0", q0, system.coords, batch),
+        np.zeros(sizes.v) if v0 is None else check_start("v0", v0, system.coords, batch),
+        np.zeros(sizes.z) if z0 is None else check_start("z0", z0, system.states, batch, "state"),
+    )
+
+
+def position(name: str, value: ArrayLike | None, system: System, default: np.ndarray) -> np.ndarray:
     """Return a given position that holds the constraints, or the default moved onto them."""
     q = default if value is None else check_start(name, value, system.coords, batch=False)
-    movable = np.full(2 * len(q), value is None)
-    return on_constraints(name, system, np.r_[q, 0 * q], movable)[: len(q)]
+    x = pack(State(q, 0 * q, np.zeros(len(system.states))))
+    return system._layout.unpack(on_constraints(name, system, x, np.full(len(x), value is None))).q
 
 
 def on_constraints(name: str, system: System, x: np.ndarray, movable: np.ndarray) -> np.ndarray:
     """Return a state that holds the constraints, and differs from x only where it is `movable`."""
     if system.constraint is None:
         return x
+    movable = pack(system._layout.unpack(movable)[:2])
     with jax.enable_x64(True):
-        q, v, t = *jnp.split(jnp.asarray(x), 2), jnp.zeros(())
+        (q, v, z), t = system._layout.unpack(jnp.asarray(x)), jnp.zeros(())
         held = np.ravel(constraints.accepted(system, q, v, t))
         # The angles of a linkage are mostly meant as given, and its lengths follow.
         for moved in (movable & ~np.isin(system.coords + system.rates, system.angles), movable):
             if not np.isfinite(held).all() and moved.any():
                 held = np.ravel(constraints.completed(system, q, v, t, moved))
         if np.isfinite(held).all():
-            return held
+            return np.r_[held, z]
         where = f"at {name} = {np.array2string(np.asarray(q), precision=6, separator=', ')}"
         cure = "system.project gives the nearest state that holds"
         if movable.all():
@@ -106,50 +138,33 @@ def on_constraints(name: str, system: System, x: np.ndarray, movable: np.ndarray
         raise InputError(f"{cause or f'The constraints are violated {where}.'} {cure}.")
 
 
-def check_settings(
-    tol: Any, max_dt: Any, max_steps: Any, dtype: np.dtype, method: Method
-) -> Settings:
-    max_dt = method.dt or max_dt
-    tol = positive_number("tol", tol)
-    check_tolerance(tol, dtype)
-    unlimited = max_dt is None or (isinstance(max_dt, float) and max_dt == math.inf)
-    most = 2**62 if x64_enabled() else 2**31 - 1
-    return Settings(
-        tol,
-        math.inf if unlimited else positive_number("max_dt", max_dt),
-        0 if max_steps is None else min(positive_integer("max_steps", max_steps), most),
-    )
-
-
-def check_functions(trajectory: Trajectory) -> None:
-    """Trace the input function and the events, to report a mistake in the user's terms."""
-    q, t, size = np.zeros(trajectory.n), np.zeros(()), trajectory.drive.size
-    shapes = ((1,), ()) if size == 1 else ((size,),)
-    if trajectory.drive.function is not None:
-        check_function("u", "t, q, v", trajectory.drive.function, (t, q, q), shapes)
+@functools.lru_cache(MOST_CACHED)
+def check_functions(structure: Structure) -> None:
+    """Trace a trajectory's input and its events, to report a mistake in the user's terms."""
+    trajectory: Trajectory = unflatten(structure, np.zeros(count(structure)))
+    system, size = trajectory.system, trajectory.drive.size
     if feedback := trajectory.drive.feedback:
-        at = (t, q, q, np.zeros(feedback.width), feedback.state)
-        check_function(
-            "The controller's law", "t, q, v", lambda *at: feedback.law(*at)[0], at, shapes
-        )
-    check_events(trajectory.given_events, trajectory.n, member(trajectory.system, 0).params)
+        at = (np.zeros(()), trajectory.x0, np.zeros(feedback.width), feedback.state)
+        shapes = ((1,), ()) if size == 1 else ((size,),)
+        check_function(feedback.name, "t, q, v", lambda *at: feedback.law(*at)[0], at, shapes)
+    check_events(trajectory.given_events, len(system.coords), system.params)
 
 
 def diagnose_start(
-    system: System, q: Any, v: Any, t: Any, where: str, dtype: np.dtype
+    system: Definition, x: State, time: ArrayLike, where: str, dtype: np.dtype
 ) -> tuple[InputError, bool]:
     """Explain a start that failed, and tell whether the system as given is the cause."""
+    q, v, z, t, u = (jnp.asarray(y, float) for y in (*x, time, np.zeros(len(system.inputs))))
     where = f"{where}, q = {np.array2string(np.asarray(q), precision=6, separator=', ')}"
     if system.constraint is not None and (
         cause := constraints.why_dependent(system, q, t, where)
         or constraints.why_violated(system, q, v, t, where)
     ):
         return InputError(cause), True
-    q, v, t, u = (jnp.asarray(x, float) for x in (q, v, t, np.zeros(len(system.inputs))))
     if system.friction is not None and (least := dynamics.least_limit(system, q, v, t)) < 0:
         return InputError(
             f"A limit of friction is {least:g} {where}. Give its size, with no sign."
         ), True
-    M = dynamics.terms(system, q, v, t, u).M.astype(dtype)
+    M = dynamics.terms(system, State(q, v, z), t, u).M.astype(dtype)
     in_mass = np.isfinite(M).all() and not np.isfinite(solve_definite(M, M[0] * 0)).all()
     return InputError(dynamics.why_no_acceleration(M, system.coords, where)), bool(in_mass)

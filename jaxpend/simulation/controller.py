@@ -1,11 +1,11 @@
 """Feedback as a real rig applies it: limited, and perhaps sampled and late."""
 
+import functools
+import inspect
 import math
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -18,65 +18,30 @@ from jaxpend._arguments import (
 )
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
+from jaxpend._types import ArrayLike, Numbers, Scalar, UserFunction, Vector
+from jaxpend.mechanics.records import record, static
+from jaxpend.mechanics.state import State
+from jaxpend.ode.drive import FLAGS, Feedback, Law
 from jaxpend.results.summary import Summarised, Table
 
 MOST_DELAY = 100  # samples; each is held in the state
 _SAME_INSTANT = 1e-9  # of a sample interval
-_FLAGS = 3  # a sampled row ends with its instant, and whether to sample and to apply then
 
 
-class Feedback(eqx.Module):
-    """What the engines run of a controller.
+@record
+class UsersLaw:
+    """A user's function of t, q and v as a law. It may take a state, and z by that name."""
 
-    `law(t, q, v, row, state)` returns the command and the next state. A sampled one has a memory:
-    the input that is held, the commands on their way, newest first, and its state.
-    """
+    function: UserFunction
+    stateful: bool = static(False)
 
-    law: Callable[..., Any]
-    limit: Any
-    state: Any
-    size: int = eqx.field(static=True)
-    width: int = eqx.field(static=True)  # of the law's own row
-    queue: int = eqx.field(static=True)  # commands on their way; 0 if not sampled
-
-    @property
-    def piece_width(self) -> int:
-        return self.width + _FLAGS * bool(self.queue)
-
-    @property
-    def memory(self) -> int:
-        return (self.size * (1 + self.queue) + np.size(self.state)) * bool(self.queue)
-
-    def command(self, t: Any, q: Any, v: Any, row: Any, state: Any) -> tuple[jax.Array, Any]:
-        u, state = self.law(t, q, v, row[: self.width], state)
-        u = jnp.asarray(u, q.dtype).reshape(self.size)
-        return u if self.limit is None else jnp.clip(u, -self.limit, self.limit), state
-
-    def first_memory(self, dtype: Any) -> jax.Array:
-        state = jnp.ravel(self.state) if self.queue else jnp.zeros(0)
-        return jnp.concatenate([jnp.zeros(self.memory - len(state)), state]).astype(dtype)
-
-    def input(self, t: Any, q: Any, v: Any, row: Any, memory: Any) -> jax.Array:
-        return memory[: self.size] if self.queue else self.command(t, q, v, row, self.state)[0]
-
-    def updated(self, t0: Any, elapsed: Any, q: Any, v: Any, row: Any, memory: Any) -> jax.Array:
-        """Return the memory just after `elapsed`, which differs only at the row's own instant."""
-        sample, apply = (elapsed <= row[-_FLAGS]) & (row[1 - _FLAGS :] > 0)
-        held, waiting, state = jnp.split(memory, [self.size, self.size * (1 + self.queue)])
-        u, following = self.command(t0 + elapsed, q, v, row, state.reshape(np.shape(self.state)))
-        waiting = jnp.where(sample, jnp.concatenate([u, waiting[: -self.size]]), waiting)
-        state = jnp.where(sample, jnp.asarray(following, q.dtype).reshape(state.shape), state)
-        return jnp.concatenate([jnp.where(apply, waiting[-self.size :], held), waiting, state])
-
-
-class _OfTheState(eqx.Module):
-    function: Callable[..., Any]
-    stateful: bool = eqx.field(static=True)
-
-    def __call__(self, t: Any, q: Any, v: Any, row: Any, state: Any) -> Any:
+    def __call__(self, t: Scalar, x: State, row: Vector, state: Vector) -> tuple[Vector, Vector]:
+        function = self.function
+        if np.size(x.z) and "z" in inspect.signature(function).parameters:
+            function = functools.partial(function, z=x.z)
         if not self.stateful:
-            return self.function(t, q, v), state
-        result = self.function(t, q, v, state)
+            return function(t, x.q, x.v), state
+        result = function(t, x.q, x.v, state)
         if (
             not isinstance(result, tuple)
             or len(result) != 2
@@ -93,46 +58,55 @@ class Controller(Summarised, eqx.Module):
 
     Args:
         law: `law(t, q, v)`, which returns the input. With a `state` it is `law(t, q, v, state)`,
-            and returns the input and the state for the next sample.
+            and returns the input and the state for the next sample. If it has a parameter named
+            `z`, that gets the system's first-order states.
         max_input: The largest size of each input.
         rate: Samples a second, from the run's start; the input is held between them. By default
             the law acts continuously.
         delay: The time from a sample until its command acts, in s. Until the first does, the
             input is zero.
         state: The first value of an array that the law keeps from sample to sample.
+
+    Raises:
+        jp.Error: A setting is out of range, or a state or a delay comes without a rate.
+
+    Example:
+        >>> damper = jp.Controller(lambda t, q, v: -5 * v, max_input=2, rate=100)
+        >>> print(damper(0.0, [0.0], [1.0]))
+        [-2.]
     """
 
     max_input: Any
     state: Any
     rate: float | None = eqx.field(static=True)
     delay: float = eqx.field(static=True)
-    _law: Callable[..., Any]
+    _law: Law
     _times: Any  # row k holds from time k − 1 to time k
     _rows: Any
 
     def __init__(
         self,
-        law: Callable[..., Any],
+        law: UserFunction,
         *,
-        max_input: Any = None,
+        max_input: ArrayLike | None = None,
         rate: float | None = None,
         delay: float = 0.0,
-        state: Any = None,
+        state: ArrayLike | None = None,
     ) -> None:
         if not callable(law):
             raise InputError(
                 f"A controller needs a function law(t, q, v), not {type(law).__name__}."
             )
-        self._set(_OfTheState(law, state is not None), max_input, rate, delay, state)
+        self._set(UsersLaw(law, state is not None), max_input, rate, delay, state)
 
     def _set(
         self,
-        law: Any,
-        max_input: Any,
-        rate: Any,
-        delay: Any,
-        state: Any = None,
-        schedule: Any = None,
+        law: Law,
+        max_input: ArrayLike | None,
+        rate: float | None,
+        delay: float,
+        state: ArrayLike | None = None,
+        schedule: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
         self.rate, self.delay = check_timing(rate, delay)
         if state is not None and self.rate is None:
@@ -152,20 +126,23 @@ class Controller(Summarised, eqx.Module):
             "limit": ", ".join(f"{x:g}" for x in limits) if np.isfinite(limits).any() else "none",
         }
 
-    def _review(self, t: np.ndarray, q: np.ndarray, v: np.ndarray) -> str:
+    def _review(self, t: np.ndarray, x: State) -> str:
         """Return what the user should be warned of, given the motion that this law has made."""
         return ""
 
     @in_float64
-    def __call__(self, t: Any, q: Any, v: Any) -> jax.Array:
-        """Return the limited command at this time and state."""
-        q, v = (jnp.atleast_1d(jnp.asarray(x, float)) for x in (q, v))
+    def __call__(self, t: ArrayLike, q: ArrayLike, v: ArrayLike, z: ArrayLike = ()) -> Vector:
+        """Return the limited command at this time and state. z are the first-order states."""
+        x, t = (
+            State(*(jnp.atleast_1d(jnp.asarray(x, float)) for x in (q, v, z))),
+            jnp.asarray(t, float),
+        )
         row = jnp.asarray(self._rows)[jnp.searchsorted(self._times, t, side="right")]
-        u = jnp.atleast_1d(jnp.asarray(self._law(t, q, v, row, self.state)[0]))
+        u = jnp.atleast_1d(jnp.asarray(self._law(t, x, row, self.state)[0]))
         return u if self.max_input is None else jnp.clip(u, -self.max_input, self.max_input)
 
 
-def check_timing(rate: Any, delay: Any) -> tuple[float | None, float]:
+def check_timing(rate: float | None, delay: float) -> tuple[float | None, float]:
     rate, delay = (
         None if rate is None else positive_number("rate", rate),
         real_number("delay", delay),
@@ -182,7 +159,7 @@ def check_timing(rate: Any, delay: Any) -> tuple[float | None, float]:
     return rate, delay
 
 
-def check_limit(name: str, value: Any) -> Any:
+def check_limit(name: str, value: ArrayLike) -> Any:
     """Return one positive size, or one for each input. Infinity sets no limit."""
     if is_traced(value):
         return real_array(name, value)
@@ -193,7 +170,7 @@ def check_limit(name: str, value: Any) -> Any:
     return np.where(unlimited, math.inf, limit)
 
 
-def scheduled(controller: Controller, size: int, t: Any) -> tuple[Feedback, Any, Any]:
+def scheduled(controller: Controller, size: int, t: Numbers) -> tuple[Feedback, Numbers, Numbers]:
     """Return the feedback for a run at the times t, its breaks from t[0], and its rows."""
     limit, table = controller.max_input, controller._rows
     if limit is not None and np.shape(limit) not in ((), (size,)):
@@ -209,7 +186,7 @@ def scheduled(controller: Controller, size: int, t: Any) -> tuple[Feedback, Any,
     whole = math.floor(late + _SAME_INSTANT)
     elapsed, count = t - t[0], math.floor((t[-1] - t[0]) * controller.rate + _SAME_INSTANT) + 1
     check_fits_in_memory(
-        f"A run of {count:,} samples", 32 * count * (table.shape[1] + _FLAGS), "Lower the rate."
+        f"A run of {count:,} samples", 32 * count * (table.shape[1] + FLAGS), "Lower the rate."
     )
     instants, flags = np.arange(count, dtype=float), np.ones((count, 2))
     if late - whole > _SAME_INSTANT:

@@ -1,49 +1,63 @@
 """A system's inputs: constants, functions, samples and controllers."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, Literal
-
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-from jaxpend._arguments import increasing_times, is_traced, real_array
+from jaxpend._arguments import increasing_times, real_array
 from jaxpend._errors import InputError
-from jaxpend.mechanics.records import record, static, unchecked
+from jaxpend._types import ArrayLike, Numbers, UserFunction
+from jaxpend.mechanics.definition import Definition
+from jaxpend.mechanics.records import replaced
 from jaxpend.mechanics.tracing import is_fixed, trace
-from jaxpend.simulation.controller import Controller, Feedback, scheduled
+from jaxpend.ode.drive import NO_PIECES, Drive, Feedback, Pieces, Samples
+from jaxpend.simulation.controller import Controller, UsersLaw, scheduled
+
+Input = ArrayLike | UserFunction | Samples | Controller | None
 
 
-class Samples(eqx.Module):
-    """Input values at given times. Made by `hold` and `interpolate`."""
+def hold(t: ArrayLike, values: ArrayLike) -> Samples:
+    """Return a zero-order hold: an input that takes `values[k]` from `t[k]` until the next sample.
 
-    t: Float[Array, " K"]
-    values: Float[Array, "*batch K inputs"]
-    linear: bool = eqx.field(static=True)
+    Args:
+        t: The increasing times of the samples, (K,). Before the first the input is zero.
+        values: (K,) for one input, (K, inputs), or (B, K, inputs) for a batch.
 
+    Returns:
+        An input for `jp.simulate`. It keeps the last value for good.
 
-def hold(t: Any, values: Any) -> Samples:
-    """Return an input that takes `values[k]` from `t[k]` until the next sample.
+    Raises:
+        jp.Error: The times do not increase, or the shapes do not match.
 
-    It is zero before the first sample and keeps the last value for good. `values` has shape (K,)
-    for one input, (K, inputs), or (B, K, inputs) for a batch.
+    Example:
+        >>> tap = jp.hold([0, 1], [2, 0])
+        >>> print(jp.simulate(jp.systems.pendulum(g=0), 0, t=[0, 3], u=tap).v_end.round(6))
+        [2.]
     """
     return _samples(t, values, linear=False)
 
 
-def interpolate(t: Any, values: Any) -> Samples:
+def interpolate(t: ArrayLike, values: ArrayLike) -> Samples:
     """Return an input that is linear between the samples, and constant beyond the two ends.
 
-    `values` has shape (K,) for one input, (K, inputs), or (B, K, inputs) for a batch.
+    Args:
+        t: The increasing times of the samples, (K,).
+        values: (K,) for one input, (K, inputs), or (B, K, inputs) for a batch.
+
+    Returns:
+        An input for `jp.simulate`.
+
+    Raises:
+        jp.Error: The times do not increase, or the shapes do not match.
+
+    Example:
+        >>> ramp = jp.interpolate([0, 1], [2, 0])
+        >>> print(jp.simulate(jp.systems.pendulum(g=0), 0, t=[0, 3], u=ramp).v_end.round(6))
+        [1.]
     """
     return _samples(t, values, linear=True)
 
 
-def _samples(t: Any, values: Any, linear: bool) -> Samples:
-    t, values = increasing_times("the samples' t", t, at_least=1), real_array("values", values)
+def _samples(times: ArrayLike, numbers: ArrayLike, linear: bool) -> Samples:
+    t, values = increasing_times("the samples' t", times, 1), real_array("values", numbers)
     given = values.shape
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim not in (2, 3) or values.shape[-2] != len(t):
@@ -55,80 +69,9 @@ def _samples(t: Any, values: Any, linear: bool) -> Samples:
     return Samples(t, values, linear)
 
 
-class Pieces(eqx.Module):
-    """A sampled input as smooth pieces. Row k of `table` holds from break k − 1 to break k."""
-
-    breaks: Float[Array, " K"]  # counted from the run's start
-    table: Float[Array, "*batch K+1 width"]
-
-    def index(self, elapsed: Any) -> Any:
-        """Return the number of the row that holds from the time `elapsed` onward."""
-        return _namespace(self, elapsed).searchsorted(self.breaks, elapsed, side="right")
-
-    def at(self, elapsed: Any) -> Any:
-        if np.ndim(elapsed) == 0 and not len(self.breaks):
-            return self.table[..., 0, :]
-        return _namespace(self, elapsed).asarray(self.table)[..., self.index(elapsed), :]
-
-
-@record
-class Drive:
-    """The rule that gives the input from the state and from the current row of `Pieces`."""
-
-    kind: Literal["none", "held", "linear", "function", "feedback"] = static()
-    size: int = static()
-    function: Callable[..., Any] | None = None
-    feedback: Feedback | None = None
-
-    @property
-    def is_a_function(self) -> bool:
-        """Whether the input may change at any time that no break announces."""
-        return self.kind in ("function", "feedback") and not self.piece_width
-
-    @property
-    def memory(self) -> int:
-        """The numbers that a sampled controller keeps in the state."""
-        return self.feedback.memory if self.feedback else 0
-
-    @property
-    def piece_width(self) -> int:
-        """A held row is the values. A linear one adds their slopes and the time they refer to."""
-        if self.feedback:
-            return self.feedback.piece_width
-        return {"held": self.size, "linear": 2 * self.size + 1}.get(self.kind, 0)
-
-    def traced(self, n: int, dtype: np.dtype) -> "Drive":
-        """Return the rule with a user's function as it computes now, for n coordinates."""
-        state, law = (np.zeros(()), np.zeros(n), np.zeros(n)), self.feedback
-        if self.function is not None and not is_fixed(self.function):
-            return replace(self, function=trace("u(t, q, v)", self.function, *state, dtype=dtype))
-        if law is None or is_fixed(law.law):
-            return self
-        at = (*state, np.zeros(law.width), law.state)
-        traced = trace("The controller's law(t, q, v)", law.law, *at, dtype=dtype)
-        return replace(self, feedback=unchecked(Feedback, **(vars(law) | {"law": traced})))
-
-    def __call__(
-        self, t0: Any, elapsed: Any, q: jax.Array, v: jax.Array, row: Any, memory: Any
-    ) -> jax.Array:
-        if self.feedback:
-            return self.feedback.input(t0 + elapsed, q, v, row, memory)
-        if self.function is not None:
-            return jnp.asarray(self.function(t0 + elapsed, q, v), q.dtype).reshape(self.size)
-        return jnp.zeros(self.size, q.dtype) if self.kind == "none" else self.sampled(elapsed, row)
-
-    def sampled(self, elapsed: Any, row: Any) -> Any:
-        if self.kind == "held":
-            return row
-        return row[..., : self.size] + row[..., self.size : -1] * (elapsed - row[..., -1:])
-
-
-NO_PIECES = Pieces(np.zeros(0), np.zeros((1, 0)))  # pyright: ignore[reportArgumentType]
-
-
-def prepare(u: Any, names: tuple[str, ...], t: Any) -> tuple[Drive, Pieces]:
-    """Return the argument `u` of `simulate` in the form that both engines take, for the times t."""
-    size, t0 = len(names), t[0]
+def prepare(u: Input, system: Definition, t: Numbers, dtype: np.dtype) -> tuple[Drive, Pieces]:
+    """Return the argument `u` of `simulate` in the form that the engines take, for the times t."""
+    names, size = system.inputs, len(system.inputs)
     if u is None:
         return Drive("none", size), NO_PIECES
     if not size:
@@ -138,9 +81,11 @@ def prepare(u: Any, names: tuple[str, ...], t: Any) -> tuple[Drive, Pieces]:
         )
     if isinstance(u, Controller):
         feedback, breaks, table = scheduled(u, size, t)
-        return Drive("feedback", size, None, feedback), Pieces(breaks, table)
+        return _traced("The controller's law", feedback, system, dtype), Pieces(breaks, table)
     if callable(u):
-        return Drive("function", size, u), NO_PIECES
+        return _traced(
+            "u", Feedback(UsersLaw(u), None, np.zeros(0), size), system, dtype
+        ), NO_PIECES
     listed = f"{size} input{'s' * (size > 1)} ({', '.join(names)})"
     if not isinstance(u, Samples):
         constant = real_array("u", u)
@@ -150,25 +95,18 @@ def prepare(u: Any, names: tuple[str, ...], t: Any) -> tuple[Drive, Pieces]:
                 f"u has shape {np.shape(u)}, but the system has {listed}. Give a constant of "
                 f"shape ({size},) or (batch, {size}); for samples in time use jp.hold(t, values)."
             )
-        return Drive("held", size), Pieces(NO_PIECES.breaks, constant[..., None, :])
+        return Drive("zero_order_hold", size), Pieces(NO_PIECES.breaks, constant[..., None, :])
 
     if u.values.shape[-1] != size:
         raise InputError(f"The samples hold {u.values.shape[-1]} inputs; the system has {listed}.")
-    xp = _namespace(u, t0)
-    breaks, values = u.t - t0, u.values
-    zero = xp.zeros_like(values[..., :1, :])
-    if not u.linear:
-        return Drive("held", size), Pieces(breaks, xp.concatenate([zero, values], axis=-2))
-    slopes = xp.diff(values, axis=-2) / xp.diff(u.t)[:, None]
-    origins = xp.concatenate([breaks[:1], breaks])[:, None]
-    columns = [
-        xp.concatenate([values[..., :1, :], values], axis=-2),
-        xp.concatenate([zero, slopes, zero], axis=-2),
-        xp.broadcast_to(origins, (*values.shape[:-2], *origins.shape)),
-    ]
-    return Drive("linear", size), Pieces(breaks, xp.concatenate(columns, axis=-1))
+    return Drive("linear" if u.linear else "zero_order_hold", size), u.pieces(t[0])
 
 
-def _namespace(*trees: Any) -> Any:
-    """Use NumPy on plain values, where JAX would compile each operation."""
-    return jnp if is_traced(trees) else np
+def _traced(name: str, feedback: Feedback, system: Definition, dtype: np.dtype) -> Drive:
+    """Return the drive of a law as it computes now."""
+    x = system._layout.unpack(np.zeros(system._layout.size))
+    at = (np.zeros(()), x, np.zeros(feedback.width), feedback.state)
+    if not is_fixed(feedback.law):
+        law = trace(f"{name}(t, q, v)", feedback.law, *at, dtype=dtype)
+        feedback = replaced(feedback, law=law)
+    return Drive("feedback", feedback.size, replaced(feedback, name=name))

@@ -2,56 +2,60 @@
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxpend._arguments import flag, increasing_times, is_traced, positive_integer
 from jaxpend._errors import InputError
-from jaxpend._precision import DEFAULT_TOLERANCE, in_float64, resolve_dtype
+from jaxpend._precision import in_float64
+from jaxpend._types import ArrayLike, Numbers, PyTree, Scalar, Vector
+from jaxpend.engines.base import in_chunks
 from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.events import Event, as_events
 from jaxpend.mechanics.parameters import common_batch
-from jaxpend.mechanics.records import unchecked
+from jaxpend.mechanics.records import replaced, unchecked
 from jaxpend.mechanics.snapshot import snapshot, traced_event
+from jaxpend.mechanics.state import State
 from jaxpend.mechanics.system import System
-from jaxpend.ode.hybrid import Solution, Trajectory
-from jaxpend.ode.methods import check_method
+from jaxpend.ode.drive import Drive, Pieces
+from jaxpend.ode.hybrid import Trajectory
 from jaxpend.results.result import provenance
 from jaxpend.simulation import checks, inputs, solving
 from jaxpend.simulation.controller import Controller
-from jaxpend.simulation.inputs import Pieces
+from jaxpend.simulation.options import check_options, with_default_max_dt
 from jaxpend.simulation.run import Run
+from jaxpend.simulation.solving import Solved
 from jaxpend.simulation.stiffness import stiffness_advice
 from jaxpend.simulation.trust import Recipe, ending_of
 
-DEFAULT_MAX_EVENTS = 64
-# DOP853's stages are at most 0.27 of a step apart, so with this cap each output interval has one.
-_INTERVALS_PER_STEP = 3
+DEFAULT_TOLERANCE, DEFAULT_MAX_EVENTS = 1e-10, 64
 _SMALL_CHUNK, _LARGE_CHUNK = 512, 16384  # outputs at which the input is evaluated in one call
 
 
 @in_float64
 def simulate(
     system: System,
-    q0: Any,
-    v0: Any = None,
-    t: Any = None,
-    u: Any = None,
+    q0: ArrayLike,
+    v0: ArrayLike | None = None,
+    t: ArrayLike | None = None,
+    u: inputs.Input = None,
     tol: float | None = None,
     method: str = "auto",
     engine: str = "auto",
     events: Sequence[Event] = (),
     *,
+    z0: ArrayLike | None = None,
     dt: float | None = None,
     order: int | None = None,
     project: bool = False,
     device: str = "auto",
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     max_dt: float | None = None,
     max_steps: int | None = None,
     max_events: int | None = None,
@@ -77,6 +81,7 @@ def simulate(
             "symplectic" for fixed steps under which the energy does not drift.
         engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
         events: The `jp.Event`s to locate. The system's own follow them in `event_times`.
+        z0: The first-order states at the start, (states,) or (B, states); zero by default.
         dt: The step of the symplectic method, in s.
         order: Its order: 2, 4, 6 or 8; 6 by default.
         project: Move a start that violates the constraints onto them, and do not refuse it.
@@ -88,134 +93,130 @@ def simulate(
         max_steps: The most steps that a trajectory may take; no limit by default.
         max_events: How many times to keep of each event: all by default, or 64 under a transform.
         threads: The CPU kernel's threads; one for each core by default.
+
+    Returns:
+        The motion at the times `t`, with how it ended.
+
+    Raises:
+        jp.Error: An argument cannot be used, or a start is singular or off the constraints.
+
+    Example:
+        >>> run = jp.simulate(jp.systems.pendulum(g=1), q0=0.1, t=[0, 1000])
+        >>> print(run.ok, run.q[-1].round(6))
+        True [0.093989]
     """
     sizes = checks.check_system(system)
     if t is None:
         raise InputError("Give the output times, as in t=np.linspace(0, 10, 1001).")
-    t = increasing_times("t", t, at_least=2)
-    q0 = checks.check_start("q0", q0, system.coords)
-    v0 = np.zeros(len(system.coords)) if v0 is None else checks.check_start("v0", v0, system.coords)
-    drive, pieces = inputs.prepare(u, system.inputs, t)
-    events = as_events(events)
-    scheme = check_method(method, dt, order, system, events)
-    dtype = resolve_dtype(dtype)
-    tol = DEFAULT_TOLERANCE[dtype.type.__name__] if tol is None else tol
-    given_system, given_events, system = system, events, snapshot(system, dtype)
-    events = tuple([traced_event(event, system, dtype) for event in events])
-    drive = drive.traced(len(system.coords), dtype)
-    settings = checks.check_settings(tol, max_dt, max_steps, dtype, scheme)
-    threads = None if threads is None else positive_integer("threads", threads)
-    times = t - t[0]
-    if max_dt is None and not scheme.dt and (system._time_dependent or drive.is_a_function):
-        interval = times[-1] / (len(t) - 1)
-        interval = jax.lax.stop_gradient(interval) if is_traced(interval) else interval
-        settings = settings._replace(max_dt=_INTERVALS_PER_STEP * interval)
+    clock, x0 = increasing_times("t", t, at_least=2), checks.check_state(system, q0, v0, z0)
+    times, events = clock - clock[0], as_events(events)
+    stepping = (tol, method, dt, order, max_dt, max_steps, dtype, engine, device, threads)
+    options = check_options(system, DEFAULT_TOLERANCE, *stepping, events)
+    model = snapshot(system, options.dtype)
+    drive, pieces = inputs.prepare(u, model, clock, options.dtype)
+    timed, interval = model._reads_time or drive.is_a_function, times[-1] / (len(times) - 1)
+    options = options._replace(
+        settings=with_default_max_dt(options.settings, timed, times[-1], interval)
+    )
 
-    sizes |= {name: len(x) for name, x in (("q0", q0), ("v0", v0)) if x.ndim == 2}
+    sizes |= {f"{name}0": len(x) for name, x in zip("qvz", x0, strict=True) if x.ndim == 2}
     size = common_batch(sizes | ({"u": len(pieces.table)} if pieces.table.ndim == 3 else {}))
     capacity = (
         DEFAULT_MAX_EVENTS if max_events is None else positive_integer("max_events", max_events)
     )
-    q0, v0 = solving.projected(system, q0, v0, t[0]) if flag("project", project) else (q0, v0)
-    how: dict[str, Any] = {"precision": dtype.type.__name__, "method": scheme._replace(dt=0.0)}
-    trajectory = Trajectory(system, q0, v0, t[0], times[-1], drive, events, **how)
-    where = solving.Where(engine, device, threads)
-    solution, choice = solving.solve(
-        trajectory, pieces, times, settings, where, size, capacity, max_events is None
-    )
-    applied = _applied_inputs(trajectory, pieces, times, solution.saved)
-    run = _as_run(
-        trajectory, t, applied, solution, provenance(given_system, choice, settings.tol, scheme)
-    )
-    if is_traced(solution):
+    x0 = solving.projected(model, x0, clock[0]) if flag("project", project) else x0
+    watched = tuple([traced_event(event, model, options.dtype) for event in events])
+    trajectory = Trajectory(model, x0, clock[0], times[-1], drive, watched)
+    solved = solving.solve(trajectory, times, options, size, pieces, capacity, max_events is None)
+    applied = _applied_inputs(drive, pieces, clock[0], times, solved)
+    origin = provenance(system, solved.choice, options.settings.tol, options.method)
+    run = _as_run(clock, applied, solved, origin)
+    if is_traced(solved.end):
         return run
-    for doubt in (isinstance(u, Controller) and u._review(t, run.q, run.v), stiffness_advice(run)):
+    review = isinstance(u, Controller) and u._review(clock, solved.x)
+    for doubt in (review, stiffness_advice(run, solved.x)):
         if doubt:
-            warnings.warn(doubt, RuntimeWarning, stacklevel=2)
-    given = {"u": u, "events": given_events, "engine": engine, "device": device, "threads": threads}
-    again = functools.partial(simulate, method=method, order=order, max_dt=max_dt, **given)
-    return unchecked(
-        Run, **(vars(run) | {"_recipe": Recipe(again, q0, v0, scheme.dt, ending_of(run))})
-    )
+            warnings.warn(doubt, RuntimeWarning, stacklevel=3)
+    given = {"u": u, "events": events, "engine": engine, "device": device, "threads": threads}
+    again = functools.partial(simulate, method=method, order=order, max_dt=max_dt, z0=z0, **given)
+    return replaced(run, _recipe=Recipe(again, x0.q, x0.v, options.method.dt, ending_of(run)))
 
 
-def _applied_inputs(trajectory: Trajectory, pieces: Pieces, times: Any, saved: Any) -> Any:
+def _applied_inputs(
+    drive: Drive, pieces: Pieces, t0: Numbers, times: Any, solved: Solved
+) -> Numbers:
     """Return the input at each output time."""
-    drive = trajectory.drive
-    if drive.kind in ("function", "feedback"):
-        # Rounded as the engines round them, so that an instant and its output time stay equal.
-        rows, times = jax.tree.map(lambda x: x.astype(saved.dtype), (pieces.at(times), times))
-        starts = [x for x in (trajectory.q0, trajectory.v0) if x.ndim == 2]
-        structure, numbers = flatten(trajectory, starts + checks.batched_leaves(trajectory.system))
-        numbers = [x[0] if own else x for x, own in zip(numbers, structure.batched, strict=True)]
-        at = functools.partial(_input_function(structure), numbers)
-        if is_traced(saved):
-            return at(rows, times, saved)
-        # XLA compiles for each shape, and keeps what it has compiled.
-        count = saved[..., 0].size
-        chunk = _SMALL_CHUNK if count <= _LARGE_CHUNK else _LARGE_CHUNK
-        states, parts = saved.reshape(count, -1), []
-        for first in range(0, count, chunk):
-            k = np.minimum(np.arange(first, first + chunk), count - 1)
-            parts.append(np.asarray(at(rows[k % len(times)], times[k % len(times)], states[k])))
-        return np.concatenate(parts)[:count].reshape(*saved.shape[:-1], drive.size)
-    xp = jnp if is_traced(saved) else np
-    shape = (*saved.shape[:-1], drive.size)
-    if not drive.size:
-        return xp.zeros(shape, saved.dtype)
-    values = 0.0 if drive.kind == "none" else drive.sampled(times[:, None], pieces.at(times))
-    return xp.broadcast_to(xp.asarray(values, saved.dtype), shape)
+    q, traced = solved.x.q, is_traced(solved.end)
+    shape = (*q.shape[:-1], drive.size)
+    if drive.feedback is None:
+        xp = jnp if traced else np
+        if drive.kind == "none":
+            return xp.zeros(shape, q.dtype)
+        return xp.broadcast_to(
+            xp.asarray(drive.sampled(times[:, None], pieces.at(times)), q.dtype), shape
+        )
+    # Rounded as the engines round them, so that an instant and its output time stay equal.
+    rows, times = (x.astype(q.dtype) for x in (pieces.at(times), times))
+    structure, numbers = flatten((drive, t0))
+    at = functools.partial(_input_function(structure), numbers)
+    count = q[..., 0].size
+    states = jax.tree.map(
+        lambda x: x.reshape(count, x.shape[-1]), (solved.x, solved.outputs.memory)
+    )
+    which = np.arange(count) % len(times)
+    if traced:
+        return at(rows[which], times[which], *states).reshape(shape)
+    chunk = _SMALL_CHUNK if count <= _LARGE_CHUNK else _LARGE_CHUNK
+    found = in_chunks(lambda x: at(rows[x[0]], times[x[0]], *x[1]), (which, states), chunk)
+    return found.reshape(shape)
 
 
 @functools.lru_cache(MOST_CACHED)
-def _input_function(structure: Structure) -> Any:
-    @jax.jit
-    def along(numbers: list[Any], rows: Any, times: Any, saved: Any) -> Any:
-        trajectory: Trajectory = structure.combine(numbers)
+def _input_function(structure: Structure) -> Callable[..., jax.Array]:
+    def at(numbers: list[PyTree], row: Vector, elapsed: Scalar, x: State, memory: Vector) -> Vector:
+        drive, t0 = structure.combine(numbers)
+        if drive.memory:  # only the first output is written after the controller has acted
+            memory = jnp.where(
+                elapsed > 0, drive.feedback.updated(t0, elapsed, x, row, memory), memory
+            )
+        return drive(t0, elapsed, x, row, memory)
 
-        def at(row: Any, elapsed: Any, y: Any) -> Any:
-            # Only the first output is written after the controller has acted.
-            y = jnp.where(elapsed > 0, trajectory.sampled(elapsed, y, row), y)
-            return trajectory.input(elapsed, y, row)
-
-        return jnp.vectorize(at, signature="(row),(),(y)->(u)")(rows, times, saved)
-
-    return along
+    return jax.jit(jax.vmap(at, (None, 0, 0, 0, 0)))
 
 
-def _as_run(
-    trajectory: Trajectory, t: Any, u: Any, solution: Solution, origin: dict[str, Any]
-) -> Run:
-    k, n, traced = trajectory.system._constraints, trajectory.n, is_traced(solution)
+def _as_run(t: Numbers, u: Numbers, solved: Solved, origin: dict[str, PyTree]) -> Run:
+    end, counts, traced = solved.end, solved.event_counts, is_traced(solved.end)
     xp = jnp if traced else np
-    counts, capacity = solution.event_counts, solution.event_times.shape[-2]
-    overflowed = (counts > capacity).any(axis=-1) & (solution.status <= Status.EVENT.value)
-    status = xp.where(overflowed, Status.TOO_MANY_EVENTS.value, solution.status)[()]
-    event_times = [t[0] + solution.event_times[..., i, :, 0] for i in range(len(trajectory.events))]
+    overflowed = (counts > solved.event_times.shape[-1]).any(axis=-1)
+    overflowed &= end.status <= Status.EVENT.value
+    status = xp.where(overflowed, Status.TOO_MANY_EVENTS.value, end.status)[()]
+    event_times = [t[0] + solved.event_times[..., k, :] for k in range(counts.shape[-1])]
     if not traced and status.ndim == 0:
         event_times = [times[:count] for times, count in zip(event_times, counts, strict=True)]
-    reactions = {"multipliers": None, "constraint_force": None}
-    if k:
-        held = solution.saved[..., -k - n :]
-        reactions = {"multipliers": held[..., :k], "constraint_force": held[..., k:]}
+    optional = {
+        "z": solved.x.z,
+        "z_end": solved.x_end.z,
+        "multipliers": solved.outputs.multipliers,
+        "constraint_force": solved.outputs.constraint_force,
+    }
     return unchecked(
         Run,
         t=t,
-        q=solution.saved[..., :n],
-        v=solution.saved[..., n : 2 * n],
+        q=solved.x.q,
+        v=solved.x.v,
         u=u,
         status=status,
-        t_end=xp.where(solution.status == Status.DONE.value, t[-1], t[0] + solution.t_end)[()],
-        q_end=solution.y_end[..., :n],
-        v_end=solution.y_end[..., n : 2 * n],
+        t_end=xp.where(end.status == Status.DONE.value, t[-1], t[0] + end.t)[()],
+        q_end=solved.x_end.q,
+        v_end=solved.x_end.v,
         event_times=tuple(event_times),
         event_counts=counts,
-        steps=solution.steps,
-        rejected_steps=solution.rejected,
-        energy_start=solution.energy_start,
-        energy_end=solution.energy_end,
-        work=solution.y_end[..., -1][()],
+        steps=end.steps,
+        rejected_steps=end.rejected,
+        energy_start=end.energy_start,
+        energy_end=end.energy_end,
+        work=solved.work,
         _recipe=Recipe(),
-        **reactions,
+        **{name: x if x.shape[-1] else None for name, x in optional.items()},
         **origin,
     )

@@ -1,112 +1,124 @@
-"""Solve a trajectory, or a batch of them, on the engine that suits it."""
+"""Solve a trajectory, or a batch of them, and name the parts of the solution."""
 
+import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxpend._arguments import check_fits_in_memory, is_traced
-from jaxpend.engines import choice as engines
-from jaxpend.engines.choice import Choice
-from jaxpend.engines.kernel import equations as kernel_engine
-from jaxpend.engines.kernel import transforms as sensitivities
+from jaxpend._types import Numbers, PyTree, Scalar, Vector
+from jaxpend.engines import choice
+from jaxpend.engines.base import Choice, Engine, Ensemble
 from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
 from jaxpend.kernel.status import Status
-from jaxpend.mechanics.system import System
-from jaxpend.ode.hybrid import Settings, Solution, Trajectory
+from jaxpend.mechanics import constraints
+from jaxpend.mechanics.definition import Definition
+from jaxpend.mechanics.state import State
+from jaxpend.ode.drive import NO_PIECES, Pieces
+from jaxpend.ode.hybrid import Output, Trajectory
+from jaxpend.ode.solution import Ending, Solution
 from jaxpend.simulation import checks
-from jaxpend.simulation.inputs import Pieces
+from jaxpend.simulation.options import Options
 
 
-class Where(NamedTuple):
-    engine: str
-    device: str
-    threads: int | None
+class Solved(NamedTuple):
+    """A solution by name. With a batch, each array has its axis first. Times count from t0."""
+
+    x: State  # at the output times; NaN past the end
+    outputs: Output  # all that was saved then
+    x_end: State
+    work: Any
+    end: Ending
+    event_times: Any  # (events, capacity), padded with NaN
+    event_states: Any  # x at each, packed, if the trajectory records it
+    event_counts: Any
+    choice: Choice
+
+    @property
+    def energy_error(self) -> Any:
+        return self.end.energy_end - self.end.energy_start - self.work
+
+
+def flattened(trajectory: Trajectory) -> tuple[Structure, list[Numbers]]:
+    batched = [
+        *(x for x in trajectory.x0 if x.ndim == 2),
+        *checks.batched_leaves(trajectory.system),
+    ]
+    return flatten(trajectory, batched, trajectory.precision)
 
 
 def solve(
     trajectory: Trajectory,
-    pieces: Pieces,
-    times: Any,
-    settings: Settings,
-    where: Where,
+    times: Numbers,
+    options: Options,
     size: int | None,
-    capacity: int,
-    keep_all: bool = True,
-) -> tuple[Solution, Choice]:
-    """Solve `size` trajectories, or for None one with no batch axis.
+    pieces: Pieces = NO_PIECES,
+    capacity: int = 1,
+    keep_all: bool = False,
+) -> Solved:
+    """Solve `size` trajectories, or for None one with no batch axis, by the options' method.
 
     There is room for `capacity` times of each event. With `keep_all`, more is made if need be.
     """
-    system, dtype = trajectory.system, np.dtype(trajectory.precision)
-    starts = [x for x in (trajectory.q0, trajectory.v0) if x.ndim == 2]
-    structure, numbers = flatten(trajectory, [*starts, *checks.batched_leaves(system)], dtype)
-    _check_once(structure, trajectory)
-    transformed = engines.under_transform()
+    settings, method, dtype, where = options
+    how = {"precision": dtype.type.__name__, "method": method._replace(dt=0.0)}
+    trajectory = dataclasses.replace(trajectory, **how)
+    structure, numbers = flattened(trajectory)
+    checks.check_functions(structure)
 
-    def on(choice: Choice, capacity: int = capacity) -> Solution:
+    def on(engine: Engine, capacity: int = capacity) -> Solution:
         _check_memory(trajectory, size, len(times), capacity, dtype)
-        job = (pieces, times, settings, capacity, dtype, choice.device)
-        if choice.engine == "kernel" and transformed:
-            return sensitivities.solve(structure, numbers, size, *job, where.threads)
-        if choice.engine == "kernel":
-            solution = kernel_engine.solve(structure, numbers, size or 1, *job, where.threads)
-            return solution if size else Solution(*(x[0] for x in solution))
-        from jaxpend.engines.diffrax import batches
+        work = Ensemble(structure, numbers, size, pieces, times, settings, capacity, dtype)
+        solution = engine.solve(work)
+        if is_traced(solution):
+            return solution
+        _refuse_bad_starts(trajectory, solution.end.status, dtype)
+        most = int(np.max(solution.event_counts, initial=0))
+        return on(engine, most) if keep_all and most > capacity else solution
 
-        return batches.solve(structure, numbers, size, *job)
-
-    traced = sensitivities.all_own(structure) if transformed else structure
-    prepare = functools.partial(kernel_engine.prepare, traced)
-    solution, choice = engines.run(where.engine, where.device, size or 1, prepare, on)
-    if not is_traced(solution):
-        _refuse_bad_starts(trajectory, solution.status, dtype)
-        if keep_all and (most := int(np.max(solution.event_counts, initial=0))) > capacity:
-            solution = on(choice, most)
-    return solution, choice
+    (saved, events, counts, end), chosen = choice.run(on, where, size or 1)
+    work, outputs = (
+        trajectory.layout.unpack(end.y).work[..., 0],
+        trajectory.output_layout.unpack(saved),
+    )
+    states = (trajectory.state(saved), outputs, trajectory.state(end.y), work[()], end)
+    return Solved(*states, events[..., 0], events[..., 1:], counts, chosen)
 
 
-def projected(system: System, q0: Any, v0: Any, t0: Any) -> tuple[Any, Any]:
+def projected(system: Definition, x0: State, t0: Numbers | float) -> State:
     """Return the starts on the constraints. Raise if one finds no way there."""
     if system.constraint is None:
-        return q0, v0
+        return x0
     structure, numbers = flatten(system, checks.batched_leaves(system))
-    moved = engines.to_numpy(_projection(structure, q0.ndim, v0.ndim)(numbers, q0, v0, t0))
+    moved = choice.to_numpy(_projection(structure, x0.q.ndim, x0.v.ndim)(numbers, x0.q, x0.v, t0))
     if not is_traced(moved) and not (found := np.isfinite(moved).all(axis=(0, -1))).all():
         k = int(np.argmin(found))
-        checks.member(system, k).project(*(x[k] if x.ndim == 2 else x for x in (q0, v0)), t=t0)
-    return moved
+        q, v, t = (jax.numpy.asarray(x, float) for x in (*checks.start_of_member(x0, k)[:2], t0))
+        constraints.nearest(checks.member(system, k), q, v, t)
+    return State(*moved, x0.z)
 
 
 @functools.lru_cache(MOST_CACHED)
-def _projection(structure: Structure, *ranks: int) -> Any:
-    def one(numbers: Any, q: Any, v: Any, t: Any) -> Any:
-        return structure.combine(numbers).project(q, v, t=t)
+def _projection(structure: Structure, *ranks: int) -> Callable[..., tuple[Numbers, Numbers]]:
+    def one(numbers: PyTree, q: Vector, v: Vector, t: Scalar) -> tuple[Vector, Vector]:
+        return constraints.completed(
+            structure.combine(numbers), q, v, jax.numpy.asarray(t, q.dtype)
+        )
 
     axes = [0 if batched else None for batched in structure.batched]
     starts = [0 if rank == 2 else None for rank in ranks]
     return jax.jit(jax.vmap(one, (axes, *starts, None)) if 0 in axes + starts else one)
 
 
-_checked: dict[Structure, None] = {}
-
-
-def _check_once(structure: Structure, trajectory: Trajectory) -> None:
-    if structure not in _checked:
-        checks.check_functions(trajectory)
-        if len(_checked) >= MOST_CACHED:
-            _checked.clear()
-        _checked[structure] = None
-
-
 def _check_memory(
     trajectory: Trajectory, size: int | None, times: int, capacity: int, dtype: np.dtype
 ) -> None:
-    numbers = times * (trajectory.saved + trajectory.drive.size)
-    numbers += (
-        capacity * len(trajectory.events) * (1 + 2 * trajectory.n * trajectory.records_states)
-    )
+    numbers = times * (trajectory.output_layout.size + trajectory.drive.size)
+    recorded = trajectory.system._layout.size * trajectory.records_states
+    numbers += capacity * len(trajectory.events) * (1 + recorded)
     check_fits_in_memory(
         f"The output for {size or 1:,} trajectories at {times:,} times",
         (size or 1) * numbers * dtype.itemsize,
@@ -114,15 +126,14 @@ def _check_memory(
     )
 
 
-def _refuse_bad_starts(trajectory: Trajectory, status: Any, dtype: np.dtype) -> None:
+def _refuse_bad_starts(trajectory: Trajectory, status: np.ndarray, dtype: np.dtype) -> None:
     """Raise for a start that is singular or off the constraints, or if nothing could start."""
     bad = np.ravel(status) == Status.BAD_START.value
     if not bad.any():
         return
     k = int(bad.argmax())
-    q, v = (x[k] if x.ndim == 2 else x for x in (trajectory.q0, trajectory.v0))
     where = f"at start {k}" if np.ndim(status) else "at the start"
-    system = checks.member(trajectory.system, k)
-    error, in_structure = checks.diagnose_start(system, q, v, trajectory.t0, where, dtype)
+    system, x = checks.member(trajectory.system, k), checks.start_of_member(trajectory.x0, k)
+    error, in_structure = checks.diagnose_start(system, x, trajectory.t0, where, dtype)
     if in_structure or bad.all():
         raise error

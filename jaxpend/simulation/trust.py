@@ -4,7 +4,7 @@ import pickle
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,8 @@ from jaxpend.mechanics import constraints
 from jaxpend.results.summary import Summarised, Table
 from jaxpend.simulation import checks
 
-if TYPE_CHECKING:
-    from jaxpend.simulation.run import Run
+# A `Run`. Its module builds on this one.
+_Run: TypeAlias = Any
 
 TIGHTER = 100  # the factor on the tolerance; a fixed step is halved
 
@@ -32,13 +32,13 @@ class Recipe:
     stacked and need no compiling anew. `made` tells whether it still belongs to a run's numbers.
     """
 
-    simulate: Callable[..., "Run"] | None = None  # with the input, the events and the method
+    simulate: Callable[..., _Run] | None = None  # with the input, the events and the method
     q0: Any = None
     v0: Any = None
     dt: float = 0.0
     ending: Any = None
 
-    def made(self, run: "Run") -> bool:
+    def made(self, run: _Run) -> bool:
         return self.simulate is not None and np.array_equal(self.ending, ending_of(run), True)
 
     def __eq__(self, other: object) -> bool:
@@ -55,7 +55,7 @@ class Recipe:
         return Recipe, tuple(vars(self).values())
 
 
-def ending_of(run: "Run") -> np.ndarray:
+def ending_of(run: _Run) -> np.ndarray:
     return np.concatenate([run.q_end, run.v_end, run.steps, run.t_end], axis=None)
 
 
@@ -71,6 +71,10 @@ class Trust(Summarised):
         energy_scale: The largest size of the energy at either end, and of the work.
         constraint_error: The largest |g| at any output time; 0 without constraints.
         accuracy: What was asked for.
+
+    Example:
+        >>> print(jp.simulate(jp.systems.pendulum(), 1, t=[0, 10]).check().ok)
+        True
     """
 
     ok: Any
@@ -101,7 +105,7 @@ class Trust(Summarised):
         return Table("Trust in the run", rows)
 
 
-def tighter(tol: float, dtype: Any) -> tuple[float, str, bool]:
+def tighter(tol: float, dtype: np.dtype | str) -> tuple[float, str, bool]:
     """Return the tolerance and the precision of a second solve, and whether it is tight enough."""
     precision = "float64" if x64_enabled() else np.dtype(dtype).name
     new = max(tol / TIGHTER, TIGHTEST_TOLERANCE[precision])
@@ -109,7 +113,7 @@ def tighter(tol: float, dtype: Any) -> tuple[float, str, bool]:
 
 
 @in_float64
-def assess(run: "Run", accuracy: float) -> Trust:
+def assess(run: _Run, accuracy: float) -> Trust:
     accuracy, recipe = positive_number("accuracy", accuracy), run._recipe
     if is_traced(run) or not recipe.made(run):
         raise InputError(
@@ -137,7 +141,7 @@ def assess(run: "Run", accuracy: float) -> Trust:
     return Trust(run.ok & agrees[..., -1], *figures, accuracy)
 
 
-def _sizes(run: "Run", ranges: np.ndarray) -> np.ndarray:
+def _sizes(run: _Run, ranges: np.ndarray) -> np.ndarray:
     """Return each coordinate's range, or for one that moves only by rounding, a larger size."""
     assert run.system
     system, first = checks.member(run.system, 0), (0,) * (run.q.ndim - 1)
@@ -148,13 +152,13 @@ def _sizes(run: "Run", ranges: np.ndarray) -> np.ndarray:
     return np.fmax(np.fmax(ranges, least), np.finfo(float).tiny)
 
 
-def _constraint_error(run: "Run") -> Any:
+def _constraint_error(run: _Run) -> Any:
     system: Any = run.system
     if system.constraint is None:
         return np.zeros(np.shape(run.status))[()]
     structure, numbers = flatten(system, checks.batched_leaves(system))
 
-    def worst(numbers: Any, q: Any) -> Any:
+    def worst(numbers: list[jax.Array], q: jax.Array) -> jax.Array:
         values = jax.vmap(lambda *at: constraints.values(structure.combine(numbers), *at))
         return jnp.nanmax(jnp.abs(values(q, jnp.asarray(run.t, q.dtype))))
 

@@ -12,10 +12,9 @@ from jax.typing import ArrayLike
 
 from jaxpend._arguments import flag, positive_integer
 from jaxpend._errors import InputError, check_choice
+from jaxpend._types import Matrix, Params, Scalar, Vector
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY
 from jaxpend.mechanics.dynamics import SLIP_SPEED
-from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
-from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
 from jaxpend.systems._friction import Friction
 

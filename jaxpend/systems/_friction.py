@@ -8,9 +8,8 @@ import jax.numpy as jnp
 
 from jaxpend._arguments import flag
 from jaxpend._errors import check_choice
+from jaxpend._types import Params, Scalar
 from jaxpend.mechanics.dynamics import DEFAULT_SLIP_SPEED, SLIP_SPEED
-from jaxpend.mechanics.euler_lagrange import Scalar
-from jaxpend.mechanics.parameters import Params
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ import math
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxpend._types import Matrix, Params, Scalar, Vector
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY
-from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
-from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
 
 

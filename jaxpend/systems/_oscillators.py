@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxpend._types import Matrix, Params, Scalar, Vector
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY, Body, Mechanism, Spring
-from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
-from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
 
 _PENDULUM = {"m": 1.0, "l": 1.0, "b": 0.0, "g": STANDARD_GRAVITY}

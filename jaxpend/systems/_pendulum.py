@@ -6,10 +6,9 @@ from functools import cache
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxpend._types import Matrix, Params, Scalar, Vector
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY
 from jaxpend.mechanics.dynamics import SLIP_SPEED
-from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
-from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
 from jaxpend.systems._friction import Friction
 

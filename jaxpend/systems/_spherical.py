@@ -15,9 +15,8 @@ from jax.typing import ArrayLike
 
 from jaxpend._arguments import is_traced, positive_integer, real_array
 from jaxpend._errors import InputError, check_choice
+from jaxpend._types import Matrix, Params, Scalar, Vector
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY
-from jaxpend.mechanics.euler_lagrange import Matrix, Scalar, Vector
-from jaxpend.mechanics.parameters import Params
 from jaxpend.mechanics.system import System
 
 MOST_LINKS = 30

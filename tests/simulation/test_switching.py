@@ -12,10 +12,9 @@ from numpy.testing import assert_allclose
 
 import jaxpend as jp
 from jaxpend.engines.flow import Flow, Segment
-from jaxpend.engines.kernel.equations import flat
-from jaxpend.engines.structure import flatten
+from jaxpend.engines.structure import flat, flatten
 from jaxpend.mechanics.reactions import Terms, accelerate, settle
-from jaxpend.ode.hybrid import Settings
+from jaxpend.ode.solution import Settings
 from tests.mechanics.mechanisms import BALL, CARTESIAN, four_bar
 
 FIRST_FALL = np.sqrt(2 / 9.81)

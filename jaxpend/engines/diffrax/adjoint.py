@@ -8,11 +8,13 @@ import equinox as eqx
 import equinox.internal as eqxi
 import jax
 
+from jaxpend._types import PyTree
+
 # Reverse mode keeps this many states, and recomputes the steps between them.
 _CHECKPOINTS = 128
 
 
-def _bounded_loop(*arguments: Any, max_steps: int, **options: Any) -> Any:
+def _bounded_loop(*arguments: PyTree, max_steps: int, **options: Any) -> Any:
     # With a bound of 1, Equinox runs the body whatever the condition says.
     return eqxi.while_loop(*arguments, max_steps=max(2, max_steps), kind="bounded", **options)
 

@@ -8,15 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend.engines.choice import under_transform
+from jaxpend._internals import under_transform
+from jaxpend._types import PyTree
+from jaxpend.engines.base import Ensemble, in_chunks
 from jaxpend.engines.diffrax import single
 from jaxpend.engines.diffrax.placement import Placement, row_bytes
 from jaxpend.engines.structure import MOST_CACHED, Structure
-from jaxpend.ode.hybrid import Settings, Solution
-from jaxpend.simulation.inputs import Pieces
+from jaxpend.ode.drive import Pieces
+from jaxpend.ode.solution import Settings, Solution
 
 
-def cast(tree: Any, dtype: np.dtype) -> Any:
+def cast(tree: PyTree, dtype: np.dtype) -> Any:
     return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree)
 
 
@@ -24,18 +26,8 @@ def cast_settings(settings: Settings, dtype: np.dtype) -> Settings:
     return settings._replace(tol=cast(settings.tol, dtype), max_dt=cast(settings.max_dt, dtype))
 
 
-def solve(
-    structure: Structure,
-    numbers: list[Any],
-    size: int | None,
-    pieces: Pieces,
-    times: Any,
-    settings: Settings,
-    max_events: int,
-    dtype: np.dtype,
-    platform: str,
-) -> Solution:
-    """Integrate a batch of `size` trajectories, or for None one with no batch axis."""
+def solve(ensemble: Ensemble, platform: str) -> Solution:
+    structure, numbers, size, pieces, times, settings, max_events, dtype = ensemble
     pairs = list(zip(numbers, structure.batched, strict=True))
     own_table = pieces.table.ndim == 3
     rows = ([x if batched else None for x, batched in pairs], pieces.table if own_table else None)
@@ -49,16 +41,12 @@ def solve(
     trajectory = structure.combine(numbers)
     outputs = (len(times) + max_events * len(trajectory.events)) * (trajectory.controlled + 3)
     outputs += sum(x[0].size for x in jax.tree.leaves(rows))
-    most = placement.most_rows(row_bytes(trajectory.n, outputs, dtype))
+    most = placement.most_rows(row_bytes(trajectory.system._layout.size, outputs, dtype))
     if size is None or size <= most:
         return placement.call(program(placement, size), shared, rows)
-
-    tile, parts = int(most), []
-    for first in range(0, size, tile):
-        indices = np.minimum(np.arange(first, first + tile), size - 1)
-        some = jax.tree.map(lambda x, indices=indices: x[indices], rows)
-        parts.append(placement.call(program(placement, tile), shared, some))
-    return jax.tree.map(lambda *tiles: np.concatenate(tiles)[:size], *parts)
+    return in_chunks(
+        functools.partial(placement.call, program(placement, int(most)), shared), rows, int(most)
+    )
 
 
 @functools.lru_cache(MOST_CACHED)
@@ -72,7 +60,7 @@ def _program(
 ) -> Callable[[Any, Any], Solution]:
     """`shapes` only make the cache hold one compiled program an entry, and so bound it."""
 
-    def one(shared: Any, row: Any) -> Solution:
+    def one(shared: PyTree, row: PyTree) -> Solution:
         common, breaks, table, times = cast(shared[:-1], dtype)
         own, own_table = cast(row, dtype)
         trajectory = structure.combine(

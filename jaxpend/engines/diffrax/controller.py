@@ -14,22 +14,22 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float, Int
 
+from jaxpend._types import PyTree, Scalar, Vector
 from jaxpend.engines.diffrax import interruption
 from jaxpend.engines.diffrax.scheme import Scheme
 from jaxpend.engines.diffrax.solver import Estimates, Orders
-from jaxpend.engines.diffrax.tolerance import Tolerance, first_step
+from jaxpend.engines.diffrax.tolerance import ErrorScales, first_step
 from jaxpend.engines.diffrax.watching import Failure, Watch, first_failure
 from jaxpend.kernel import dop853
 from jaxpend.kernel import status as rules
 from jaxpend.kernel.status import Status
-from jaxpend.mechanics.euler_lagrange import Scalar
-from jaxpend.ode.hybrid import Settings, State
-from jaxpend.simulation.inputs import Pieces
+from jaxpend.ode.drive import Pieces
+from jaxpend.ode.solution import Settings
 
 _RUNNING = -1
 
 
-class Progress(NamedTuple):
+class ControlState(NamedTuple):
     status: Int[Array, ""]
     steps: Int[Array, ""]
     dt: Scalar
@@ -39,10 +39,10 @@ class Progress(NamedTuple):
     brackets: Float[Array, "events capacity 2+size"]  # t0, t1 and y0 of each step with an event
     due: jax.Array  # the guards that fail at the end of the step that is being taken again
     switched: jax.Array  # whether the last step ended in a switch
-    tolerance: Tolerance
+    tolerance: ErrorScales
 
 
-class Controller(diffrax.AbstractStepSizeController):
+class StepController(diffrax.AbstractStepSizeController):
     """`weights` scale each component's error; they sum the squares to a mean."""
 
     settings: Settings
@@ -54,12 +54,12 @@ class Controller(diffrax.AbstractStepSizeController):
     weights: tuple[float, ...] = eqx.field(static=True)
     interruptible: bool = eqx.field(static=True)
 
-    def wrap(self, direction: Any) -> "Controller":
+    def wrap(self, direction: Any) -> "StepController":
         return self
 
     def init(
         self,
-        terms: Any,
+        terms: PyTree,
         t0: Any,
         t1: Any,
         y0: Any,
@@ -67,13 +67,13 @@ class Controller(diffrax.AbstractStepSizeController):
         args: Pieces,
         func: Any,
         error_order: Any,
-    ) -> tuple[Any, Progress]:
+    ) -> tuple[Any, ControlState]:
         dt = self._first_step(*stop_gradient((y0, func(terms, t0, y0, args))))
         finite = dt > 0
         dt = jnp.where(finite, self.settings.max_dt if self.scheme.fixed else dt, 0)
         events = len(self.watch.directions)
         unused = stop_gradient(jnp.concatenate([jnp.zeros(2, y0.dtype), y0]))
-        progress = Progress(
+        progress = ControlState(
             status=jnp.where(finite, _RUNNING, Status.BAD_START.value).astype(int),
             steps=jnp.zeros((), int),
             dt=dt,
@@ -83,7 +83,7 @@ class Controller(diffrax.AbstractStepSizeController):
             brackets=jnp.broadcast_to(unused, (events, self.watch.capacity, len(unused))),
             due=jnp.zeros(len(self.watch.guards), bool),
             switched=jnp.zeros((), bool),
-            tolerance=Tolerance.at_start(stop_gradient(y0), len(self.watch.guards)),
+            tolerance=ErrorScales.at_start(stop_gradient(y0), len(self.watch.guards)),
         )
         return self._step_end(t0, dt, args), progress
 
@@ -91,12 +91,12 @@ class Controller(diffrax.AbstractStepSizeController):
         self,
         t0: Any,
         t1: Any,
-        y0: State,
-        y1_candidate: State,
+        y0: Vector,
+        y1_candidate: Vector,
         args: Pieces,
         y_error: Estimates,
         error_order: Any,
-        controller_state: Progress,
+        controller_state: ControlState,
     ) -> Any:
         last, span, tol = controller_state, stop_gradient(self.span), self.settings.tol
         watch, row, y0 = self.watch, args.at(t0), y_error.start
@@ -118,7 +118,7 @@ class Controller(diffrax.AbstractStepSizeController):
         error = jnp.where(brief & tolerance.wakes(ys, trial.slopes)[held].any(), 0, error)
         factor = rules.SAFETY * error ** (-0.5 / self.scheme.order)
         factor = jnp.clip(jnp.nan_to_num(factor), rules.LEAST_FACTOR, rules.MOST_FACTOR)
-        accepted = (error <= 1) & (last.status == _RUNNING) & (y_error.piled_up == 0)
+        accepted = (error <= 1) & (last.status == _RUNNING) & (y_error.is_zeno == 0)
         dt = jnp.where(accepted, last.dt, 0) if self.scheme.fixed else taken * factor
 
         counts, brackets, stopped, landing = last.counts, last.brackets, False, jnp.any(last.due)
@@ -177,7 +177,7 @@ class Controller(diffrax.AbstractStepSizeController):
             (Status.MAX_STEPS, (steps == self.settings.max_steps) | interrupted),
             (Status.DIVERGED, ~(dt > least_dt)),
             (Status.NOT_CONVERGED, ~(dt > least_dt) & (trial.solved == 0)),
-            (Status.ZENO, y_error.piled_up != 0),
+            (Status.ZENO, y_error.is_zeno != 0),
             (Status.DONE, now >= span),
             (Status.EVENT, stopped),
         ]:
@@ -188,7 +188,7 @@ class Controller(diffrax.AbstractStepSizeController):
         noted = (counts, brackets, failure.guards, jnp.where(accepted, switched, last.switched))
         rough = jnp.abs(trial.errors[0]) + dop853.THIRD_SHARE**0.5 * jnp.abs(trial.errors[1])
         tolerance = tolerance.advanced(ys, jnp.where(error > 1, rough, jnp.inf), accepted)
-        progress = Progress(status, steps, dt, longest_dt, window_start, *noted, tolerance)
+        progress = ControlState(status, steps, dt, longest_dt, window_start, *noted, tolerance)
         t_next, guards = self._step_end(t, dt, args), np.flatnonzero(watch.guards)
         if any(watch.guards):
             t_next = jnp.where(failure.guards.any(), t0 + failure.share * (t1 - t0), t_next)
@@ -197,15 +197,15 @@ class Controller(diffrax.AbstractStepSizeController):
         orders = Orders(at_stop | switched, switching[guards], near, allowed)
         return accepted, t, t_next, stop_gradient(orders.packed()), progress, result
 
-    def first_orders(self, y0: State) -> jax.Array:
+    def first_orders(self, y0: Vector) -> jax.Array:
         y0, guards = stop_gradient(y0), jnp.zeros(sum(self.watch.guards))
-        allowed = self._allowed(Tolerance.at_start(y0, 0), 0 * y0, 0 * y0[0])
+        allowed = self._allowed(ErrorScales.at_start(y0, 0), 0 * y0, 0 * y0[0])
         return Orders(1, guards, guards, allowed).packed()
 
-    def _allowed(self, tolerance: Tolerance, y: State, dt: Scalar) -> State:
+    def _allowed(self, tolerance: ErrorScales, y: Vector, dt: Scalar) -> Vector:
         return tolerance.allowed(y, dt, self.settings.tol, np.array(self.positions), self.n)
 
-    def _first_step(self, y: State, slope: State) -> Scalar:
+    def _first_step(self, y: Vector, slope: Vector) -> Scalar:
         """Guess a step from how fast the state changes; NaN unless both are finite."""
         held, share = np.flatnonzero(self.weights), self.settings.tol ** (1 / self.scheme.order)
         dt = first_step(y, slope, self.n, stop_gradient(self.span), share)
@@ -221,7 +221,7 @@ class Controller(diffrax.AbstractStepSizeController):
         free, stop = t + jnp.minimum(dt, self.settings.max_dt), self._next_stop(t, pieces)
         return jnp.where(free < stop, free, stop)
 
-    def _squared_error(self, y: State, scaled: jax.Array) -> Scalar:
+    def _squared_error(self, y: Vector, scaled: jax.Array) -> Scalar:
         held = np.flatnonzero(self.weights)
         fifth, third = jnp.sum(np.array(self.weights, y.dtype)[held] * scaled[:, held] ** 2, axis=1)
         both = fifth + dop853.THIRD_SHARE * third

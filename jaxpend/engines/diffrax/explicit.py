@@ -4,23 +4,20 @@ Diffrax's own Dopri8 interpolates at a lower order than it steps: at tol = 1e-13
 pendulum's outputs between steps are 500 times less accurate than those at a step's end.
 """
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend.engines.diffrax.scheme import Allowed, Field, Scheme, Trial, combine
+from jaxpend._types import PyTree, Scalar, Vector
+from jaxpend.engines.diffrax.scheme import Allowed, Rate, Scheme, TrialStep, combine
 from jaxpend.engines.diffrax.tolerance import nudged
 from jaxpend.kernel import dop853
-from jaxpend.mechanics.euler_lagrange import Scalar
-from jaxpend.ode.hybrid import State
 
 ALL_STAGES = len(dop853.NODES)
 
 
-def _matrix(rows: Any) -> np.ndarray:
+def _matrix(rows: PyTree) -> np.ndarray:
     return np.array([[row.get(stage, 0.0) for stage in range(ALL_STAGES)] for row in rows])
 
 
@@ -38,10 +35,10 @@ class Dop853(Scheme):
     def order(self) -> int:
         return dop853.ORDER
 
-    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, allowed: Allowed) -> Trial:
+    def step(self, field: Rate, t0: Scalar, t1: Scalar, y0: Vector, allowed: Allowed) -> TrialStep:
         dt, stages = t1 - t0, self.stages
 
-        def add_stage(slopes: jax.Array, stage: Any) -> tuple[jax.Array, None]:
+        def add_stage(slopes: jax.Array, stage: PyTree) -> tuple[jax.Array, None]:
             index, t, start, weights = stage
             slope = field(t, start + dt * combine(weights, slopes[:stages]))
             return jax.lax.dynamic_update_index_in_dim(slopes, slope, index, 0), None
@@ -59,7 +56,9 @@ class Dop853(Scheme):
         if stages == ALL_STAGES:
             higher = list(dt * combine(_DENSE, slopes))
             terms = jnp.stack(dop853.dense_terms(change, dt * ends[0], dt * ends[1], higher))
-        return Trial(y0 + change, dt * combine(_ERRORS[:, :stages], slopes), ends, terms, noise)
+        return TrialStep(y0 + change, dt * combine(_ERRORS[:, :stages], slopes), ends, terms, noise)
 
-    def between(self, field: Any, t0: Scalar, t1: Scalar, y0: State, dense: Any, x: Any) -> State:
+    def between(
+        self, field: Rate | None, t0: Scalar, t1: Scalar, y0: Vector, dense: PyTree, x: Scalar
+    ) -> Vector:
         return dop853.interpolate(y0, dense, x)

@@ -8,34 +8,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend.engines.diffrax.controller import Progress
+from jaxpend._types import Scalar, Vector
+from jaxpend.engines.diffrax.controller import ControlState
+from jaxpend.engines.diffrax.ivp import Ivp
 from jaxpend.engines.diffrax.solver import allowed_error
-from jaxpend.engines.diffrax.task import Task
 from jaxpend.engines.diffrax.watching import bisect, divide_by_slope
 from jaxpend.kernel.status import LEAST_RATE
-from jaxpend.mechanics.euler_lagrange import Scalar
-from jaxpend.ode.hybrid import State
 
 
-def locate_events(task: Task, progress: Progress, t_end: Scalar, y_end: State) -> Any:
+def locate_events(ivp: Ivp, progress: ControlState, t_end: Scalar, y_end: Vector) -> Any:
     """Find each noted event on its step's dense output, and end at the first terminal one."""
-    watch, counts = task.watch, progress.counts
+    watch, counts = ivp.watch, progress.counts
     noted = jnp.arange(watch.capacity) < counts[:, None]
     if not watch.directions:
         return t_end, y_end, jnp.zeros((*noted.shape, 1), y_end.dtype), counts
 
-    tol = task.settings.tol
+    tol = ivp.settings.tol
     allowed = allowed_error(tol * progress.tolerance.peaks + LEAST_RATE[y_end.dtype.name], tol)
 
-    def locate(event: jax.Array, bracket: jax.Array, used: jax.Array) -> tuple[Scalar, State]:
+    def locate(event: jax.Array, bracket: jax.Array, used: jax.Array) -> tuple[Scalar, Vector]:
         t0, t1, y0 = bracket[0], bracket[1], bracket[2:]
-        row = task.pieces.at(t0)
+        row = ivp.pieces.at(t0)
 
-        def field(t: Scalar, y: State) -> jax.Array:
-            return task.field(t, y, row)
+        def field(t: Scalar, y: Vector) -> jax.Array:
+            return ivp.field(t, y, row)
 
-        dense = task.scheme.step(field, t0, t1, y0, allowed).dense
-        state = functools.partial(task.scheme.between, field, t0, t1, y0, dense)
+        dense = ivp.scheme.step(field, t0, t1, y0, allowed).dense
+        state = functools.partial(ivp.scheme.between, field, t0, t1, y0, dense)
 
         def g(x: Scalar) -> Scalar:
             return jnp.where(used, watch.g(t0 + x * (t1 - t0), state(x), row)[event], x - 1)

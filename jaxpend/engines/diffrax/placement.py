@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxpend._errors import DeviceError
+from jaxpend._types import PyTree
 from jaxpend.engines import devices
 from jaxpend.engines.diffrax import interruption
 
@@ -45,7 +46,9 @@ class Placement(NamedTuple):
             )
         return int(_MEMORY_SHARE * free / row_bytes) * len(self.devices)
 
-    def map(self, function: Callable[[Any, Any], Any], shared: Any, rows: Any, size: int) -> Any:
+    def map(
+        self, function: Callable[[Any, Any], Any], shared: PyTree, rows: PyTree, size: int
+    ) -> Any:
         """Return `function(shared, row)` for each of `size` rows. Call this under `jit`.
 
         Each device runs its own loop over its own rows, so none waits for another's steps.
@@ -57,7 +60,7 @@ class Placement(NamedTuple):
         shape = (count * groups, math.ceil(each / groups))
         indices = np.minimum(np.arange(math.prod(shape)), size - 1).reshape(shape)
 
-        def over_groups(shared: Any, groups: Any) -> Any:
+        def over_groups(shared: PyTree, groups: PyTree) -> Any:
             return jax.lax.map(jax.vmap(lambda row: function(shared, row)), groups)
 
         mapped = over_groups
@@ -73,7 +76,7 @@ class Placement(NamedTuple):
         results = mapped(shared, jax.tree.map(lambda x: x[indices], rows))
         return jax.tree.map(lambda x: x.reshape(indices.size, *x.shape[2:])[:size], results)
 
-    def call(self, program: Callable[..., Any], *arguments: Any) -> Any:
+    def call(self, program: Callable[..., Any], *arguments: PyTree) -> Any:
         """Run a compiled program on these devices, and bring its results to the host."""
         with self._named_errors(), interruption.deferred():
             arguments = jax.device_put(arguments, NamedSharding(self._mesh(), PartitionSpec()))
@@ -95,7 +98,7 @@ class Placement(NamedTuple):
             ) from error
 
 
-def row_bytes(n: int, outputs: int, dtype: np.dtype) -> int:
-    """Estimate, generously, the memory for one trajectory of n coordinates and so many outputs."""
-    stages_and_state, equations = 128 * (2 * n + 1), 64 * n**2
+def row_bytes(size: int, outputs: int, dtype: np.dtype) -> int:
+    """Estimate, generously, the memory for one trajectory, given the size of x and its outputs."""
+    stages_and_state, equations = 128 * (size + 1), 16 * size**2
     return (stages_and_state + equations + 4 * outputs) * dtype.itemsize

@@ -10,21 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxpend.mechanics.euler_lagrange import Scalar
-from jaxpend.ode.hybrid import State
+from jaxpend._types import Numbers, PyTree, Scalar, Vector
 
-Field = Callable[[Scalar, State], jax.Array]  # begins with dy/dt
-Allowed = Callable[[State], State]  # the error that a step may make, given where it ends
+Rate = Callable[[Scalar, Vector], jax.Array]  # begins with dy/dt
+Allowed = Callable[[Vector], Vector]  # the error that a step may make, given where it ends
 
 
-class Trial(NamedTuple):
+class TrialStep(NamedTuple):
     """One step."""
 
-    y1: State
+    y1: Vector
     errors: Float[Array, "2 size"]  # an estimate, and a rougher one or zero
     slopes: Float[Array, "2 size"]  # at the two ends
     dense: Any  # what `between` needs
-    noise: State  # the rounding noise of the rate, as it enters the error
+    noise: Vector  # the rounding noise of the rate, as it enters the error
     solved: Any = 1.0  # 0 if the step's equations did not converge
 
 
@@ -37,11 +36,13 @@ class Scheme(eqx.Module):
         """The power of the step that the error estimate grows with."""
 
     @abc.abstractmethod
-    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, allowed: Allowed) -> Trial:
+    def step(self, field: Rate, t0: Scalar, t1: Scalar, y0: Vector, allowed: Allowed) -> TrialStep:
         """Take one step. An implicit one solves its equations to a share of what is allowed."""
 
     @abc.abstractmethod
-    def between(self, field: Any, t0: Scalar, t1: Scalar, y0: State, dense: Any, x: Any) -> State:
+    def between(
+        self, field: Rate | None, t0: Scalar, t1: Scalar, y0: Vector, dense: PyTree, x: Scalar
+    ) -> Vector:
         """Return the state at the share x of a step."""
 
 
@@ -57,7 +58,7 @@ def collocation_weights(nodes: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return ends[:, None] * np.einsum("k,ekn->en", weights / 2, lagrange(nodes, at))
 
 
-def lagrange(nodes: np.ndarray, x: Any) -> Any:
+def lagrange(nodes: np.ndarray, x: Numbers) -> Any:
     """Return the Lagrange polynomial of each node at x, along a last axis."""
     others = np.array([np.delete(nodes, k) for k in range(len(nodes))])
     return ((x[..., None, None] - others) / (nodes[:, None] - others)).prod(axis=-1)
@@ -78,11 +79,11 @@ def root(
     """
 
     def solve(miss: Any, guess: jax.Array) -> tuple[jax.Array, Scalar]:
-        def going(carry: Any) -> Any:
+        def going(carry: PyTree) -> Any:
             turn, _, last, _, stuck = carry
             return (turn < most_turns) & (last > enough) & (stuck < 3)
 
-        def turn(carry: Any) -> Any:
+        def turn(carry: PyTree) -> Any:
             turn, x, _, least, stuck = carry
             change = newtons_step(miss, x) if newton else miss(x)
             last = size(change, x)

@@ -7,21 +7,24 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxpend._types import PyTree, Scalar, Vector
 from jaxpend.engines.diffrax.derivatives import differentiable
 from jaxpend.engines.diffrax.explicit import ALL_STAGES, Dop853
+from jaxpend.engines.diffrax.ivp import Closed, Ivp
 from jaxpend.engines.diffrax.scheme import Scheme
 from jaxpend.engines.diffrax.stiff import Radau
 from jaxpend.engines.diffrax.symplectic import Gauss, canonical
-from jaxpend.engines.diffrax.task import Closed, Task
 from jaxpend.engines.diffrax.trigonometry import with_shared_sines
 from jaxpend.engines.diffrax.watching import Watch
 from jaxpend.engines.linear_map import Arrays, undefined_where
 from jaxpend.engines.structure import numbers_of
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.parameters import is_number
-from jaxpend.ode.hybrid import Settings, Solution, Trajectory
+from jaxpend.ode.balance import judged
+from jaxpend.ode.drive import Pieces
+from jaxpend.ode.hybrid import Trajectory
 from jaxpend.ode.jumps import switched
-from jaxpend.simulation.inputs import Pieces
+from jaxpend.ode.solution import Ending, Settings, Solution
 
 T = TypeVar("T")
 
@@ -38,13 +41,14 @@ def solve(
     """Integrate one trajectory. `times` runs from 0 to its span, or is empty."""
     if trajectory.system.constraint is not None:  # a start that is not valid has no derivative
         trajectory = _frozen_if(~jnp.isfinite(jnp.sum(trajectory.start())), trajectory)
+    n = len(trajectory.system.coords)
     y0, zero, events = trajectory.start(), jnp.zeros_like(trajectory.span), trajectory.events
     at, none_fired = (zero, y0, pieces.at(zero)), jnp.zeros(sum(trajectory.guards), y0.dtype)
     scheme, field = _scheme(trajectory)
     # Under jit, JAX batches and differentiates the rate once, not once for each enclosing loop.
     field = Closed.of(jax.jit(with_shared_sines(field, platform)), *at)
 
-    def watched(t: Any, y: Any, row: Any) -> jax.Array:
+    def watched(t: Scalar, y: Vector, row: Vector) -> jax.Array:
         if any(trajectory.guards):
             return trajectory.at(t, y, row).watched
         return trajectory.event_values(t, y, events)  # which saves tracing the equations again
@@ -57,18 +61,18 @@ def solve(
         trajectory.guards,
         trajectory.integrals,
         max_events,
-        2 * trajectory.n * trajectory.records_states,
+        trajectory.system._layout.size * trajectory.records_states,
     )
     jump = project = None
     if trajectory.switches:
         switch = jax.jit(lambda *at: jnp.append(*switched(trajectory, *at)))
         jump = Closed.of(switch, *at, none_fired, none_fired)
-    if trajectory.system.constraint is not None or trajectory.observer.vectors:
+    if trajectory.system.constraint is not None or trajectory.observer.tangents:
         project = Closed.of(
             lambda t, y: trajectory.rescaled(trajectory.projected(t, y), y)[0], zero, y0
         )
     inner = times[1:-1] if len(times) > 2 else None
-    task = Task(
+    ivp = Ivp(
         scheme,
         field,
         jump,
@@ -79,11 +83,11 @@ def solve(
         inner,
         trajectory.span,
         settings,
-        trajectory.n,
+        n,
         interruptible,
     )
     (between, t_end, y_end, event_times), (status, steps, rejected, counts, sizes) = differentiable(
-        task
+        ivp
     )
 
     failed, bad_start = status > Status.EVENT.value, status == Status.BAD_START.value
@@ -97,26 +101,26 @@ def solve(
         first = switched(at_start, zero, y0, pieces.at(zero), none_fired, none_fired)[0]
     states = jnp.concatenate([first[None], between, y_end[None]])[: len(times)]
     reached = (times <= t_end)[:, None]
-    saved = states[:, : trajectory.saved]
+    saved = states[:, : trajectory.output_layout.size]
     if project:
         saved = _outputs(at_start, pieces, times, jnp.where(reached, states, first))
         y_end = at_end.rescaled(at_end.projected(t_end, y_end), y_end)[0]
     energies = at_start.energy(zero, y0), at_end.energy(t_end, y_end)
-    status = trajectory.judged(
-        status, *jax.lax.stop_gradient((steps * settings.tol, t_end, y_end, sizes))
-    )
+    end = Ending(t_end, y_end, *energies, status, steps, rejected)
+    status = judged(trajectory, *jax.lax.stop_gradient((end, settings.tol, sizes)))
 
     # Past a failure the derivatives are NaN too. Past a terminal event they are zero.
-    values = (jnp.where(reached, saved, jnp.nan), t_end, y_end, event_times, *energies)
+    values = (jnp.where(reached, saved, jnp.nan), event_times, t_end, y_end, *energies)
     masks = (bad_start | (failed & ~reached), failed, failed, failed, bad_start, failed)
-    source = sum(jnp.sum(x) for x in numbers_of(task))
-    return Solution(*_undefined(masks, values, source), status, steps, rejected, counts)
+    source = sum(jnp.sum(x) for x in numbers_of(ivp))
+    saved, event_times, *ending = _undefined(masks, values, source)
+    return Solution(saved, event_times, counts, Ending._make([*ending, status, steps, rejected]))
 
 
 def _frozen_if(condition: jax.Array, tree: T) -> T:
     """Stop the gradient under a condition. In reverse mode that keeps a NaN from flowing back."""
 
-    def frozen(x: Any) -> Any:
+    def frozen(x: PyTree) -> Any:
         return jnp.where(condition, jax.lax.stop_gradient(x), x) if is_number(x) else x
 
     return jax.tree.map(frozen, tree)
@@ -131,21 +135,23 @@ def _undefined(masks: Arrays, values: Arrays, source: jax.Array) -> Arrays:
 
 
 @_undefined.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+def _(primals: PyTree, tangents: PyTree) -> Any:
     return _undefined(*primals), tuple(undefined_where(primals[0], *tangents[1:]))
 
 
 def _scheme(trajectory: Trajectory) -> tuple[Scheme, Callable[..., jax.Array]]:
     name, order, _ = trajectory.method
     if name == "symplectic":
-        return Gauss(order // 2, trajectory.n), functools.partial(canonical, trajectory)
+        return Gauss(order // 2, len(trajectory.system.coords)), functools.partial(
+            canonical, trajectory
+        )
     return Radau() if name == "stiff" else Dop853(ALL_STAGES), lambda *at: trajectory.rate(*at)
 
 
 def _outputs(trajectory: Trajectory, pieces: Pieces, times: jax.Array, states: jax.Array) -> Any:
-    def output(t: Any, y: Any) -> Any:
+    def output(t: Scalar, y: Vector) -> Any:
         # Like the kernel, which writes an output at a break before it goes on.
         row = pieces.table[jnp.where(t > 0, jnp.searchsorted(pieces.breaks, t), pieces.index(t))]
-        return trajectory.output(t, y, trajectory.at(t, y, row).reactions)
+        return trajectory.output(t, y, trajectory.at(t, y, row))
 
     return jax.vmap(output)(times, states)

@@ -7,17 +7,17 @@ import diffrax
 import jax
 import jax.numpy as jnp
 
-from jaxpend.engines.diffrax.scheme import Allowed, Scheme, Trial
-from jaxpend.ode.hybrid import State
-from jaxpend.simulation.inputs import Pieces
+from jaxpend._types import PyTree, Vector
+from jaxpend.engines.diffrax.scheme import Allowed, Scheme, TrialStep
+from jaxpend.ode.drive import Pieces
 
 
 class Estimates(NamedTuple):
     """What step control needs of a step. It travels as Diffrax's error estimate."""
 
-    start: State  # after the jump
-    piled_up: Any
-    trial: Trial
+    start: Vector  # after the jump
+    is_zeno: Any
+    trial: TrialStep
 
 
 class Orders(NamedTuple):
@@ -26,17 +26,17 @@ class Orders(NamedTuple):
     switch: Any  # 1 if the state is to switch first
     fired: Any  # 1 for each guard that fired
     near: Any  # for each guard, how near zero counts as zero
-    allowed: State  # the error that a step may make in a component that is now zero
+    allowed: Vector  # the error that a step may make in a component that is now zero
 
     def packed(self) -> jax.Array:
         return jnp.hstack(list(self)).astype(self.allowed.dtype)
 
     @classmethod
     def unpacked(cls, vector: jax.Array, size: int) -> "Orders":
-        return cls(vector[0], *vector[1:-size].reshape(2, -1), vector[-size:])
+        return cls._make([vector[0], *vector[1:-size].reshape(2, -1), vector[-size:]])
 
 
-def allowed_error(at_zero: State, tol: Any) -> Allowed:
+def allowed_error(at_zero: Vector, tol: Any) -> Allowed:
     at_zero, tol = jax.lax.stop_gradient((at_zero, tol))
     return lambda y: at_zero + tol * jnp.abs(y) / 2
 
@@ -46,11 +46,11 @@ class Interpolation(diffrax.AbstractLocalInterpolation):
     field: Any
     t0: Any  # pyright: ignore[reportIncompatibleVariableOverride]
     t1: Any  # pyright: ignore[reportIncompatibleVariableOverride]
-    y0: State
+    y0: Vector
     row: Any
     dense: Any
 
-    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> State:
+    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Vector:
         if t1 is not None:
             return self.evaluate(t1) - self.evaluate(t0)
         dt = self.t1 - self.t0
@@ -60,7 +60,7 @@ class Interpolation(diffrax.AbstractLocalInterpolation):
         )
 
 
-class Solver(diffrax.AbstractAdaptiveSolver):
+class SchemeSolver(diffrax.AbstractAdaptiveSolver):
     """`args` are the input's `Pieces`. All stages of a step read the row that holds at its start.
 
     Step control passes its `Orders` in `made_jump`.
@@ -77,28 +77,35 @@ class Solver(diffrax.AbstractAdaptiveSolver):
     def interpolation_cls(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         return functools.partial(Interpolation, self.scheme, self.field)
 
-    def order(self, terms: Any) -> int:
+    def order(self, terms: PyTree) -> int:
         return self.scheme.order
 
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> None:
+    def init(self, terms: PyTree, t0: Any, t1: Any, y0: Any, args: Any) -> None:
         return None
 
-    def func(self, terms: Any, t0: Any, y0: Any, args: Pieces) -> Any:
+    def func(self, terms: PyTree, t0: Any, y0: Any, args: Pieces) -> Any:
         return terms.vf(t0, y0, args)
 
     def step(
-        self, terms: Any, t0: Any, t1: Any, y0: Any, args: Pieces, solver_state: Any, made_jump: Any
+        self,
+        terms: PyTree,
+        t0: Any,
+        t1: Any,
+        y0: Any,
+        args: Pieces,
+        solver_state: Any,
+        made_jump: Any,
     ) -> Any:
-        row, piled_up = args.at(t0), jnp.zeros((), y0.dtype)
+        row, is_zeno = args.at(t0), jnp.zeros((), y0.dtype)
         orders = Orders.unpacked(jax.lax.stop_gradient(made_jump), len(y0))
         if self.jump is not None:
             at = (t0, y0, row, orders.fired, orders.near)
             both = jax.lax.cond(
-                orders.switch > 0, lambda: self.jump(*at), lambda: jnp.append(y0, piled_up)
+                orders.switch > 0, lambda: self.jump(*at), lambda: jnp.append(y0, is_zeno)
             )
-            y0, piled_up = both[:-1], both[-1]
+            y0, is_zeno = both[:-1], both[-1]
         allowed = allowed_error(orders.allowed, self.tol)
         trial = self.scheme.step(lambda t, y: self.field(t, y, row), t0, t1, y0, allowed)
         y1 = trial.y1 if self.project is None else self.project(t1, trial.y1)
         dense = {"y0": y0, "row": row, "dense": trial.dense}
-        return y1, Estimates(y0, piled_up, trial), dense, None, diffrax.RESULTS.successful
+        return y1, Estimates(y0, is_zeno, trial), dense, None, diffrax.RESULTS.successful

@@ -5,19 +5,16 @@ afford. The error estimate is the defect at the step's start, filtered as in Hai
 RADAU5. It has the order of the dense output.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
+from jaxpend._types import PyTree, Scalar, Vector
 from jaxpend.engines.diffrax import scheme
-from jaxpend.engines.diffrax.scheme import Allowed, Field, Scheme, Trial, combine
+from jaxpend.engines.diffrax.scheme import Allowed, Rate, Scheme, TrialStep, combine
 from jaxpend.engines.diffrax.tolerance import nudged
 from jaxpend.kernel.status import NOISE_MARGIN
-from jaxpend.mechanics.euler_lagrange import Scalar
-from jaxpend.ode.hybrid import State
 
 _STAGES, _MOST_TURNS = 5, 15
 _ENOUGH = 0.01  # of the tolerance, for Newton's last correction
@@ -34,7 +31,7 @@ class Radau(Scheme):
     def order(self) -> int:
         return _STAGES + 1
 
-    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, allowed: Allowed) -> Trial:
+    def step(self, field: Rate, t0: Scalar, t1: Scalar, y0: Vector, allowed: Allowed) -> TrialStep:
         dt, identity = t1 - t0, jnp.eye(len(y0), dtype=y0.dtype)
         t, h, y = stop_gradient((t0, dt, y0))
         J, slope = stop_gradient(jax.jacfwd(lambda y: (field(t, y),) * 2, has_aux=True)(y))
@@ -67,9 +64,11 @@ class Radau(Scheme):
         error = jnp.linalg.solve(identity - _FILTER * J, _FILTER * (h * slope - first))
         slopes = jnp.stack([slope, jnp.where(h > 0, final / h, slope)])
         solved = (last <= 1).astype(y0.dtype)
-        return Trial(
+        return TrialStep(
             y0 + changes[-1], jnp.stack([error, 0 * error]), slopes, changes, noise, solved
         )
 
-    def between(self, field: Any, t0: Scalar, t1: Scalar, y0: State, dense: Any, x: Any) -> State:
+    def between(
+        self, field: Rate | None, t0: Scalar, t1: Scalar, y0: Vector, dense: PyTree, x: Scalar
+    ) -> Vector:
         return y0 + combine(scheme.lagrange(np.r_[0, _NODES], jnp.asarray(x))[1:], dense)

@@ -14,21 +14,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
+from jaxpend._types import PyTree, Scalar, Vector
 from jaxpend.engines.diffrax import scheme
-from jaxpend.engines.diffrax.scheme import Field, Scheme, Trial, combine
+from jaxpend.engines.diffrax.scheme import Rate, Scheme, TrialStep, combine
 from jaxpend.mechanics import dynamics, euler_lagrange
 from jaxpend.mechanics.cholesky import solve_definite
-from jaxpend.mechanics.euler_lagrange import Scalar
-from jaxpend.ode.hybrid import State, Trajectory
+from jaxpend.mechanics.state import State, pack, state_layout
+from jaxpend.ode.hybrid import Trajectory
 
 _MOST_TURNS, _ENOUGH = 100, 1e-4  # the second in roundings
 
 
-def canonical(trajectory: Trajectory, t: Scalar, y: State, row: Any) -> jax.Array:
+def canonical(trajectory: Trajectory, t: Scalar, y: Vector, row: Vector) -> jax.Array:
     """Return dy/dt, then the momenta, their rates of change, and the mass matrix."""
-    system, at = trajectory.system, trajectory.unpack(t, y)
+    system, at = trajectory.system, trajectory.arguments(t, y)
     L = dynamics.bound_lagrangian(system)
-    force = jax.grad(L)(*at) + dynamics.applied_force(system, *at, trajectory.input(t, y, row))
+    u = trajectory.input(t, y, row)
+    force = jax.grad(L)(*at) + dynamics.applied_force(system, trajectory.state(y), at[2], u)
     if system.friction is not None:
         force += dynamics.smooth_friction(system, *at)
     momentum, M = euler_lagrange.momentum(L, *at), euler_lagrange.mass_matrix(L, *at)
@@ -46,7 +48,7 @@ class Gauss(Scheme):
     def order(self) -> int:
         return 2 * self.stages
 
-    def step(self, field: Field, t0: Scalar, t1: Scalar, y0: State, allowed: Any) -> Trial:
+    def step(self, field: Rate, t0: Scalar, t1: Scalar, y0: Vector, allowed: Any) -> TrialStep:
         n, dt, eps = self.n, t1 - t0, jnp.finfo(y0.dtype).eps
         inner = (np.polynomial.legendre.leggauss(self.stages)[0] + 1) / 2
         nodes = np.r_[inner, 1]
@@ -55,11 +57,14 @@ class Gauss(Scheme):
         def split(values: jax.Array) -> list[jax.Array]:
             return jnp.split(values, np.cumsum([len(y0), n, n]), axis=-1)
 
+        def state(y: Vector) -> State:
+            return state_layout(n, len(y0) - 2 * n).unpack(y)  # what follows v passes for z
+
         slope, momentum, _, M = split(field(t0, y0))
+        x0 = state(y0)
 
         def at_stages(v: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
-            q = y0[:n] + dt * combine(weights, v[:-1])
-            y = jnp.hstack([q, v, jnp.tile(y0[2 * n :], (len(v), 1))])
+            y = pack(State(x0.q + dt * combine(weights, v[:-1]), v, x0.z))
             return y, split(jax.vmap(field)(t0 + dt * nodes, y))
 
         def miss(v: jax.Array) -> jax.Array:
@@ -67,8 +72,8 @@ class Gauss(Scheme):
             lacking = momenta - momentum - dt * combine(weights, forces[:-1])
             return jax.vmap(solve_definite)(M.reshape(-1, n, n), lacking)
 
-        guess = y0[n : 2 * n] + dt * nodes[:, None] * slope[n : 2 * n]
-        inertia, q, h = stop_gradient((jnp.sqrt(jnp.diag(M.reshape(n, n))), y0[:n], dt))
+        guess = x0.v + dt * nodes[:, None] * state(slope).v
+        inertia, q, h = stop_gradient((jnp.sqrt(jnp.diag(M.reshape(n, n))), x0.q, dt))
 
         def size(change: jax.Array, v: jax.Array) -> Scalar:
             # Rounding q leaves an error in the rates however small they are.
@@ -77,10 +82,13 @@ class Gauss(Scheme):
 
         v, last = scheme.root(miss, False, guess, size, eps * _ENOUGH, _MOST_TURNS)
         y, (slopes, *_) = at_stages(v)
-        rest = y0[2 * n :] + dt * combine(weights[-1], slopes[:-1, 2 * n :])
-        y1, solved = jnp.concatenate([y[-1, : 2 * n], rest]), (last <= eps**0.75).astype(y0.dtype)
+        y1 = pack(state(y[-1])._replace(z=x0.z + dt * combine(weights[-1], state(slopes[:-1]).z)))
+        solved = (last <= eps**0.75).astype(y0.dtype)
         errors, ends = jnp.zeros((2, len(y0)), y0.dtype), jnp.stack([slope, slopes[-1]])
-        return Trial(y1, errors, ends, None, errors[0], solved)
+        return TrialStep(y1, errors, ends, None, errors[0], solved)
 
-    def between(self, field: Any, t0: Scalar, t1: Scalar, y0: State, dense: Any, x: Any) -> State:
+    def between(
+        self, field: Rate | None, t0: Scalar, t1: Scalar, y0: Vector, dense: PyTree, x: Scalar
+    ) -> Vector:
+        assert field  # only adaptive schemes are asked without one
         return self.step(field, t0, t0 + x * (t1 - t0), y0, None).y1

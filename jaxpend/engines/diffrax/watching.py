@@ -9,17 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
-from jaxpend.engines.diffrax.tolerance import Tolerance
+from jaxpend._types import Scalar, Vector
+from jaxpend.engines.diffrax.tolerance import ErrorScales
 from jaxpend.kernel import status as rules
-from jaxpend.mechanics.euler_lagrange import Scalar
-from jaxpend.ode.hybrid import State
 
 
 class Watch(eqx.Module):
     """The watched functions of a trajectory: first the events, and then the other guards."""
 
-    g: Callable[[Scalar, State, jax.Array], jax.Array]
-    counted: Callable[[State], jax.Array]  # for each event that jumps
+    g: Callable[[Scalar, Vector, jax.Array], jax.Array]
+    counted: Callable[[Vector], jax.Array]  # for each event that jumps
     directions: tuple[int, ...] = eqx.field(static=True)  # of the events
     terminal: tuple[bool, ...] = eqx.field(static=True)
     guards: tuple[bool, ...] = eqx.field(static=True)
@@ -33,7 +32,7 @@ class Watch(eqx.Module):
         return np.array(self.guards[: len(self.directions)], bool)
 
     def along(
-        self, ts: jax.Array, ys: jax.Array, slopes: jax.Array, noise: State, row: jax.Array
+        self, ts: jax.Array, ys: jax.Array, slopes: jax.Array, noise: Vector, row: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Return the functions and their rates at a step's ends, and what noise adds to them."""
         ends, paces = np.array([0, 1, 0]), np.array([1, 1, 0], ts.dtype)
@@ -45,7 +44,7 @@ class Watch(eqx.Module):
         )
         return g[:2], rates[:2], jnp.abs(rates[2])
 
-    def allowed(self, tolerance: Tolerance, tol: Scalar) -> jax.Array:
+    def allowed(self, tolerance: ErrorScales, tol: Scalar) -> jax.Array:
         """Return the tolerance of each function."""
         places = np.array(self.integrals, int)
         noise = jnp.where(places >= 0, tolerance.noise[places], 0)
@@ -65,7 +64,7 @@ class Watch(eqx.Module):
         fell = self.broken(g) & (g[0] <= tol) & (g[1] < -rules.GUARD_DEPTH * tol)
         return jnp.min(jnp.where(fell, jnp.minimum(x, rules.GUARD_CUT), x))
 
-    def fired(self, g: jax.Array, y0: State, switched: Any, switching: Any, tol: jax.Array) -> Any:
+    def fired(self, g: jax.Array, y0: Vector, switched: Any, switching: Any, tol: jax.Array) -> Any:
         """Tell which events fire in a step. One that fires together with a guard does so once."""
         directions, near = np.array(self.directions), rules.NEAR_ZERO * tol[: len(self.directions)]
         g0, g1 = g[:, : len(directions)]

@@ -9,18 +9,18 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend.engines.kernel import equations as kernel_engine
+from jaxpend._types import Matrix, Vector
+from jaxpend.engines.kernel import batches
+from jaxpend.engines.kernel.tangents import Tangent, with_tangents
 from jaxpend.engines.structure import MOST_CACHED, Structure
 from jaxpend.kernel.arithmetic import equal, select
 from jaxpend.kernel.derivative import tangents
 from jaxpend.kernel.graph import Node
 from jaxpend.kernel.problem import COUNTS, Problem
-from jaxpend.kernel.variational import delays, tangent
 
 _MOST_TOGETHER = 4  # eight are slower, and compile for twice as long
 _MOST_COST = 800  # of the rate, times the tangents; past it they gain nothing
@@ -34,7 +34,7 @@ class Directions:
         self, structure: Structure, moved: np.ndarray, table: Sequence[int], size: int
     ) -> None:
         entries = np.indices(table).reshape(2, -1).T
-        self._plain, self._count = kernel_engine.prepare(structure), moved.sum() + len(entries)
+        self._plain, self._count = batches.prepare(structure), moved.sum() + len(entries)
         most = _MOST_COST // (1 + self._plain.cost) if size >= _LARGE_BATCH else 1
         runs = math.ceil(self._count / np.clip(most, 1, _MOST_TOGETHER))
         self._together = together = math.ceil(self._count / runs)
@@ -43,17 +43,17 @@ class Directions:
         places[moved.sum() : self._count] = entries
         self._which = np.c_[np.arange(runs), places.reshape(runs, -1)]
 
-    def inputs(self, arguments: Any, table: Any) -> tuple[Any, Any]:
+    def inputs(self, arguments: Vector, table: Matrix) -> tuple[Matrix, Matrix]:
         """Return a row of arguments for each trajectory, and the table with its rows numbered."""
         rows = jnp.c_[jnp.tile(arguments, (len(self._which), 1)), self._which.astype(table.dtype)]
         if table.shape[1]:
             table = jnp.c_[table, np.arange(len(table), dtype=table.dtype)]
         return rows, table
 
-    def apart(self, reports: Any, saved: Any, events: Any) -> list[Any]:
+    def apart(self, reports: Matrix, saved: Matrix, events: Matrix) -> list[Matrix]:
         """Return the problem's results in the plain one's shapes, with a row for each direction."""
 
-        def rows(x: Any, width: int) -> Any:
+        def rows(x: Matrix, width: int) -> Matrix:
             x = jnp.moveaxis(x.reshape(*x.shape[:-1], self._together, width), -2, 1)
             return x.reshape(len(x) * self._together, *x.shape[2:])[: self._count]
 
@@ -66,51 +66,40 @@ class Directions:
 def _varied(
     structure: Structure, moved: tuple[bool, ...], by_table: bool, together: int
 ) -> Problem:
-    plain = kernel_engine.prepare(structure)
-    graph, held = plain.time.graph, plain.controlled
+    plain = batches.prepare(structure)
+    graph = plain.time.graph
     run, *places = graph.inputs(1 + 2 * together, varies=False)
     now = tuple(graph.inputs(int(bool(plain.piece)), varies=True))  # the number of the table's row
     numbers = [x for x, flag in zip(plain.per_column, moved, strict=True) if flag]
-    parts = []
+    all_seeds = []
     for place, (row, column) in enumerate(zip(places[::2], places[1::2], strict=True)):
         seeds = {x: equal(run, k) for k, x in enumerate(numbers[place::together])}
         if by_table:
             seeds |= {x: equal(now[0], row) * equal(column, k) for k, x in enumerate(plain.piece)}
-        parts.append(_along(plain, seeds))
-
-    def joined(name: str, part: slice = slice(None)) -> tuple[Node, ...]:
-        return tuple(node for x in parts for node in x[name][part])
-
-    # What is held to the tolerance comes first, which is all of a tangent but its work.
-    fields: dict[str, Any] = {name: joined(name) for name in ("output", "recorded", "report")}
-    for name in ("state", "slope", "start", "rate", "project", "jump"):
-        own, works = getattr(plain, name), joined(name, slice(-1, None))
-        fields[name] = (*own[:held], *joined(name, slice(-1)), *works, *own[held:])
+        all_seeds.append(seeds)
+    problem, added = with_tangents(plain, all_seeds, len(plain.state), controlled=True)
+    results = zip(*(_results(plain, tangent) for tangent in added), strict=True)
+    output, recorded, report = (tuple(node for part in x for node in part) for x in results)
     return dataclasses.replace(
-        plain,
+        problem,
         per_column=(*plain.per_column, run, *places),
         piece=plain.piece + now,
-        controlled=held + together * (len(plain.state) - 1),
-        **fields,
+        output=output,
+        recorded=recorded,
+        report=report,
     )
 
 
-def _along(plain: Problem, seeds: dict[Node, Node]) -> dict[str, Sequence[Node]]:
-    """Return the derivatives of the problem's fields, by name. The report keeps its counts."""
-    graph = plain.time.graph
-    change, slope = (list(graph.inputs(len(plain.state), varies=True)) for _ in range(2))
-    shifts = delays(plain, change, seeds)
-    late = graph.constant(0)  # how much later a terminal event ends the run
-    counts = plain.outcome[COUNTS:]
-    for count, crossing, shift in zip(counts, plain.crossings, shifts, strict=False):
-        late = select(count, shift, late) if crossing.terminal else late
+def _results(plain: Problem, tangent: Tangent) -> tuple[list[Node], list[Node], list[Node]]:
+    """Return the derivatives of the output, the events' times and the report. Counts stay."""
+    change, seeds = tangent.nodes, dict(tangent.equations.seeds)
+    delays = list(tangent.equations.delays(change))
+    late = plain.time.graph.constant(0)  # how much later a terminal event ends the run
+    for count, crossing, delay in zip(
+        plain.outcome[COUNTS:], plain.crossings, delays, strict=False
+    ):
+        late = select(count, delay, late) if crossing.terminal else late
     at_the_end = {y: x + f * late for y, x, f in zip(plain.state, change, plain.rate, strict=True)}
     ending = seeds | at_the_end | {plain.time: late} | {x: x for x in plain.outcome}
-    return tangent(plain, change, seeds)._asdict() | {
-        "state": change,
-        "slope": slope,
-        "start": tangents(plain.start, seeds),
-        "output": tangents(plain.output, seeds | dict(zip(plain.state, change, strict=True))),
-        "recorded": shifts[: plain.counted],
-        "report": tangents(plain.report, ending),
-    }
+    output = tangents(plain.output, seeds | dict(zip(plain.state, change, strict=True)))
+    return output, delays[: plain.counted], tangents(plain.report, ending)

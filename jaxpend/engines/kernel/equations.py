@@ -1,28 +1,30 @@
-"""The kernel engine: trace a trajectory to a graph, compile it, and run batches on it."""
+"""A trajectory's equations as a graph, and the kernels compiled from such graphs."""
 
 import functools
-import math
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxpend._errors import UnsupportedError
+from jaxpend._types import PyTree
 from jaxpend.engines.devices import kernel_gpus
-from jaxpend.engines.structure import MOST_CACHED, Structure
+from jaxpend.engines.kernel.tangents import GraphVariational
+from jaxpend.engines.structure import MOST_CACHED, flat
 from jaxpend.kernel.cpu import CpuKernel
+from jaxpend.kernel.cuda import Gpu
 from jaxpend.kernel.derivative import tangents
 from jaxpend.kernel.gpu import GpuKernel
 from jaxpend.kernel.graph import Graph, Node, collector_paused, substitute
-from jaxpend.kernel.problem import COUNTS, Batch, Crossing, Problem, Total
+from jaxpend.kernel.problem import COUNTS, Crossing, Problem
 from jaxpend.kernel.simplify import simplify
 from jaxpend.kernel.trace import trace
 from jaxpend.mechanics.reactions import Terms
-from jaxpend.ode.hybrid import Settings, Solution, Trajectory
+from jaxpend.ode.balance import judged
+from jaxpend.ode.hybrid import Trajectory
 from jaxpend.ode.jumps import switched
 from jaxpend.ode.methods import EXPLICIT
-from jaxpend.simulation.inputs import Pieces
+from jaxpend.ode.solution import Ending
 
 
 def simplified(M: np.ndarray, others: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -38,14 +40,14 @@ def simplified(M: np.ndarray, others: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [M, *(new.reshape(old.shape) for new, old in zip(parts, others, strict=True))]
 
 
-class Traced:
+class GraphOde:
     """A trajectory's equations as graph nodes.
 
     `build` makes the trajectory from `arguments`, which are arrays of input nodes.
     """
 
     @collector_paused()
-    def __init__(self, graph: Graph, build: Callable[..., Trajectory], arguments: Any) -> None:
+    def __init__(self, graph: Graph, build: Callable[..., Trajectory], arguments: PyTree) -> None:
         self.graph, self._build, self._arguments = graph, build, arguments
         self.example, start, span = self._outline()
         if (method := self.example.method.name) not in EXPLICIT:
@@ -54,31 +56,39 @@ class Traced:
         self.time: Node = graph.inputs((), varies=True).item()
         self.state, self.slope = (graph.inputs(len(start), varies=True) for _ in range(2))
         self.piece = graph.inputs(self.example.drive.piece_width, varies=True)
+        self._tol, self._sizes = (
+            graph.inputs((), varies=True).item(),
+            graph.inputs(len(start), varies=True),
+        )
         self.outcome = graph.inputs(COUNTS + len(self.example.events), varies=True)
 
         M, *others = self.of(Trajectory.terms, self.time, self.state, self.piece)
         simple: list[Any] = simplified(M, others)
         self.mass_matrix: np.ndarray = simple[0]
-        self.motion = self.of(Trajectory.motion, self.time, self.state, Terms(*simple))
-        self.rate = tuple(self._observed(self.motion.rate))
+        self.field = self.of(Trajectory.solved, self.time, self.state, Terms(*simple))
+        self.rate = tuple(self._observed(self.field.rate))
         (self.energy,) = simplify([self.of(Trajectory.energy, self.time, self.state)[()]])
 
     def _observed(self, rate: np.ndarray) -> np.ndarray:
         """Add the observer's rates. Its vectors' come from the simplified graph."""
-        size = 2 * self.example.n
-        if not sum(self.example.observer.sizes(self.example.n)):
+        if not self.example.layout.sizes.notes:
             return rate
-        seeds = (
-            dict(zip(self.state, w, strict=False))
-            for w in self.of(Trajectory.notes, self.state).vectors
-        )
-        changes = np.array([tangents(list(rate[:size]), seed) for seed in seeds], object)
-        return self.of(Trajectory.observed, self.time, self.state, rate, changes.reshape(-1, size))
+        ode = GraphVariational({"rate": list(rate)}, self.time, list(self.state), {})
+        notes = self.of(Trajectory.notes, self.state)
+        changes = np.array([*map(ode.rate, notes.tangents)], object).reshape(notes.tangents.shape)
+        return self.of(Trajectory.observed, self.time, self.state, rate, changes)
 
-    def of(self, function: Callable[..., Any], *nodes: Any) -> Any:
+    @functools.cached_property
+    def ending(self) -> Ending:
+        """How the trajectory has ended, with its energy's verdict in the status."""
+        energies = (*self.at_start([self.energy]), self.energy)
+        end = Ending._make([self.time, self.state, *energies, *self.outcome[:COUNTS]])
+        return end._replace(status=simplify([self.of(judged, end, self._tol, self._sizes)[()]])[0])
+
+    def of(self, function: Callable[..., PyTree], *nodes: PyTree) -> Any:
         """Trace `function(trajectory, *nodes)`."""
 
-        def call(arguments: Any, *rest: Any) -> Any:
+        def call(arguments: PyTree, *rest: PyTree) -> Any:
             return function(self._build(arguments), *rest)
 
         return trace(self.graph, call, self._arguments, *nodes)
@@ -116,34 +126,22 @@ class Traced:
         }
         if self.example.system.constraint is not None:
             equations["project"] = tuple(self.of(Trajectory.projected, self.time, self.state))
-        if self.example.observer.vectors:
+        if self.example.observer.tangents:
             equations["rescale"] = tuple(flat(self.of(Trajectory.rescaled, self.state, self.slope)))
         if self.example.switches:
             fired, near = self.graph.inputs((2, sum(self.example.guards)), varies=True)
-            jump, piled_up = self.of(switched, self.time, self.state, self.piece, fired, near)
-            equations |= {"jump": tuple(jump), "piled_up": (piled_up[()],)}
+            jump, is_zeno = self.of(switched, self.time, self.state, self.piece, fired, near)
+            equations |= {"jump": tuple(jump), "is_zeno": (is_zeno[()],)}
             equations |= {"fired": tuple(fired), "near": tuple(near)}
         if "report" in fields:
-            equations, fields = equations | fields, {}
-            equations |= self._judged(equations["report"], equations.get("totals", ()))
+            equations |= {
+                "tol": self._tol,
+                "sizes": tuple(zip(self._sizes, self.state, strict=True)),
+            }
         return Problem(**(equations | fields))
 
-    def _judged(self, report: Sequence[Node], totals: Sequence[Total]) -> dict[str, Any]:
-        """Return the fields that read the status, with the trajectory's verdict in its place."""
-        tol, *sizes = self.graph.inputs(1 + len(self.state), varies=True)
-        status, steps = self.outcome[:2]
-        at = (status, tol * steps, self.time, self.state, np.array(sizes))
-        verdict = {status: simplify([self.of(Trajectory.judged, *at)[()]])[0]}
-        nodes = substitute([total.node for total in totals], verdict)
-        return {
-            "report": tuple(substitute(report, verdict)),
-            "totals": tuple(Total(x.combine, node) for x, node in zip(totals, nodes, strict=True)),
-            "tol": tol,
-            "sizes": tuple(zip(sizes, self.state, strict=True)),
-        }
-
     def _crossings(self) -> tuple[Crossing, ...]:
-        example, g = self.example, list(self.motion.watched)
+        example, g = self.example, list(self.field.watched)
         along = dict(
             zip([self.time, *self.state], [self.graph.constant(1), *self.slope], strict=True)
         )
@@ -157,103 +155,11 @@ class Traced:
         return tuple(Crossing(g, g_rate, *kind) for g, g_rate, kind in watched)
 
 
-_kernels: OrderedDict[Any, CpuKernel | GpuKernel] = OrderedDict()
-
-
 def compiled(problem: Problem, dtype: np.dtype, device: str) -> CpuKernel | GpuKernel:
-    """Return the problem's kernel. A function written anew, to the same effect, shares it."""
-    gpus = kernel_gpus() if device == "gpu" else ()
-    key = (problem.fingerprint, dtype, gpus)
-    kernel = _kernels.get(key)
-    if kernel is None:
-        kernel = GpuKernel(problem, dtype, gpus) if gpus else CpuKernel(problem, dtype)
-    _kernels[key] = kernel
-    _kernels.move_to_end(key)
-    if len(_kernels) > MOST_CACHED:
-        _kernels.popitem(last=False)
-    return kernel
-
-
-def flat(arrays: Sequence[Any], leading: tuple[int, ...] = ()) -> np.ndarray:
-    """Join arrays along one last axis, keeping the `leading` axes."""
-    kept = len(leading)
-    if not kept and all(isinstance(x, float) for x in arrays):
-        return np.array(arrays)
-    parts = [x.reshape(*leading, math.prod(x.shape[kept:])) for x in map(np.asarray, arrays)]
-    return np.concatenate(parts, axis=-1) if parts else np.zeros((*leading, 0))
-
-
-def _by_role(structure: Structure, arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """Separate the shared arrays from those with a batch axis."""
-    pairs = list(zip(arrays, structure.batched, strict=True))
-    return [x for x, batched in pairs if not batched], [x for x, batched in pairs if batched]
+    """Return the problem's kernel. Problems that are equal as graphs share one."""
+    return kernel_for(problem, dtype, kernel_gpus() if device == "gpu" else ())
 
 
 @functools.lru_cache(MOST_CACHED)
-def prepare(structure: Structure) -> Problem:
-    """Trace a trajectory for `solve`.
-
-    Raises:
-        UnsupportedError: The kernel cannot run it.
-    """
-    graph = Graph()
-    arguments = [graph.inputs(shape, varies=False) for shape in structure.shapes]
-    traced = Traced(graph, structure.combine, arguments)
-    shared, own = _by_role(structure, arguments)
-    ending = (traced.time, *traced.at_start([traced.energy]), traced.energy)
-    states = traced.of(Trajectory.projected, traced.time, traced.state)[: 2 * traced.example.n]
-    return traced.problem(
-        shared=tuple(flat(shared)),
-        per_column=tuple(flat(own)),
-        per_row=(),
-        report=(*ending, *traced.outcome, *traced.state),
-        output=tuple(
-            traced.of(Trajectory.output, traced.time, traced.state, traced.motion.reactions)
-        ),
-        records_events=True,
-        recorded=tuple(states) * traced.example.records_states,
-    )
-
-
-def solve(
-    structure: Structure,
-    numbers: list[Any],
-    size: int,
-    pieces: Pieces,
-    times: np.ndarray,
-    settings: Settings,
-    max_events: int,
-    dtype: np.dtype,
-    device: str,
-    threads: int | None,
-) -> Solution:
-    """Integrate a batch of `size` trajectories."""
-    kernel = compiled(prepare(structure), dtype, device)
-    shared, own = _by_role(structure, numbers)
-    batch = as_batch(flat(shared), flat(own, (size,)), pieces, times, settings, max_events)
-    return as_solution(kernel.problem, *kernel.run(batch, threads)[:3])
-
-
-def as_batch(
-    shared: Any, columns: Any, pieces: Pieces, times: Any, settings: Settings, max_events: int
-) -> Batch:
-    begun = int(np.searchsorted(pieces.breaks, 0.0, side="right"))
-    table = np.asarray(pieces.table)[..., begun:, :]
-    return Batch(
-        shared=shared,
-        columns=columns,
-        times=times,
-        breaks=np.asarray(pieces.breaks)[begun:],
-        pieces=table if table.ndim == 3 else table[None],
-        max_events=max_events,
-        **settings._asdict(),
-    )
-
-
-def as_solution(problem: Problem, reports: Any, saved: Any, event_times: Any) -> Solution:
-    t_end, energy_start, energy_end = (reports[..., k] for k in range(3))
-    last_count = 3 + len(problem.outcome)
-    counts = reports[..., 3:last_count].astype(int)
-    status, steps, rejected = (counts[..., k] for k in range(COUNTS))
-    ending = (t_end, reports[..., last_count:], event_times, energy_start, energy_end)
-    return Solution(saved, *ending, status, steps, rejected, counts[..., COUNTS:])
+def kernel_for(problem: Problem, dtype: np.dtype, gpus: tuple[Gpu, ...]) -> CpuKernel | GpuKernel:
+    return GpuKernel(problem, dtype, gpus) if gpus else CpuKernel(problem, dtype)

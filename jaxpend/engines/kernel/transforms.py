@@ -16,16 +16,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxpend._errors import UnsupportedError
-from jaxpend.engines.choice import untraced
-from jaxpend.engines.kernel import equations as kernel_engine
+from jaxpend._errors import InputError
+from jaxpend._internals import untraced
+from jaxpend._types import Matrix, Numbers, PyTree
+from jaxpend.engines.base import Ensemble
+from jaxpend.engines.kernel import batches, equations
 from jaxpend.engines.kernel.directions import Directions
 from jaxpend.engines.linear_map import undefined_where
 from jaxpend.engines.structure import Structure
 from jaxpend.kernel.problem import Problem
 from jaxpend.kernel.status import Status
-from jaxpend.ode.hybrid import Settings, Solution
-from jaxpend.simulation.inputs import Pieces
+from jaxpend.ode.drive import Pieces
+from jaxpend.ode.solution import Settings, Solution
 
 MOST_DIRECTIONS = 1000
 
@@ -34,33 +36,22 @@ def all_own(structure: Structure) -> Structure:
     return dataclasses.replace(structure, batched=(True,) * len(structure.batched))
 
 
-def solve(
-    structure: Structure,
-    numbers: list[Any],
-    size: int | None,
-    pieces: Pieces,
-    times: Any,
-    settings: Settings,
-    max_events: int,
-    dtype: np.dtype,
-    device: str,
-    threads: int | None,
-) -> Solution:
-    """Integrate a batch of `size` trajectories, or for None one with no batch axis."""
+def solve(ensemble: Ensemble, threads: int | None) -> Solution:
+    structure, numbers, size, pieces, times, settings, max_events, dtype = ensemble
     own = all_own(structure)
-    call = functools.partial(_call, settings, max_events, dtype, device, threads)
+    call = functools.partial(_call, settings, max_events, dtype, threads)
     with untraced():
-        problem = kernel_engine.prepare(own)
+        problem = batches.prepare(own)
 
-    def columns(numbers: Any) -> jax.Array:
+    def columns(numbers: PyTree) -> jax.Array:
         return jnp.concatenate([jnp.ravel(x) for x in numbers])
 
     @jax.custom_jvp
-    def one(numbers: Any, table: Any, *timing: Any) -> Any:
+    def one(numbers: PyTree, table: Matrix, *timing: Matrix) -> Any:
         return call(problem, columns(numbers)[None], table, *timing)
 
     @functools.partial(one.defjvp, symbolic_zeros=True)
-    def _(primals: Any, changes: Any) -> Any:
+    def _(primals: PyTree, changes: PyTree) -> Any:
         (numbers, table, *timing), (of_numbers, of_table, *of_timing) = primals, changes
         if not all(isinstance(x, SymbolicZero) for x in of_timing):
             raise _refused("it has no derivative by the times of outputs or of samples")
@@ -75,11 +66,13 @@ def solve(
         found = call(directions.problem, *directions.inputs(columns(numbers), table), *timing)
         values, found = one(*primals), directions.apart(*found)
         # A tangent's trajectory must end as the plain one does, after as many events.
-        plain, ends = (kernel_engine.as_solution(problem, *x) for x in (values, found))
-        failed = (plain.status > Status.EVENT.value) & (plain.status != Status.UNBALANCED.value)
-        good = ((ends.status == plain.status) | (plain.status == Status.UNBALANCED.value)) & (
-            ends.event_counts == plain.event_counts
-        ).all(axis=1)
+        plain, ends = (batches.as_solution(problem, *x) for x in (values, found))
+        failed = (plain.end.status > Status.EVENT.value) & (
+            plain.end.status != Status.UNBALANCED.value
+        )
+        good = (
+            (ends.end.status == plain.end.status) | (plain.end.status == Status.UNBALANCED.value)
+        ) & (ends.event_counts == plain.event_counts).all(axis=1)
         good &= ~failed
         # The outputs before a failure have derivatives. Past a terminal event those are zero.
         masks = [~good.all() & jnp.ones(x.shape, bool) for x in values]
@@ -100,31 +93,36 @@ def solve(
     axes = [0 if batched else None for batched in structure.batched], 0 if table.ndim == 3 else None
     over = one if size is None else jax.vmap(one, (*axes, None, None, None))
     outputs = (jnp.squeeze(x, int(size is not None)) for x in over(numbers, table, *timing))
-    return kernel_engine.as_solution(problem, *outputs)
+    return batches.as_solution(problem, *outputs)
 
 
-def _refused(cause: str) -> UnsupportedError:
-    return UnsupportedError(f"The kernel cannot run this: {cause}. Use engine='diffrax' or 'auto'.")
+def _refused(cause: str) -> InputError:
+    return InputError(f"The kernel cannot run this: {cause}. Use engine='diffrax' or 'auto'.")
 
 
 def _call(
     settings: Settings,
     max_events: int,
-    dtype: Any,
-    device: str,
-    threads: Any,
+    dtype: np.dtype,
+    threads: int | None,
     problem: Problem,
-    *arrays: Any,
+    *arrays: Matrix,
 ) -> list[jax.Array]:
     """Run a trajectory for each row. The arrays are rows, table, breaks, times and max_dt."""
-    kernel, count = kernel_engine.compiled(problem, dtype, device), len(arrays[0])
+    kernel, count = equations.compiled(problem, dtype, "cpu"), len(arrays[0])
     shapes = [
         (count, len(problem.report)),
         (count, len(arrays[3]), problem.saved),
         (count, problem.counted, max_events, 1 + len(problem.recorded)),
     ]
 
-    def run(rows: Any, tables: Any, breaks: Any, times: Any, max_dt: Any) -> list[Any]:
+    def run(
+        rows: np.ndarray,
+        tables: np.ndarray,
+        breaks: np.ndarray,
+        times: np.ndarray,
+        max_dt: np.ndarray,
+    ) -> list[Any]:
         lead = np.broadcast_shapes(rows.shape[:-2], tables.shape[:-2])
         rows = np.broadcast_to(rows, (*lead, *rows.shape[-2:])).reshape(-1, rows.shape[-1])
         if math.prod(tables.shape[:-2]) > 1:
@@ -134,7 +132,7 @@ def _call(
         if not ((np.diff(times) > 0).all() and (np.diff(breaks) >= 0).all()):
             rows, times = rows * np.nan, np.arange(len(times))
         limits = settings._replace(max_dt=float(max_dt))
-        batch = kernel_engine.as_batch(
+        batch = batches.as_batch(
             np.zeros(0), rows, Pieces(breaks, tables), times, limits, max_events
         )
         found = zip(kernel.run(batch, threads), shapes, strict=False)
@@ -143,17 +141,19 @@ def _call(
     return _on_the_host(run, [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes])(*arrays)
 
 
-def _on_the_host(run: Callable[..., Any], results: list[Any]) -> Callable[..., Any]:
+def _on_the_host(
+    run: Callable[..., PyTree], results: list[jax.ShapeDtypeStruct]
+) -> Callable[..., PyTree]:
     """Under `vmap` each argument gains an axis. Only different times need calls of their own."""
 
-    def over_times(*given: Any) -> list[np.ndarray]:
+    def over_times(*given: Numbers) -> list[np.ndarray]:
         arrays = [np.asarray(x) for x in given]
         leads = [x.shape[: arrays[-1].ndim] for x in arrays]
         outputs = [np.empty((*np.broadcast_shapes(*leads), *x.shape), x.dtype) for x in results]
         apart = np.broadcast_shapes(*leads[2:])
         for index in np.ndindex(apart):
 
-            def part(x: np.ndarray, index: Any = index) -> Any:
+            def part(x: np.ndarray, index: tuple[int, ...] = index) -> Any:
                 sizes = zip(index, apart, x.shape, strict=False)
                 return x[
                     tuple(slice(k, k + 1) if min(a, b) > 1 else slice(None) for k, a, b in sizes)
@@ -165,11 +165,11 @@ def _on_the_host(run: Callable[..., Any], results: list[Any]) -> Callable[..., A
         return outputs
 
     @jax.custom_jvp
-    def call(*arrays: Any) -> Any:
+    def call(*arrays: Matrix) -> Any:
         return jax.pure_callback(over_times, results, *arrays, vmap_method="expand_dims")
 
     @call.defjvp
-    def _(*_: Any) -> Any:
+    def _(*_: PyTree) -> Any:
         raise _refused("it has no second derivatives")
 
     return call

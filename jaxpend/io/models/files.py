@@ -14,10 +14,11 @@ from jaxpend._precision import in_float64
 from jaxpend.io.models.document import LONGEST, Document, Key
 from jaxpend.io.models.names import FIXED, INPUT, POSITION, RATE, Names
 from jaxpend.io.reading.text import decoded
+from jaxpend.mechanics.definition import RATE_SUFFIX
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.formulas import Formula
 from jaxpend.mechanics.model import CONSTANTS, JAX_NAMES, FormulaScope, Law
-from jaxpend.mechanics.system import RATE_SUFFIX, System, same_structure
+from jaxpend.mechanics.system import System, same_structure
 
 FORMAT_VERSION = 1
 _KEYS = (

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from jaxpend._errors import unknown_name
 from jaxpend.io.models.document import Document, Key
+from jaxpend.mechanics.definition import RATE_SUFFIX
 from jaxpend.mechanics.formulas import HIGHEST_POWER, Formula
 from jaxpend.mechanics.model import CONSTANTS, TIME
-from jaxpend.mechanics.system import RATE_SUFFIX
 
 MOST_NAMES = 2000
 # What a name depends on. A formula may read up to some level.

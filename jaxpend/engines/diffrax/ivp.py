@@ -1,4 +1,4 @@
-"""A solve as one pytree, which a custom derivative can take as its argument."""
+"""An initial value problem as one pytree, which a custom derivative can take as its argument."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +8,11 @@ import jax
 from jax.core import eval_jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from jaxpend._types import PyTree, Scalar, Vector
 from jaxpend.engines.diffrax.scheme import Scheme
 from jaxpend.engines.diffrax.watching import Watch
-from jaxpend.mechanics.euler_lagrange import Scalar
-from jaxpend.ode.hybrid import Settings, State
-from jaxpend.simulation.inputs import Pieces
+from jaxpend.ode.drive import Pieces
+from jaxpend.ode.solution import Settings
 
 
 class Closed(eqx.Module):
@@ -30,19 +30,19 @@ class Closed(eqx.Module):
         jaxpr, _ = dce_jaxpr(closed.jaxpr, True, instantiate=True)
         return cls(list(closed.consts), jaxpr)
 
-    def __call__(self, *arguments: Any) -> jax.Array:
+    def __call__(self, *arguments: PyTree) -> jax.Array:
         return eval_jaxpr(self.jaxpr, self.consts, *arguments)[0]
 
 
-class Task(eqx.Module):
+class Ivp(eqx.Module):
     """A solve with everything that it depends on as a leaf, closed-over values too."""
 
     scheme: Scheme
-    field: Callable[[Any, State, jax.Array], jax.Array]  # of (t, y, row), as the scheme needs it
+    field: Callable[[Any, Vector, jax.Array], jax.Array]  # of (t, y, row), as the scheme needs it
     jump: Callable[..., jax.Array] | None  # `switched`, as one vector
-    project: Callable[[Any, State], State] | None
+    project: Callable[[Any, Vector], Vector] | None
     watch: Watch
-    y0: State
+    y0: Vector
     pieces: Pieces
     times: jax.Array | None  # the outputs between the two ends
     span: Scalar

@@ -1,0 +1,99 @@
+"""Diffrax and XLA behind the engines' interface."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend._errors import UnsupportedError
+from jaxpend._internals import under_transform
+from jaxpend._types import Numbers, PyTree, Vector
+from jaxpend.engines.base import Engine, Ensemble, FlowJvp, OnPoints, Segments, Sweep, in_chunks
+from jaxpend.engines.diffrax import batches
+from jaxpend.engines.diffrax.flow import DiffraxFlow
+from jaxpend.engines.diffrax.sweep import DiffraxSweep
+from jaxpend.engines.structure import Structure
+from jaxpend.mechanics.definition import Definition
+from jaxpend.mechanics.snapshot import example_state
+from jaxpend.ode.solution import Settings, Solution
+
+_CHUNK = 128  # points
+# XLA's memory grows with the coordinates times the Lagrangian's operations. A chain of 28 links
+# has 30,000 of those and takes 2.1 GB. A derivative takes about four times as much.
+_MOST_WORK, _FOR_A_DERIVATIVE, _ALWAYS_SMALL = 32_000, 4, 8
+
+
+class DiffraxEngine(Engine):
+    def solve(self, ensemble: Ensemble) -> Solution:
+        _check_size(ensemble.structure, ensemble.numbers)
+        return batches.solve(ensemble, self.device)
+
+    def sweep(self, structure: Structure, numbers: list[Numbers], dtype: np.dtype) -> Sweep:
+        _check_size(structure, numbers)
+        return DiffraxSweep(structure, numbers, dtype, self.device, self.size)
+
+    def flow(self, structure: Structure, segments: Segments, settings: Settings) -> FlowJvp:
+        return DiffraxFlow(structure, segments, settings).jvp
+
+    def function(
+        self, f: Callable[..., PyTree], shared: int, own: int, then: Callable[..., Vector] | None
+    ) -> OnPoints:
+        def jvp(shared: Vector, own: Vector) -> Vector:
+            (p, dp), (x, dx) = jnp.split(shared, 2), jnp.split(own, 2)
+            whole = f if then is None else functools.partial(_composed, then, f)
+            return jnp.concatenate(jax.jvp(whole, (p, x), (dp, dx)))
+
+        return _on_points(jvp)
+
+    def second_order(
+        self, f: Callable[..., Vector], inner: Callable[..., PyTree], sizes: tuple[int, int, int]
+    ) -> tuple[OnPoints, OnPoints]:
+        _, variables, data = sizes
+
+        def values(p: Vector, x: Vector) -> Vector:
+            return jax.vmap(f, (None, 0))(p, inner(p, x)).ravel()
+
+        def derivatives(p: Vector, given: Vector) -> Vector:
+            free, fixed, weights = jnp.split(given, [variables, variables + data])
+
+            def of(free: Vector) -> Vector:
+                return values(p, jnp.concatenate([free, fixed]))
+
+            hessian = jax.hessian(lambda free: weights @ of(free))(free)
+            return jnp.append(jax.jacfwd(of)(free), hessian[np.tril_indices(variables)])
+
+        return _on_points(values), _on_points(derivatives)
+
+    def simplified(
+        self, f: Callable[..., PyTree], shapes: Sequence[tuple[int, ...]], dtype: np.dtype
+    ) -> Callable[..., PyTree]:
+        return f
+
+
+def _composed(then: Callable[..., Vector], f: Callable[..., PyTree], *at: Vector) -> Vector:
+    return then(*f(*at))
+
+
+def _on_points(f: Callable[[Vector, Vector], Vector]) -> OnPoints:
+    chunk = jax.jit(jax.vmap(f, (None, 0)))
+
+    def at_points(p: np.ndarray, points: np.ndarray) -> np.ndarray:
+        with jax.enable_x64(True):
+            return in_chunks(lambda x: chunk(p, x), points, _CHUNK)
+
+    return at_points
+
+
+def _check_size(structure: Structure, numbers: list[Numbers]) -> None:
+    system: Definition = structure.combine(numbers).system
+    if (n := len(system.coords)) <= _ALWAYS_SMALL:
+        return
+    q, t, p = example_state(system)
+    operations = len(jax.make_jaxpr(lambda *at: system.lagrangian(*at, p))(q, q, t).eqns)
+    if n * operations * (_FOR_A_DERIVATIVE if under_transform() else 1) > _MOST_WORK:
+        raise UnsupportedError(
+            f"XLA would need several GB to compile {n} coordinates with a Lagrangian of "
+            f"{operations:,} operations"
+        )

@@ -1,0 +1,66 @@
+"""The kernel behind the engines' interface."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jaxpend._internals import under_transform
+from jaxpend._types import Numbers, PyTree, Vector
+from jaxpend.engines.base import (
+    Engine,
+    Ensemble,
+    FlowJvp,
+    NotWorthwhileError,
+    OnPoints,
+    Segments,
+    Sweep,
+)
+from jaxpend.engines.kernel import batches, functions, transforms
+from jaxpend.engines.kernel.flow import KernelFlow
+from jaxpend.engines.kernel.sweep import KernelSweep
+from jaxpend.engines.structure import Structure
+from jaxpend.kernel.problem import Problem
+from jaxpend.ode.solution import Settings, Solution
+
+# Straight-line code of this size takes LLVM about as long as Diffrax needs for a few solves.
+_COST_THAT_NEEDS_A_BATCH = 20_000
+_BATCH_THAT_PAYS = 64
+_LONG_STATE = 32  # from here on the cost lies in the mechanism, which XLA compiles no faster
+
+
+class KernelEngine(Engine):
+    def solve(self, ensemble: Ensemble) -> Solution:
+        if under_transform():
+            return transforms.solve(ensemble, self.threads)
+        self._check_worthwhile(batches.prepare(ensemble.structure))
+        return batches.solve(ensemble, self.device, self.threads)
+
+    def sweep(self, structure: Structure, numbers: list[Numbers], dtype: np.dtype) -> Sweep:
+        sweep = KernelSweep(structure, numbers, dtype, self.device, self.threads)
+        self._check_worthwhile(sweep.problem)
+        return sweep
+
+    def flow(self, structure: Structure, segments: Segments, settings: Settings) -> FlowJvp:
+        return KernelFlow(structure, segments, settings).jvp
+
+    def function(
+        self, f: Callable[..., PyTree], shared: int, own: int, then: Callable[..., Vector] | None
+    ) -> OnPoints:
+        return functions.with_tangent(f, shared, own, then)
+
+    def second_order(
+        self, f: Callable[..., Vector], inner: Callable[..., PyTree], sizes: tuple[int, int, int]
+    ) -> tuple[OnPoints, OnPoints]:
+        return functions.second_order(f, inner, *sizes)
+
+    def simplified(
+        self, f: Callable[..., PyTree], shapes: Sequence[tuple[int, ...]], dtype: np.dtype
+    ) -> Callable[..., PyTree]:
+        return functions.in_jax(f, shapes, dtype)
+
+    def _check_worthwhile(self, problem: Problem) -> None:
+        large = problem.cost > _COST_THAT_NEEDS_A_BATCH and len(problem.state) < _LONG_STATE
+        if large and self.optional and self.size < _BATCH_THAT_PAYS:
+            raise NotWorthwhileError(
+                "compiling so large a kernel would not pay for so few trajectories"
+            )

@@ -1,0 +1,66 @@
+"""Segments on the kernel. A trajectory carries one tangent, and each direction is one more
+trajectory, so one small kernel serves any choice of directions.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jaxpend._precision import FLOAT64
+from jaxpend._types import Numbers
+from jaxpend.engines.base import Segments
+from jaxpend.engines.kernel.equations import GraphOde, compiled
+from jaxpend.engines.kernel.tangents import with_tangents, without_checks
+from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
+from jaxpend.kernel.graph import Graph
+from jaxpend.kernel.problem import Batch, Problem
+from jaxpend.ode.hybrid import Trajectory
+from jaxpend.ode.solution import Settings
+
+
+class KernelFlow:
+    def __init__(self, structure: Structure, segments: Segments, settings: Settings) -> None:
+        self._kernel = compiled(_problem(structure, segments.trajectory), FLOAT64, "cpu")
+        times, first_output = _stretches(segments.times)
+        breaks, first_break = _stretches([pieces.breaks for pieces in segments.pieces])
+        spans = [times[-1] for times in segments.times]
+        self._rows = np.column_stack([segments.t0, spans, first_output, first_break])
+        table = np.concatenate([pieces.table for pieces in segments.pieces])[None]
+        self._batch = functools.partial(
+            Batch, times=times, breaks=breaks, pieces=table, **settings._asdict()
+        )
+        self._outputs = np.flatnonzero(np.isfinite(times))
+
+    def jvp(
+        self, p: np.ndarray, starts: np.ndarray, dp: np.ndarray, dstart: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        batch = self._batch(p, np.hstack([dstart, dp]), rows=np.hstack([starts, self._rows]))
+        states, changes = np.split(self._kernel.run(batch).saved, 2, axis=-1)
+        return states[0, self._outputs], changes.take(self._outputs, axis=1)
+
+
+def _stretches(parts: Sequence[Numbers]) -> tuple[np.ndarray, np.ndarray]:
+    """Join vectors, each closed by infinity, and return where each begins."""
+    joined = np.concatenate([np.append(part, np.inf) for part in parts])
+    return joined, np.cumsum([0, *(len(part) + 1 for part in parts[:-1])])
+
+
+@functools.lru_cache(MOST_CACHED)
+def _problem(structure: Structure, trajectory: Callable[..., Trajectory]) -> Problem:
+    graph, size = Graph(), unflatten(structure, np.zeros(count(structure)))._layout.size
+    p, dp = graph.inputs((2, count(structure)), varies=False)
+    start, dstart = graph.inputs((2, size), varies=False)
+    t0, span, *stretches = graph.inputs(4, varies=False)
+    ode = GraphOde(graph, lambda x: trajectory(structure, *x), (p, start, t0, span))
+    plain = without_checks(ode.problem(shared=tuple(p), per_column=(), per_row=()))
+    seeds = dict(zip([*p, *start], [*dp, *dstart], strict=True))
+    problem, (tangent,) = with_tangents(plain, [seeds], size, controlled=False)
+    return dataclasses.replace(
+        problem,
+        per_column=(*dstart, *dp),
+        per_row=(*start, t0, span, *stretches),
+        output=(*plain.state[:size], *tangent.nodes),
+        stretches=tuple(stretches),
+    )

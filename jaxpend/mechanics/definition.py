@@ -1,0 +1,83 @@
+"""What defines a system: its functions, its names and its parameters."""
+
+from typing import TypeVar
+
+import equinox as eqx
+import numpy as np
+
+from jaxpend._types import Params, UserFunction
+from jaxpend.mechanics.events import Event
+from jaxpend.mechanics.parameters import Declaration
+from jaxpend.mechanics.records import replaced
+from jaxpend.mechanics.state import Layout, State, state_layout
+
+RATE_SUFFIX = "_dot"
+D = TypeVar("D", bound="Definition")
+
+
+class Definition(eqx.Module):
+    """The fields of a `System`, which are all that its equations read."""
+
+    params: Params
+    lagrangian: UserFunction = eqx.field(static=True)
+    dissipation: UserFunction | None = eqx.field(static=True)
+    force: UserFunction | None = eqx.field(static=True)
+    state_rates: UserFunction | None = eqx.field(static=True)
+    constraint: UserFunction | None = eqx.field(static=True)
+    friction: UserFunction | None = eqx.field(static=True)
+    dry_friction: str | None = eqx.field(static=True)
+    events: tuple[Event, ...] = eqx.field(static=True)
+    period: UserFunction | None = eqx.field(static=True)
+    points: UserFunction | None = eqx.field(static=True)
+    coords: tuple[str, ...] = eqx.field(static=True)
+    states: tuple[str, ...] = eqx.field(static=True)
+    angles: tuple[str, ...] = eqx.field(static=True)
+    inputs: tuple[str, ...] = eqx.field(static=True)
+    name: str = eqx.field(static=True)
+    _hanging: tuple[float, ...] = eqx.field(static=True)
+    _upright: tuple[float, ...] = eqx.field(static=True)
+    _declarations: tuple[Declaration, ...] = eqx.field(static=True)
+    _reads_time: bool = eqx.field(static=True)
+    _constraints: int = eqx.field(static=True)
+    _contacts: int = eqx.field(static=True)
+    _semidefinite: bool = eqx.field(static=True)
+
+    @property
+    def rates(self) -> tuple[str, ...]:
+        """The names of the coordinates' rates."""
+        return tuple(coord + RATE_SUFFIX for coord in self.coords)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names in the state x: the coordinates, their rates and the first-order states."""
+        return self.coords + self.rates + self.states
+
+    @property
+    def hanging(self) -> np.ndarray:
+        """The position of rest."""
+        return np.array(self._hanging)
+
+    @property
+    def upright(self) -> np.ndarray:
+        """The inverted position."""
+        return np.array(self._upright)
+
+    @property
+    def _layout(self) -> Layout[State]:
+        return state_layout(len(self.coords), len(self.states))
+
+    @property
+    def _time_dependent(self) -> bool:
+        return self._reads_time
+
+
+def with_raw_params(system: D, params: Params) -> D:
+    """Return a copy of `system` that holds `params` as they are, unchecked."""
+    return replaced(system, params=params)
+
+
+def without_sticking(system: D) -> D:
+    """Return the system without the contacts that can stick, which have no linear form."""
+    if not system._contacts:
+        return system
+    return replaced(system, friction=None, dry_friction=None, _contacts=0)

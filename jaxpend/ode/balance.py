@@ -1,0 +1,46 @@
+"""The verdict on a trajectory from its energy, which is evidence that every run has."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpend._types import Scalar, Vector
+from jaxpend.kernel.status import Status
+from jaxpend.mechanics.dynamics import bound_lagrangian
+from jaxpend.mechanics.rounding import magnitude
+from jaxpend.ode.hybrid import Trajectory
+from jaxpend.ode.solution import Ending
+
+# The energy must balance to _PER_STEP tolerances a step, but to no less and no more than these
+# shares of all that has changed hands. Rounding excuses some roundings of the energy's terms.
+_SHARES, _PER_STEP, _ROUNDINGS = (1e-4, 1e-2), 1000, 256
+
+
+def energy_error(trajectory: Trajectory, end: Ending) -> Scalar:
+    """Return the change in energy that the work does not explain."""
+    return end.energy_end - end.energy_start - trajectory.layout.unpack(end.y).work[..., 0]
+
+
+def judged(trajectory: Trajectory, end: Ending, tol: Scalar, sizes: Vector) -> Scalar:
+    """Return the status at the end, which is UNBALANCED if the energy shows it to be wrong.
+
+    `sizes` are the peaks of the state's components, and for the work the sum of its changes.
+    """
+    (q, v, _), t = trajectory.state(end.y), trajectory.t0 + end.t
+    L, peaks = bound_lagrangian(trajectory.system), trajectory.state(sizes)
+    rounding = _ROUNDINGS * np.finfo(trajectory.precision).eps
+
+    def slope(v: Vector) -> Scalar:
+        return jax.jvp(lambda v: L(q, v, t), (v,), (peaks.v,))[1]
+
+    exchanged = jax.jvp(slope, (v,), (peaks.v,))[1] / 2 + trajectory.layout.unpack(sizes).work[0]
+    share = (
+        _SHARES[1] if trajectory.method.order else jnp.clip(_PER_STEP * end.steps * tol, *_SHARES)
+    )
+    terms = magnitude(lambda q, t: L(q, 0 * q, t), q, t)
+    terms += jnp.abs(end.energy_start) + jnp.abs(end.energy_end)
+    off = jnp.abs(energy_error(trajectory, end)) > share * exchanged + rounding * terms
+    moves = jnp.any(peaks.v * end.t > rounding * peaks.q)
+    return jnp.where(
+        off & moves & (end.status <= Status.EVENT.value), Status.UNBALANCED.value, end.status
+    )

@@ -1,0 +1,81 @@
+"""The options of step control that the jobs share, with their checks and defaults."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxpend._arguments import is_traced, positive_integer, positive_number
+from jaxpend._precision import check_tolerance, resolve_dtype, x64_enabled
+from jaxpend._types import Numbers
+from jaxpend.engines.choice import Where
+from jaxpend.mechanics.definition import Definition
+from jaxpend.mechanics.events import Event
+from jaxpend.ode.methods import Method, check_method
+from jaxpend.ode.solution import Settings
+
+FLOAT32_TOLERANCE = 1e-5  # the default there; each job has its own in float64
+# DOP853's stages are at most 0.27 of a step apart, so with this cap each interval has one.
+_INTERVALS_PER_STEP = 3
+_LEAST_STEPS = 100  # of a run that nothing else resolves
+
+
+class Options(NamedTuple):
+    settings: Settings
+    method: Method
+    dtype: np.dtype
+    where: Where
+
+
+def check_options(
+    system: Definition,
+    default_tol: float,
+    tol: float | None = None,
+    method: str = "auto",
+    dt: float | None = None,
+    order: int | None = None,
+    max_dt: float | None = None,
+    max_steps: int | None = None,
+    dtype: DTypeLike | None = None,
+    engine: str = "auto",
+    device: str = "auto",
+    threads: int | None = None,
+    events: tuple[Event, ...] = (),
+) -> Options:
+    """Check the options. `max_dt` stays None if it is, until `with_default_max_dt`."""
+    precision, scheme = resolve_dtype(dtype), check_method(method, dt, order, system, events)
+    usual = default_tol if precision == np.float64 else FLOAT32_TOLERANCE
+    tol = usual if tol is None else positive_number("tol", tol)
+    check_tolerance(tol, precision)
+    max_dt = scheme.dt or max_dt
+    if max_dt is not None and not (isinstance(max_dt, float) and max_dt == math.inf):
+        max_dt = positive_number("max_dt", max_dt)
+    most = 2**62 if x64_enabled() else 2**31 - 1
+    max_steps = 0 if max_steps is None else min(positive_integer("max_steps", max_steps), most)
+    threads = None if threads is None else positive_integer("threads", threads)
+    return Options(
+        Settings(tol, max_dt, max_steps), scheme, precision, Where(engine, device, threads)
+    )
+
+
+def with_default_max_dt(
+    settings: Settings,
+    timed: bool,
+    span: Numbers | float,
+    interval: Numbers | float | None = None,
+    period: float | None = None,
+) -> Settings:
+    """Limit the step of equations that read the time, so that it does not pass over a pulse.
+
+    The limit follows the `interval` between outputs, or else the drive's period, or else the span.
+    """
+    if settings.max_dt is not None:
+        return settings
+    if not timed:
+        return settings._replace(max_dt=math.inf)
+    if interval is None:
+        return settings._replace(max_dt=span / _LEAST_STEPS if period is None else period / 2)
+    interval = jax.lax.stop_gradient(interval) if is_traced(interval) else interval
+    return settings._replace(max_dt=_INTERVALS_PER_STEP * interval)
