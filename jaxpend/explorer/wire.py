@@ -5,7 +5,8 @@ import json
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+
+from jaxpend._types import ArrayLike
 
 Message = dict[str, Any]
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy
-from jax.typing import ArrayLike
 from sympy import Expr, Symbol
 
 from jaxpend._errors import InputError, check_choice
+from jaxpend._types import ArrayLike
 from jaxpend.mechanics.formulas import Formula
 from jaxpend.mechanics.parameters import array_leaves
 from jaxpend.mechanics.system import System

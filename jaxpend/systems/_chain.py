@@ -8,11 +8,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from jaxpend._arguments import flag, positive_integer
 from jaxpend._errors import InputError, check_choice
-from jaxpend._types import Matrix, Params, Scalar, Vector
+from jaxpend._types import ArrayLike, Matrix, Params, Scalar, Vector
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY
 from jaxpend.mechanics.dynamics import SLIP_SPEED
 from jaxpend.mechanics.system import System

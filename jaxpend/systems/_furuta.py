@@ -3,9 +3,8 @@
 import math
 
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
-from jaxpend._types import Matrix, Params, Scalar, Vector
+from jaxpend._types import ArrayLike, Matrix, Params, Scalar, Vector
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY
 from jaxpend.mechanics.system import System
 

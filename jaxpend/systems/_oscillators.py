@@ -7,9 +7,8 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
-from jaxpend._types import Matrix, Params, Scalar, Vector
+from jaxpend._types import ArrayLike, Matrix, Params, Scalar, Vector
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY, Body, Mechanism, Spring
 from jaxpend.mechanics.system import System
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
-from jaxpend._types import Matrix, Params, Scalar, Vector
+from jaxpend._types import ArrayLike, Matrix, Params, Scalar, Vector
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY
 from jaxpend.mechanics.dynamics import SLIP_SPEED
 from jaxpend.mechanics.system import System

@@ -4,23 +4,21 @@ Each link's coordinates are the unit vector along it, held to its length by a co
 angles, these have no pole.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from jaxpend._arguments import is_traced, positive_integer, real_array
 from jaxpend._errors import InputError, check_choice
-from jaxpend._types import Matrix, Params, Scalar, Vector
+from jaxpend._types import ArrayLike, Matrix, Params, Scalar, Vector
 from jaxpend.mechanics.bodies import STANDARD_GRAVITY
 from jaxpend.mechanics.system import System
 
 MOST_LINKS = 30
-Angles = ArrayLike | Sequence[float]
 
 
 def spherical_pendulum(n: int = 1, kind: str = "point", **params: ArrayLike) -> System:
@@ -51,7 +49,10 @@ def spherical_pendulum(n: int = 1, kind: str = "point", **params: ArrayLike) -> 
 
 
 def spherical_start(
-    polar: Angles, azimuth: Angles = 0.0, polar_rate: Angles = 0.0, azimuth_rate: Angles = 0.0
+    polar: ArrayLike,
+    azimuth: ArrayLike = 0.0,
+    polar_rate: ArrayLike = 0.0,
+    azimuth_rate: ArrayLike = 0.0,
 ) -> tuple[Any, Any]:
     """Convert spherical angles and their rates to a start of `spherical_pendulum`.
 
