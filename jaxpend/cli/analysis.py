@@ -63,9 +63,9 @@ def equations(
         typer.echo(saved or found.export(language or "text").rstrip())
         return
     fields: dict[str, Any] = {"params": found.values, "L": str(found.L)}
-    for key in ("q", "v", "u", "about", "gravity", "remainder"):
+    for key in ("q", "v", "z", "u", "about", "gravity", "remainder", "rates", "cz"):
         fields[key] = list(map(str, getattr(found, key)))
-    for key in ("M", "C", "K", "coriolis", "damping", "input_matrix"):
+    for key in ("M", "C", "K", "coriolis", "damping", "input_matrix", "G", "Az", "Bz"):
         fields[key] = [list(map(str, row)) for row in getattr(found, key).tolist()]
     report.print_json(system, (), fields, paths)
 

@@ -90,7 +90,7 @@ def systems(as_json: Json = False) -> None:
     if as_json:
         typer.echo(json.dumps(report.plain(listed)))
     else:
-        typer.echo(f"Shape a chain with {', '.join('--' + flag for flag in STRUCTURE)}.")
+        typer.echo(f"Shape a chain with {', '.join('--' + x for x in STRUCTURE if x != 'lag')}.")
         typer.echo("Name a system of your own as MODEL.toml or FILE.py:NAME.")
 
 

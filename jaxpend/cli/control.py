@@ -38,7 +38,7 @@ def swing_up(
 
     def end(option: str, typed: str | None) -> dict[str, float] | list[float] | None:
         if typed and "=" in typed:  # the library knows what the rest is at each end
-            given = values.named(option, typed, system.coords + system.rates)
+            given = values.named(option, typed, system.variables)
             values.warn_of_degrees(option, system, given.items())
             return given
         return values.position(option, typed, system)

@@ -21,6 +21,7 @@ from jaxpend.cli.options import (
     Cart,
     Given,
     Kind,
+    Lag,
     Links,
     Name,
     Rates,
@@ -58,6 +59,7 @@ def explore(
     cart: Cart = False,
     actuated: Actuated = None,
     stick: Stick = False,
+    lag: Lag = None,
 ) -> None:
     """Pan, zoom and click a chaos map, on a local page."""
     given = cast(Given, locals())
@@ -67,15 +69,15 @@ def explore(
             "pip install starlette uvicorn."
         )
     system, _ = prepare(name, given)
-    from jaxpend.chaos.options import start_of
     from jaxpend.explorer.menu import Menu
     from jaxpend.explorer.server import serving
     from jaxpend.explorer.view import check_view
 
-    start = start_of(system, values.position("--q0", q0, system), values.rates("--v0", v0, system))
+    position = values.position("--q0", q0, system) or system.hanging.tolist()
+    rates = values.rates("--v0", v0, system) or [0.0] * len(position)
     wanted = {"x": values.axis("--x", x, system), "y": values.axis("--y", y, system), "size": size}
     wanted |= {"horizon": horizon} | ({} if measure is None else {"measure": measure})
-    home = check_view(Menu(system, *(part.tolist() for part in start)), wanted)
+    home = check_view(Menu(system, position, rates), wanted)
     with serving(home, lambda view: map_command(name, given, view), port) as address:
         typer.echo(f"Exploring {system.name} at {address}\nPress Ctrl-C to stop.")
         # With no display, a browser for the terminal would open, and it cannot show the page.

@@ -13,6 +13,7 @@ from jaxpend._errors import InputError, check_choice, unknown_name
 from jaxpend.cli import values
 from jaxpend.cli.spelling import BadSystemFile
 from jaxpend.io.models.files import load_model
+from jaxpend.mechanics.actuator import LAG
 from jaxpend.mechanics.system import System
 from jaxpend.systems import _catalogue
 
@@ -35,6 +36,7 @@ def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> Sy
         for flag, value in structure.items()
         if value not in (None, []) and value is not False
     }
+    lag = values.numbers("--lag", structure.pop(LAG, None))
     path, attribute = file_of(name)
     if path is None:
         name = name.replace("_", "-")
@@ -49,6 +51,11 @@ def find_system(name: str, structure: dict[str, Any], settings: list[str]) -> Sy
     if structure.pop("stick", False):
         structure["dry_friction"] = "stick"
     system = _from_file(path, attribute) if path else _catalogue.build(name, structure)
+    if lag and LAG in system.params:
+        raise InputError(f"{system.name} has a lag already. Change it with --set lag={lag[0]:g}.")
+    if lag:
+        structure[LAG] = lag if lag[1:] else lag[0]
+        system = system.with_actuator(lag=structure[LAG])
     assignments = values.once_each("--set", map(values.assignment, settings))
     system = _catalogue.with_terms(system, assignments)
     changes = dict(_change(system, *assignment) for assignment in assignments.items())

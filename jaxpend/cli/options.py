@@ -36,6 +36,7 @@ Relative = Annotated[bool, Option("--relative", help="Chain: angles from the lin
 Cart = Annotated[bool, Option("--cart", help="Chain: hang it from a cart.")]
 Actuated = Annotated[list[str] | None, Option(help="Chain: the joints with a torque, as in 1,2.")]
 Stick = Annotated[bool, Option("--stick", help="Chain: dry friction c1, c2, … that sticks.")]
+Lag = Annotated[str | None, text("SECONDS", "Give the inputs a first-order lag, as in 0.02.")]
 Tol = Annotated[
     float | None, Option(help="The tolerance of a step. [default: 1e-9; 1e-5 in float32]")
 ]
@@ -54,6 +55,7 @@ Lifted = Annotated[
 ]
 Project = Annotated[bool, Option("--project", help="Move the start onto the constraints.")]
 Rates = Annotated[str | None, text("RATES", "Its rates, as in 0,2 or theta2=2. [default: at rest]")]
+States = Annotated[str | None, text("STATES", "Its first-order states, likewise. [default: zero]")]
 Input = Annotated[str | None, text("VALUES", "A constant input. [default: zero]", "--input")]
 Engine = Annotated[str, Option(help="auto, kernel or diffrax.")]
 Device = Annotated[str, Option(help="auto, cpu or gpu.")]
@@ -77,6 +79,7 @@ SHAPE: Group = {
     "relative": (Relative, False),
     "cart": (Cart, False),
     "actuated": (Actuated, None),
+    "lag": (Lag, None),
 }
 SYSTEM: Group = {"sets": (Sets, None), **SHAPE, "stick": (Stick, False)}
 STEPS: Group = {
@@ -161,15 +164,21 @@ def lifted(system: "System", energy: float | None = None) -> "np.ndarray":
 
 
 def start(
-    system: "System", q0: str | None, v0: str | None, project: bool, energy: float | None = None
+    system: "System",
+    q0: str | None,
+    v0: str | None,
+    project: bool,
+    energy: float | None = None,
+    *,
+    z0: str | None = None,
 ) -> dict[str, Any]:
-    """Return the library's q0, v0 and project. A start that nobody typed is made to fit."""
+    """Return the library's q0, v0, z0 and project. A start that nobody typed is made to fit."""
     position = lifted(system, energy) if q0 is None else values.position("--q0", q0, system)
     return {
         "q0": position,
         "v0": values.rates("--v0", v0, system),
         "project": project or q0 is None,
-    }
+    } | ({} if z0 is None else {"z0": values.states("--z0", z0, system)})
 
 
 def prepare(
@@ -206,11 +215,12 @@ def check_off_the_axes(
     given: Given,
     q0: str | None = None,
     v0: str | None = None,
+    z0: str | None = None,
 ) -> None:
-    """Raise if --set, --q0 or --v0 names a quantity that the command varies."""
+    """Raise if --set or the start names a quantity that the command varies."""
     rate_of = dict(zip(system.coords, system.rates, strict=True))
     named = {values.assignment(text)[0]: "--set" for text in given.get("sets") or ()}
-    for flag, typed, renamed in (("--q0", q0, {}), ("--v0", v0, rate_of)):
+    for flag, typed, renamed in (("--q0", q0, {}), ("--v0", v0, rate_of), ("--z0", z0, {})):
         if typed and "=" in typed:
             names = values.pairs(flag, [typed], f"{system.coords[0]}=1")
             named |= {renamed.get(name, name): flag for name in names}

@@ -57,6 +57,7 @@ def print_json(
     params = {name: x if hasattr(x, "shape") else None for name, x in system.params.items()}
     shared = {"ok": not problems, "problems": list(problems), "system": system.name}
     shared |= {"coords": system.coords, "inputs": system.inputs, "params": params}
+    shared |= {"states": system.states}
     typer.echo(json.dumps(plain({**shared, **fields, "files": list(map(str, outputs))})))
 
 

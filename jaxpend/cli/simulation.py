@@ -21,6 +21,7 @@ def simulate(
     name: Name,
     q0: Lifted = None,
     v0: Rates = None,
+    z0: options.States = None,
     duration: Annotated[float, Option(help="In seconds.")] = 10.0,
     samples: Annotated[int, Option(help="The number of output times.")] = 1001,
     u: Input = None,
@@ -38,19 +39,21 @@ def simulate(
 
     if samples < 2:
         raise InputError(f"--samples must be at least 2, for the start and the end, not {samples}.")
-    size = samples * 8 * (3 + 2 * len(system.coords))
+    size = samples * 8 * (3 + len(system.variables))
     check_fits_in_memory(f"A run of {samples:,} samples", size, "Ask for fewer --samples.")
     run = jp.simulate(
         system,
         t=np.linspace(0, positive_number("--duration", duration), samples),
         u=values.numbers("--input", u),
-        **options.start(system, q0, v0, project),
+        **options.start(system, q0, v0, project, z0=z0),
         **options.solver_options(given),
     )
     fields = {"status": jp.Status(run.status).name.lower(), "q0": run.q[0], "v0": run.v[0]}
     fields |= report.picked(
         run, "t_end", "q_end", "v_end", "steps", "rejected_steps", "energy_error"
     )
+    if system.states:
+        fields |= {"z0": run.z[0], "z_end": run.z_end}
     trust = run.check() if check else None
     if trust is not None:
         fields |= report.picked(trust, "believed_until", "constraint_error")

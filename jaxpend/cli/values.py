@@ -107,11 +107,13 @@ def named(option: str, text: str, names: tuple[str, ...]) -> dict[str, float]:
     return {name: number(option, x) for name, x in found.items()}
 
 
-def _one_each(option: str, text: str | None, coords: tuple[str, ...]) -> list[float] | None:
+def _one_each(
+    option: str, text: str | None, coords: tuple[str, ...], kind: str = "coordinate"
+) -> list[float] | None:
     if (found := numbers(option, text)) is not None and len(found) != (n := len(coords)):
         raise InputError(
             f"{option} has {len(found)} value{'s' * (len(found) > 1)}, but the system has {n} "
-            f"coordinate{'s' * (n > 1)} ({', '.join(coords)}). Give one for each, or name some, "
+            f"{kind}{'s' * (n > 1)} ({', '.join(coords)}). Give one for each, or name some, "
             f"as in {option} {coords[-1]}=1."
         )
     return found
@@ -153,6 +155,16 @@ def rates(option: str, text: str | None, system: "System") -> list[float] | None
     rate_of = dict(zip(system.coords, system.rates, strict=True))
     found = once_each(option, ((rate_of.get(name, name), x) for name, x in found.items()))
     return [found.get(rate, 0.0) for rate in system.rates]
+
+
+def states(option: str, text: str | None, system: "System") -> list[float] | None:
+    """Read a number for each first-order state, or name=number for those that are not zero."""
+    if text is not None and not system.states:
+        raise InputError(f"{option}: {system.name} has no first-order states. Leave it out.")
+    if text is None or "=" not in text:
+        return _one_each(option, text, system.states, "state")
+    found = named(option, text, system.states)
+    return [found.get(name, 0.0) for name in system.states]
 
 
 def span(option: str, text: str | None, example: str) -> tuple[Any, ...] | None:

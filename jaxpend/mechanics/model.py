@@ -38,12 +38,13 @@ class FormulaScope:
     text: str
     coords: tuple[str, ...]
     inputs: tuple[str, ...]
+    states: tuple[str, ...]
     expressions: Mapping[str, Formula] = field(compare=False)  # each after those that it reads
     with_rates: frozenset[str] = field(compare=False)  # the expressions whose rate is read
-    of_position: frozenset[str] = field(compare=False)  # those that read no rate and no input
+    of_position: frozenset[str] = field(compare=False)  # those that read only q, t and p
 
     def names(
-        self, wanted: set[str], q: Vector, v: Vector | None, t: Scalar, p: Params, u: Vector | None
+        self, wanted: set[str], q: Vector, v: Vector | None, t: Scalar, p: Params, driving: Values
     ) -> Values:
         """Return the value of each name, of the expressions only those that lead to `wanted`."""
         needed = set(wanted)
@@ -67,8 +68,7 @@ class FormulaScope:
         rates = jax.jvp(lambda *x: [at(*x)[k] for k in moving], (q, t), (v, jnp.ones_like(t)))[1]
         rated = zip((*self.coords, *moving), (*v, *rates), strict=True)
         known |= {name + RATE_SUFFIX: rate for name, rate in rated}
-        known |= {} if u is None else dict(zip(self.inputs, u, strict=True))
-        return evaluated(needed - self.of_position, known)
+        return evaluated(needed - self.of_position, known | driving)
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,11 @@ class Law:
         if self.role in ("constraints", "points", "period"):
             arguments = (arguments[0], None, *arguments[1:])
         q, v, t, p = arguments[:4]
-        u = arguments[4] if self.role == "forces" else None
+        # The forces and the rates also take u, and z if there are states.
+        groups = zip((self.model.inputs, self.model.states), arguments[4:], strict=False)
+        driving = {name: x for names, xs in groups for name, x in zip(names, xs, strict=True)}
         wanted = {name for formula in self.formulas for name in formula.names}
-        names = self.model.names(wanted, q, v, jnp.asarray(t, q.dtype), p, u)
+        names = self.model.names(wanted, q, v, jnp.asarray(t, q.dtype), p, driving)
         values = jnp.array([value_of(formula, names) for formula in self.formulas], q.dtype)
         values = values.reshape(self.shape)
         return tuple(values) if self.role in ("friction", "set") else values

@@ -37,7 +37,7 @@ def equations(
     """Derive a system's equations of motion in SymPy, with its parameters as symbols.
 
     Args:
-        system: The system. Its force must be linear in its inputs.
+        system: The system. Its force and its states' rates must be linear in its inputs.
         about: The position about which K is taken, as numbers or formulas; zero by default.
         replace: Numbers or formulas to stand for parameters, as in `{"r1": "l1/2", "k1": 0}`. A
             formula may bring in new symbols.
@@ -66,12 +66,12 @@ def equations(
             f"{len(system.coords)}. Use the numeric jp.sdc."
         )
     symbols, n = naming.symbols_of(system, replace), len(system.coords)
-    q, v, t = symbols.q, symbols.v, symbols.t
+    q, v, z, t = symbols.q, symbols.v, symbols.z, symbols.t
     origin = _origin(about, symbols)
-    algebra = Algebra([*q, *v, *symbols.u, t, *symbols.params.values()])
-    write, D = Writer(algebra, {*q, *v, *symbols.u, t}), algebra.derivative
+    algebra = Algebra([*q, *v, *z, *symbols.u, t, *symbols.params.values()])
+    write, D = Writer(algebra, {*q, *v, *z, *symbols.u, t}), algebra.derivative
     with jax.enable_x64(True):
-        L, R, *Q = _traced(system, symbols, write)
+        L, R, *driven = _traced(system, symbols, write)
 
     rates, momenta = [algebra.atom(x) for x in v], [D(L, x) for x in v]
 
@@ -92,46 +92,36 @@ def equations(
         return scaled(along_v(sums), Fraction(1, 2))
 
     C = [[christoffel(i, j) for j in range(n)] for i in range(n)]
-    inputs = [[D(force, x) for x in symbols.u] for force in Q]
-    for coord, row in zip(system.coords, inputs, strict=True):
+    inputs = [[D(force, x) for x in symbols.u] for force in driven]
+    named = [f"force on {x}" for x in system.coords] + [f"rate of {x}" for x in system.states]
+    for what, row in zip(named, inputs, strict=True):
         if any(algebra.reads(term, set(symbols.u)) for entry in row for term in entry):
             raise InputError(
-                f"The force on {coord} is not linear in the input, so there is no matrix B. Make "
-                "the "
+                f"The {what} is not linear in the input, so there is no matrix B. Make the "
                 "input the force itself, and apply the limit or the law in the controller."
             )
 
     # All but M a, the Christoffel forces and the inputs' own.
     others, sides = [], []
+    applied = [total(map(algebra.product, row, map(algebra.atom, symbols.u))) for row in inputs]
     for i in range(n):
-        applied = total(
-            algebra.product(x, algebra.atom(u)) for x, u in zip(inputs[i], symbols.u, strict=True)
-        )
-        plus = [along_v(D(momenta[i], x) for x in q), D(momenta[i], t), D(R, v[i]), applied]
-        whole = total([*plus, scaled(total([D(L, q[i]), Q[i]]), -1)])
+        plus = [along_v(D(momenta[i], x) for x in q), D(momenta[i], t), D(R, v[i]), applied[i]]
+        whole = total([*plus, scaled(total([D(L, q[i]), driven[i]]), -1)])
         others.append(write(total([whole, scaled(along_v(C[i]), -1)])))
         inertial = sympy.Add(*(mass[i, j] * symbols.a[j] for j in range(n)))
-        sides.append(sympy.Eq(inertial + write(whole), write(applied), evaluate=False))
+        sides.append(sympy.Eq(inertial + write(whole), write(applied[i]), evaluate=False))
 
-    at_rest, damping = zip(
-        *(factoring.split(x, dict.fromkeys(v, sympy.S.Zero)) for x in others), strict=True
-    )
-    remainder, stiffness = zip(
-        *(factoring.split(x, dict(zip(q, origin, strict=True))) for x in at_rest), strict=True
-    )
-    K = Matrix(n, n, lambda i, j: stiffness[i].get(q[j], 0))
-    if K.has(sympy.zoo, sympy.nan, sympy.oo) or Matrix(remainder).has(
-        sympy.zoo, sympy.nan, sympy.oo
-    ):
-        raise InputError(
-            f"The forces are not finite at q = {tuple(origin)}. Name another position with about=."
-        )
+    others += [write(total([driven[i], scaled(applied[i], -1)])) for i in range(n, len(driven))]
+    at_origin, secants = _factored(others, symbols, origin)
+    rest, places = Matrix([write(algebra.of(x)) for x in at_origin]), system._layout.slices
+    per_input = Matrix(len(inputs), len(symbols.u), lambda i, j: write(inputs[i][j]))
     still = dict.fromkeys(v, sympy.S.Zero)
     return Equations(
         name=system.name,
         q=Matrix(q),
         v=Matrix(v),
         a=Matrix(symbols.a),
+        z=Matrix(len(z), 1, z),
         u=Matrix(len(symbols.u), 1, symbols.u),
         t=t,
         params=symbols.params,
@@ -141,12 +131,37 @@ def equations(
         euler_lagrange=tuple(sides),
         M=mass,
         coriolis=Matrix(n, n, lambda i, j: write(C[i][j])),
-        damping=Matrix(n, n, lambda i, j: damping[i].get(v[j], 0)),
-        K=K,
+        damping=Matrix(secants[:n, places.v]),
+        K=Matrix(secants[:n, places.q]),
         gravity=Matrix([write(scaled(D(L, x), -1)).xreplace(still) for x in q]),
-        remainder=Matrix([write(algebra.of(x)) for x in remainder]),
-        input_matrix=Matrix(n, len(symbols.u), lambda i, j: write(inputs[i][j])),
+        remainder=Matrix(rest[:n, :]),
+        input_matrix=Matrix(per_input[:n, :]),
+        G=-Matrix(secants[:n, places.z]),
+        rates=Matrix(len(z), 1, [write(x) for x in driven[n:]]),
+        Az=Matrix(secants[n:, :]),
+        Bz=Matrix(per_input[n:, :]),
+        cz=Matrix(rest[n:, :]),
     )
+
+
+def _factored(forms: list[Expr], symbols: Symbols, origin: list[Expr]) -> tuple[list[Expr], Matrix]:
+    """Return f(x₀) and the matrix S(x) for which f(x) = f(x₀) + S (x − x₀), row by row."""
+    stages: list[dict] = [dict.fromkeys(x, sympy.S.Zero) for x in (symbols.z, symbols.v)]
+    stages.append(dict(zip(symbols.q, origin, strict=True)))
+    values, rows = [], []
+    for f in forms:
+        secants = {}
+        for about in stages:
+            f, found = factoring.split(f, about)
+            secants |= found
+        values.append(f)
+        rows.append([secants.get(x, 0) for x in (*symbols.q, *symbols.v, *symbols.z)])
+    if any(Matrix(x).has(sympy.zoo, sympy.nan, sympy.oo) for x in (values, rows)):
+        raise InputError(
+            f"The forces are not finite at q = {tuple(origin)}{' and z = 0' * bool(symbols.z)}. "
+            "Name another position with about=."
+        )
+    return values, Matrix(rows)
 
 
 def _origin(about: Constants | None, symbols: Symbols) -> list[Expr]:
@@ -155,7 +170,7 @@ def _origin(about: Constants | None, symbols: Symbols) -> list[Expr]:
         raise InputError(
             f"about needs a value for each of {tuple(symbols.q)}, but has {len(values)}."
         )
-    moving = {x.name for x in (*symbols.q, *symbols.v, *symbols.u, symbols.t)}
+    moving = {x.name for x in (*symbols.q, *symbols.v, *symbols.z, *symbols.u, symbols.t)}
     gone = {
         name: x[0]
         for name, x in symbols.entries.items()
@@ -168,7 +183,7 @@ def _origin(about: Constants | None, symbols: Symbols) -> list[Expr]:
 
 
 def _traced(system: System, symbols: Symbols, write: Writer) -> list[Series]:
-    """Return L, R and the components of Q."""
+    """Return L, R, the components of Q, and the rates of the first-order states."""
     graph, n = Graph(), len(symbols.q)
     inputs: dict[Node, Expr] = {}
 
@@ -177,7 +192,9 @@ def _traced(system: System, symbols: Symbols, write: Writer) -> list[Series]:
         inputs.update(zip(array, expressions, strict=True))
         return array
 
-    def functions(q: Vector, v: Vector, t: Vector, u: Vector, numbers: dict[str, Vector]) -> Vector:
+    def functions(
+        q: Vector, v: Vector, t: Vector, u: Vector, z: Vector, numbers: dict[str, Vector]
+    ) -> Vector:
         def filled(name: str) -> object:
             leaves, structure = jax.tree.flatten(system.params[name])
             sizes = [np.size(leaf) if is_number(leaf) else 0 for leaf in leaves]
@@ -188,12 +205,14 @@ def _traced(system: System, symbols: Symbols, write: Writer) -> list[Series]:
 
         at = (q, v, t[0], as_jax({name: filled(name) for name in numbers}))
         R = system.dissipation(*at) if system.dissipation else 0.0
-        Q = system.force(*at, u) if system.force else jnp.zeros(n)
+        driving = (u, z) if system.states else (u,)
+        Q = system.force(*at, *driving) if system.force else jnp.zeros(n)
+        dz = system.state_rates(*at, u, z) if system.state_rates else z
         return jnp.concatenate(
-            [jnp.ravel(jnp.asarray(x, float)) for x in (system.lagrangian(*at), R, Q)]
+            [jnp.ravel(jnp.asarray(x, float)) for x in (system.lagrangian(*at), R, Q, dz)]
         )
 
-    state = map(nodes, (symbols.q, symbols.v, [symbols.t], symbols.u))
+    state = map(nodes, (symbols.q, symbols.v, [symbols.t], symbols.u, symbols.z))
     try:
         roots = trace(
             graph, functions, *state, {name: nodes(x) for name, x in symbols.entries.items()}

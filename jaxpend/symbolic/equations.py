@@ -10,14 +10,15 @@ from jaxpend.symbolic.form import MatrixForm
 class Equations(MatrixForm):
     """The equations of motion in SymPy, as `jp.equations` returns them.
 
-    Their form is M a + C v + K (q − about) + remainder = input_matrix u.
-    With x = (q, v) and x₀ = (about, 0), that is dx/dt = A (x − x₀) + B u + c.
+    Their form is M a + C v + K (q − about) + remainder = input_matrix u + G z.
+    With x = (q, v, z) and x₀ = (about, 0, 0), that is dx/dt = A (x − x₀) + B u + c.
 
     Attributes:
         name: The system's.
         q: The symbols of the coordinates, as a column.
         v: Those of their rates.
         a: Those of their accelerations.
+        z: Those of the first-order states, if there are any.
         u: Those of the inputs.
         t: That of the time.
         params: Those of the parameters, by name. The entries of an array `k` are `k_0`, `k_1`, ….
@@ -32,6 +33,11 @@ class Equations(MatrixForm):
         gravity: The gradient of the potential, springs included.
         remainder: The forces at rest at `about`; zero if that is an equilibrium.
         input_matrix: The generalized force for each input, (n, inputs).
+        G: Times z, the change in the generalized force from z = 0, (n, states).
+        rates: dz/dt, as a column. It equals Az (x − x₀) + Bz u + cz.
+        Az: The rows of A for z.
+        Bz: Those of B.
+        cz: Those of c.
 
     Example:
         >>> eq = jp.equations(jp.systems.mass_spring_damper())

@@ -6,6 +6,8 @@ from functools import cached_property
 import sympy
 from sympy import Expr, Symbol
 
+from jaxpend.mechanics.state import state_layout
+
 Matrix = sympy.ImmutableMatrix
 
 
@@ -17,6 +19,7 @@ class MatrixForm:
     q: Matrix
     v: Matrix
     a: Matrix
+    z: Matrix
     u: Matrix
     t: Symbol
     params: dict[str, Symbol]
@@ -31,6 +34,11 @@ class MatrixForm:
     gravity: Matrix
     remainder: Matrix
     input_matrix: Matrix
+    G: Matrix
+    rates: Matrix
+    Az: Matrix
+    Bz: Matrix
+    cz: Matrix
 
     @cached_property
     def C(self) -> Matrix:
@@ -39,25 +47,33 @@ class MatrixForm:
 
     @cached_property
     def A(self) -> sympy.MatrixExpr:
-        """The state-dependent (2n, 2n) matrix, in blocks that hold M⁻¹ unevaluated."""
-        n = len(self.q)
-        top = [Matrix(x) for x in (sympy.zeros(n), sympy.eye(n))]
-        return sympy.BlockMatrix([top, [self._over_M(-self.K), self._over_M(-self.C)]])
+        """The state-dependent matrix of x, in blocks that hold M⁻¹ unevaluated."""
+        n, k = len(self.q), len(self.z)
+        places = state_layout(n, k).slices
+        blocks = [
+            [Matrix(x) for x in (sympy.zeros(n), sympy.eye(n), sympy.zeros(n, k))],
+            [self._over_M(x) for x in (-self.K, -self.C, self.G)],
+            [self.Az[:, place] for place in places],
+        ]
+        return sympy.BlockMatrix(blocks if k else [row[:2] for row in blocks[:2]])
 
     @cached_property
     def B(self) -> sympy.MatrixExpr:
-        """The state-dependent (2n, inputs) matrix, likewise."""
-        return self._below_zeros(self.input_matrix)
+        """The state-dependent matrix of u, likewise."""
+        return self._column(self.input_matrix, self.Bz)
 
     @cached_property
     def c(self) -> sympy.MatrixExpr:
         """The rest of dx/dt, likewise."""
-        return self._below_zeros(-self.remainder)
+        return self._column(-self.remainder, self.cz)
 
     def _over_M(self, matrix: Matrix) -> sympy.MatrixExpr:
         return sympy.MatMul(sympy.Inverse(self.M), matrix)  # pyright: ignore[reportReturnType]
 
-    def _below_zeros(self, matrix: Matrix) -> sympy.MatrixExpr:
-        if not matrix.todok():
-            return Matrix(sympy.zeros(2 * matrix.rows, matrix.cols))
-        return sympy.BlockMatrix([[0 * matrix], [self._over_M(matrix)]])
+    def _column(self, force: Matrix, rates: Matrix) -> sympy.MatrixExpr:
+        """Return the share of dx/dt that a force and some rates of z make up."""
+        if not force.todok():
+            return Matrix(sympy.zeros(2 * force.rows, force.cols).col_join(rates))
+        return sympy.BlockMatrix(
+            [[0 * force], [self._over_M(force)], *[[rates]] * bool(rates.rows)]
+        )

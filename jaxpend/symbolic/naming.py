@@ -25,6 +25,7 @@ class Symbols(NamedTuple):
     q: list[Symbol]
     v: list[Symbol]
     a: list[Symbol]
+    z: list[Symbol]
     u: list[Symbol]
     t: Symbol
     params: dict[str, Symbol]  # those that remain
@@ -33,7 +34,7 @@ class Symbols(NamedTuple):
 
 
 def symbols_of(system: System, replace: Replacements | None) -> Symbols:
-    taken = {*system.coords, *system.rates, *system.params}
+    taken = {*system.variables, *system.params}
 
     def fresh(name: str) -> str:
         while name in taken:
@@ -56,16 +57,18 @@ def symbols_of(system: System, replace: Replacements | None) -> Symbols:
         values |= zip(names[name], flat, strict=True)
     u, t = [fresh(name) for name in system.inputs], fresh("t")
     a = [fresh(name + "_ddot") for name in system.coords]
-    q, v, a, u, (t,) = (
+    q, v, a, z, u, (t,) = (
         [sympy.Symbol(x, real=True) for x in group]
-        for group in (system.coords, system.rates, a, u, [t])
+        for group in (system.coords, system.rates, a, system.states, u, [t])
     )
 
     replaced = _replacements(replace, names, params, moving=taken - params.keys())
     in_use = params | replaced
     entries = {name: [in_use[key] for key in keys] for name, keys in names.items()}
     params = {key: symbol for key, symbol in params.items() if key not in replaced}
-    return Symbols(q, v, a, u, t, params, {key: values.get(key, np.nan) for key in params}, entries)
+    return Symbols(
+        q, v, a, z, u, t, params, {key: values.get(key, np.nan) for key in params}, entries
+    )
 
 
 def _replacements(

@@ -4,7 +4,10 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from jaxpend._errors import check_choice
+from jaxpend.mechanics.actuator import LAG, Actuator
 from jaxpend.mechanics.system import System, same_structure
 from jaxpend.systems import _chain, _furuta, _oscillators, _pendulum, _spherical
 from jaxpend.systems._friction import Friction
@@ -24,11 +27,21 @@ BUILT_IN: dict[str, tuple[Callable[..., System], str]] = {
 
 def build(name: str, options: dict[str, Any]) -> System:
     check_choice("system", name, BUILT_IN)
-    return BUILT_IN[name][0](**options)
+    system = BUILT_IN[name][0](**{key: x for key, x in options.items() if key != LAG})
+    return system.with_actuator(lag=options[LAG]) if LAG in options else system
+
+
+def added_lag(plain: System, system: System) -> float | list[float] | None:
+    """Return a lag of the right shape, if `system` may be `plain` with an actuator added."""
+    if not isinstance(system.force, Actuator) or system.force.force != plain.force:
+        return None
+    shapes = {declaration.name: declaration.shapes for declaration in system._declarations}
+    return np.ones(shapes[LAG][0]).tolist()
 
 
 def describe(system: System) -> dict[str, Any] | None:
     """Return the arguments of `build` that give this system's structure, if it is built in."""
+    description: dict[str, Any]
     if isinstance(system.lagrangian, _chain.Chain):
         options = dataclasses.asdict(system.lagrangian)
         friction = options.pop("friction")
@@ -47,6 +60,8 @@ def describe(system: System) -> dict[str, Any] | None:
         description = {"name": name, "options": {}}
     else:
         return None
+    if lag := added_lag(build(**description), system):
+        description["options"][LAG] = lag
     # A user may have built another system around a built-in Lagrangian.
     return description if same_structure(build(**description), system) else None
 

@@ -120,3 +120,19 @@ def test_a_summary_names_the_start_that_nobody_typed(cli):
         assert "start    theta = 1, at rest" in cli(line)[1]
     out = cli("simulate model.py:spring --duration 1")[1]
     assert f"end      x = {math.cos(1):.6g}, x_dot = {-math.sin(1):.6g}" in out
+
+
+@pytest.mark.parametrize(
+    "options", ["--lag 0.5 --z0 3", "--lag 9 --set lag=0.5 --z0 tau_applied=3"]
+)
+def test_a_lagging_input_relaxes_from_its_start(cli, options):
+    found = json.loads(cli(f"simulate pendulum {options} --input 1 --duration 1 --json")[1])
+    assert found["states"] == ["tau_applied"]
+    assert found["z_end"] == pytest.approx([1 + 2 * math.exp(-2)])
+
+
+def test_the_flags_of_states_are_refused_where_they_do_not_apply(cli):
+    assert "has no first-order states" in cli("simulate pendulum --z0 1")[2]
+    assert "has no input to lag" in cli("simulate kapitza --lag 1")[2]
+    assert "has 1 state (tau_applied)" in cli("simulate pendulum --lag 1 --z0 1,2")[2]
+    assert "G[1,1] = 1" in cli("equations pendulum --lag 1")[1]

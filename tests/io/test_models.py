@@ -8,9 +8,10 @@ from numpy.testing import assert_allclose
 
 import jaxpend as jp
 from jaxpend.cli import main
-from jaxpend.io.models.files import from_text
+from jaxpend.io.models.files import from_text, write
 from jaxpend.mechanics.formulas import Formula
 from jaxpend.mechanics.model import value_of
+from tests.symbolic.cases import dc_motor
 
 SWING = """\
 # A swing
@@ -166,3 +167,53 @@ def test_a_damaged_model_is_a_system_or_an_error_that_names_the_file(data):
         assert from_text("\n".join(lines), "model.toml", "model").coords
     except jp.Error as error:
         assert str(error).startswith("model.toml")
+
+
+MOTOR = """\
+coordinates = ["theta"]
+inputs = ["volts"]
+states = ["current"]
+lagrangian = "J*theta_dot^2/2 + w*cos(theta)"
+parameters = { J = 0.3, w = 2, K = 0.5, R = 1.5, L = 0.1 }
+expressions = { torque = "K*current" }
+forces = { theta = "torque" }
+[rates]
+current = "(volts - R*current - K*theta_dot)/L"
+"""
+
+
+def test_a_model_with_a_state_moves_like_the_system_written_in_python():
+    runs = [
+        jp.simulate(system, 1, t=[0, 0.1, 2], u=3, z0=[0.4])
+        for system in (from_text(MOTOR, "motor.toml", "motor"), dc_motor())
+    ]
+    assert_allclose(*(np.c_[run.q, run.v, run.z] for run in runs), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("w*cos", "torque*cos", "line 4: .*reads torque, but may not depend on a state"),
+        ("\ncurrent =", "\ncurent =", "line 9: .*Did you mean 'current'"),
+        ('["current"]', '["current", "heat"]', 'line 8: rates: heat = "…" is missing'),
+        ("states", "lag = -1\nstates", "line 3: lag: .*must be positive"),
+        ("states", "lag = []\nstates", "line 3: lag: .*volts"),
+        ("forces = {", "lag = 1\n# {", "line 7: lag: there is no input to lag"),
+        ("parameters = {", "lag = 1\nparameters = { lag = 1,", "line 5: lag: .*Rename"),
+    ],
+)
+def test_a_fault_in_the_states_gets_its_line_and_its_cause(old, new, message):
+    with pytest.raises(jp.Error, match=f"^motor.toml, {message}"):
+        from_text(MOTOR.replace(old, new, 1), "motor.toml", "motor")
+
+
+@pytest.mark.parametrize(
+    ("head", "lag"), [("lag = 0.5  # s\n", 0.02), ("", 0.02), ("", [0.02])], ids=str
+)
+def test_a_model_with_an_actuator_is_written_with_its_lag(head, lag, tmp_path):
+    system = from_text(head + SWING, "swing.toml", "swing")
+    system = system.with_params(lag=lag) if head else system.with_actuator(lag=lag)
+    write(system, {}, tmp_path / "slow.toml")
+    again = jp.load_model(tmp_path / "slow.toml")
+    assert again.states == ("tau_applied",) and again.params["lag"].tolist() == lag
+    assert_allclose(again.acceleration(0, 0, 9, z=[1]), 1 / (2 * 0.5**2))

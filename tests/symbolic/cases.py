@@ -33,6 +33,19 @@ def user_system(terms, names=("a", "b")):
     )
 
 
+def dc_motor():
+    """A pendulum on a motor with its own current."""
+    return jp.System(
+        lambda q, v, t, p: p["J"] * v[0] ** 2 / 2 + p["w"] * jnp.cos(q[0]),
+        "theta",
+        {"J": 0.3, "w": 2.0, "K": 0.5, "R": 1.5, "L": 0.1},
+        inputs="volts",
+        states=("current",),
+        force=lambda q, v, t, p, u, z: p["K"] * z,
+        rates=lambda q, v, t, p, u, z: (u - p["R"] * z - p["K"] * v) / p["L"],
+    )
+
+
 def chain(n, **options):
     system = jp.systems.chain(n, "body", cart=True, actuated=(n,), **options)
     rng = np.random.default_rng(n)

@@ -6,7 +6,7 @@ import pytest
 import jaxpend as jp
 from jaxpend.io.datasets import describe
 from jaxpend.mechanics.system import same_structure
-from jaxpend.systems._catalogue import BUILT_IN, build
+from jaxpend.systems._catalogue import BUILT_IN, build, with_terms
 
 BALL = """
 coordinates = ["y"]
@@ -50,3 +50,17 @@ def test_an_unpickled_run_can_be_checked_and_its_system_run():
 def test_a_flag_and_a_number_are_not_taken_for_each_other(call):
     with pytest.raises(jp.Error, match=r"must be.*True"):
         call()
+
+
+@pytest.mark.parametrize(
+    ("name", "lag"), [("pendulum", 0.02), ("furuta", 0.02), ("spherical-pendulum", [0.02, 0.03])]
+)
+def test_a_built_in_with_an_actuator_is_rebuilt_from_its_description(name, lag):
+    system = build(name, {}).with_actuator(lag=lag)
+    assert same_structure(build(**describe(system)), system)
+
+
+def test_a_friction_term_is_added_behind_the_actuator():
+    system = with_terms(jp.systems.cart_pole().with_actuator(lag=0.02), ["c1"])
+    assert system.states == ("force_applied",)
+    assert (system.params["lag"], system.params["c1"]) == (0.02, 0)

@@ -14,17 +14,20 @@ from jaxpend._precision import in_float64
 from jaxpend.io.models.document import LONGEST, Document, Key
 from jaxpend.io.models.names import FIXED, INPUT, POSITION, RATE, Names
 from jaxpend.io.reading.text import decoded
+from jaxpend.mechanics.actuator import LAG
 from jaxpend.mechanics.definition import RATE_SUFFIX
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.formulas import Formula
 from jaxpend.mechanics.model import CONSTANTS, JAX_NAMES, FormulaScope, Law
 from jaxpend.mechanics.system import System, same_structure
+from jaxpend.systems._catalogue import added_lag
 
 FORMAT_VERSION = 1
 _KEYS = (
     *("format", "name", "coordinates", "angles", "inputs", "lagrangian", "dissipation"),
     *("constraints", "dry_friction", "period", "hanging", "upright", "points", "positive"),
     *("nonnegative", "parameters", "expressions", "forces", "friction", "events"),
+    *("states", "rates", "lag"),
 )
 _MOST_EVENTS = 100
 Laws = dict[tuple[str, int], tuple[list[Formula], tuple[int, ...]]]
@@ -74,7 +77,7 @@ def from_text(text: str, source: str, name: str) -> System:
     laws = _laws(document, names)
     of_position = frozenset(x for x in names.expressions if names.levels[x] <= POSITION)
     given = (names.expressions, frozenset(names.with_rates), of_position)
-    model = FormulaScope(document.text, names.coords, names.inputs, *given)
+    model = FormulaScope(document.text, names.coords, names.inputs, names.states, *given)
     law = {key: Law(model, key[0], *formulas, key[1]) for key, formulas in laws.items()}
 
     options: dict[str, Any] = {
@@ -96,12 +99,14 @@ def from_text(text: str, source: str, name: str) -> System:
         options[key] = [_number(document, x) for x in document.items((key,))] or None
         if options[key] and len(options[key]) != len(names.coords):
             raise document.error((key,), f"give one value for each of {', '.join(names.coords)}.")
-    for role in ("dissipation", "forces", "constraints", "friction", "points", "period"):
+    for role in ("dissipation", "forces", "rates", "constraints", "friction", "points", "period"):
         options[{"forces": "force", "constraints": "constraint"}.get(role, role)] = law.get(
             (role, 0)
         )
     try:
-        return System(law["lagrangian", 0], names.coords, inputs=names.inputs, **options)
+        system = System(
+            law["lagrangian", 0], names.coords, inputs=names.inputs, states=names.states, **options
+        )
     except InputError as error:
         cause = str(error).replace(
             "force=lambda q, v, t, p, u: u", f'[forces] {names.coords[0]} = "…"'
@@ -109,6 +114,19 @@ def from_text(text: str, source: str, name: str) -> System:
         blamed = [("parameters", x) for x in names.params if cause.startswith(f"Parameter {x} ")]
         blamed += [(key,) for key in ("dry_friction", "constraints", "inputs") if key in cause]
         raise document.error([*blamed, ()][0], cause) from None
+    return _with_actuator(document, system) if LAG in document.values else system
+
+
+def _with_actuator(document: Document, system: System) -> System:
+    lags = [_number(document, key) for key in document.items((LAG,))]
+    if LAG in system.params:
+        raise document.error((LAG,), "a parameter has this name too. Rename the parameter.")
+    if not (system.inputs and system.force):
+        raise document.error((LAG,), 'there is no input to lag. Give inputs = ["…"] and [forces].')
+    try:
+        return system.with_actuator(lag=lags if isinstance(document.get((LAG,)), list) else lags[0])
+    except InputError as error:
+        raise document.error((LAG,), error) from None
 
 
 def _check_keys(document: Document) -> None:
@@ -138,6 +156,9 @@ def _laws(document: Document, names: Names) -> Laws:
             laws[role, 0] = [names.formula((role,), most)], ()
     if document.get(("forces",), dict):
         laws["forces", 0] = by_name(("forces",), names.coords, INPUT, False), (n,)
+    document.only(("rates",), "state", names.states)
+    if names.states:
+        laws["rates", 0] = [names.formula(("rates", x), INPUT) for x in names.states], (-1,)
     if keys := document.items(("constraints",)):
         laws["constraints", 0] = [names.formula(key, POSITION) for key in keys], (-1,)
     if keys := document.items(("points",)):
@@ -196,7 +217,11 @@ def describe(system: System) -> dict[str, str] | None:
     if not isinstance(system.lagrangian, Law):
         return None
     arguments = {"text": system.lagrangian.model.text, "source": "The model", "name": system.name}
-    return arguments if same_structure(from_text(**arguments), system) else None
+    rebuilt = from_text(**arguments)
+    if lag := added_lag(rebuilt, system):
+        rebuilt = rebuilt.with_actuator(lag=lag)
+        arguments["text"] = f"{LAG} = {lag}\n" + arguments["text"]
+    return arguments if same_structure(rebuilt, system) else None
 
 
 def check_writable(system: System | None) -> str:
@@ -218,11 +243,12 @@ def write(system: System | None, stderr: Mapping[str, float], path: Path) -> Non
     copy: Any = tomlkit.parse(text)
     old = from_text(text, "The model", system.name).params
     for name, value in system.params.items():
-        if np.ndim(value):
+        if np.ndim(value) > np.ndim(old[name]):
             raise InputError(f"Parameter {name} holds a batch, and a model file has one value.")
-        if value != old[name] or name in stderr:
-            copy["parameters"][name] = float(value)
-            _note_error(copy["parameters"], name, stderr.get(name))
+        if np.any(value != old[name]) or name in stderr:
+            table = copy if name == LAG and LAG in copy else copy["parameters"]
+            table[name] = np.asarray(value).tolist()
+            _note_error(table, name, None if np.ndim(value) else stderr.get(name))
     head = "" if "format" in copy else f"format = {FORMAT_VERSION}\n"
     path.write_text(head + copy.as_string(), encoding="utf-8")
 

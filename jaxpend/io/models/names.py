@@ -12,8 +12,13 @@ from jaxpend.mechanics.model import CONSTANTS, TIME
 
 MOST_NAMES = 2000
 # What a name depends on. A formula may read up to some level.
-FIXED, POSITION, RATE, INPUT = range(4)
-_DEPENDS = {POSITION: "a coordinate or the time", RATE: "a rate", INPUT: "an input"}
+FIXED, POSITION, RATE, STATE, INPUT = range(5)
+_DEPENDS = {
+    POSITION: "a coordinate or the time",
+    RATE: "a rate",
+    STATE: "a state",
+    INPUT: "an input",
+}
 _HIGHEST_DEGREE = HIGHEST_POWER**2
 
 
@@ -24,6 +29,7 @@ class Names:
         self.with_rates: set[str] = set()
         self.coords = self._declare(document.items(("coordinates",)), POSITION)
         self.levels |= {name + RATE_SUFFIX: RATE for name in self.coords}
+        self.states = self._declare(document.items(("states",)), STATE)
         self.inputs = self._declare(document.items(("inputs",)), INPUT)
         self.params = self._declare(self._keys("parameters"), FIXED, in_key=True)
         named = self._declare(self._keys("expressions"), FIXED, in_key=True)
@@ -82,13 +88,13 @@ class Names:
             base = self._base(name)
             if base != name and base in self.expressions:
                 if self.levels[base] > POSITION:
-                    cause = f"{name} is not known, since {base} itself reads a rate or an input."
+                    cause = f"{name} is not known, since {base} reads a rate, a state or an input."
                     raise self.document.error(key, cause)
                 self.with_rates.add(base)
             elif name not in self.levels:
                 raise self.document.error(key, unknown_name("name", name[:60], self.levels))
             if (level := self.levels.get(name, RATE)) > most:
-                cure = " An input acts in [forces]." * (level == INPUT)
+                cure = " That acts in [forces] and [rates]." * (level >= STATE)
                 cause = f"it reads {name}, but may not depend on {_DEPENDS[level]}.{cure}"
                 raise self.document.error(key, cause)
             highest = max(highest, level)

@@ -65,11 +65,11 @@ class _LatexPrinter(LatexPrinter):
 def _lines(equations: MatrixForm) -> list[str]:
     found, write = text.listing(equations), _LatexPrinter(equations).doprint
     place = "(q - q_0)" if found.shifted else "q"
-    rest, side = " + r" * ("r" in found.matrices), "F u" if "F" in found.matrices else "0"
+    rest, side = " + r" * ("r" in found.matrices), found.right_side
     lines = [rf"&M \ddot q + C \dot q + K {place}{rest} = {side}"]
     lines += [
         f"{key} &= ({', '.join(map(write, x.flat()))})"
-        for key, x in (("q", equations.q), ("u", equations.u))
+        for key, x in (("q", equations.q), ("z", equations.z), ("u", equations.u))
         if len(x)
     ]
     for key, matrix in found.matrices.items():
@@ -92,19 +92,31 @@ def _lines(equations: MatrixForm) -> list[str]:
                 + f" = M_{{{mirrored}}}" * (key == "M" and at != mirrored)
                 + f" &= {_broken(entry, write)}"
             )
+    rates = zip(equations.z.flat(), equations.rates.flat(), strict=True)
+    lines += [_symbol(z.name, "\\dot") + f" &= {_broken(x, write)}" for z, x in rates]
     lines += [f"{write(name)} &= {_broken(x, write)}" for name, x in found.named]
-    if equations.K.has(sympy.sinc):
-        lines.append(r"\operatorname{sinc} z &= \sin(z) / z")
-    inverse = r"\begin{bmatrix} 0 & I \\ -M^{-1} K & -M^{-1} C \end{bmatrix}"
-    state = r"\begin{bmatrix} " + place.strip("()") + r" \\ \dot q \end{bmatrix}"
-    more = [
-        ("F", r" + \begin{bmatrix} 0 \\ M^{-1} F \end{bmatrix} u"),
-        ("r", r" - \begin{bmatrix} 0 \\ M^{-1} r \end{bmatrix}"),
-    ]
-    return [
-        *lines,
-        rf"\dot x &= {inverse} {state}" + "".join(x for key, x in more if key in found.matrices),
-    ]
+    if any(x.has(sympy.sinc) for x in found.matrices.values()):
+        lines.append(r"\operatorname{sinc} s &= \sin(s) / s")
+    return [*lines, _state_space(found, place.strip("()"), bool(equations.z))]
+
+
+def _state_space(found: text.Listing, place: str, has_states: bool) -> str:
+    """Return dx/dt in blocks. A letter whose matrix is zero, and so not listed, is written 0."""
+
+    def block(*rows: str) -> str:
+        return r"\begin{bmatrix} " + r" \\ ".join(rows[: 2 + has_states]) + r" \end{bmatrix}"
+
+    def term(key: str, factor: str = "") -> str:
+        return factor + key if key in found.matrices else "0"
+
+    top = "0 & I" + " & 0" * has_states
+    middle = "-M^{-1} K & -M^{-1} C" + f" & {term('G', 'M^{-1} ')}" * has_states
+    bottom = f"& {term('A_z')} &"  # which spans the row
+    line = rf"\dot x &= {block(top, middle, bottom)} " + block(place, r"\dot q", "z")
+    for force, sign, rate, after in (("F", "", "B_z", " u"), ("r", "-", "c_z", "")):
+        if {force, rate} & found.matrices.keys():
+            line += f" + {block('0', term(force, sign + 'M^{-1} '), term(rate))}{after}"
+    return line
 
 
 def _broken(expression: sympy.Expr, write: Callable[..., str]) -> str:

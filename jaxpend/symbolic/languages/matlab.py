@@ -8,22 +8,23 @@ from sympy import Unequality
 from sympy.printing.octave import OctaveCodePrinter
 
 from jaxpend.symbolic.form import MatrixForm
-from jaxpend.symbolic.languages.program import in_floats, legend, program
+from jaxpend.symbolic.languages.program import filled, in_floats, legend, program
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
 _TEMPLATE = """\
-function [a, M, C, K, F, r, A, B, c] = {name}(q, v, u, t, p)
+function [a, «dz, »M, C, K, F, r, A, B, c«, G»] = {name}(q, v, «z, »u, t, p)
 {legend}
-q = q(:); v = v(:);
-if nargin < 3 || isempty(u), u = zeros({m}, 1); end
-if nargin < 4, t = 0; end
-if nargin < 5, p = [{values}]; end
+q = q(:); v = v(:);« z = z(:);»
+if ~exist('u', 'var') || isempty(u), u = zeros({m}, 1); end
+if ~exist('t', 'var'), t = 0; end
+if ~exist('p', 'var'), p = [{values}]; end
 {body}
-a = M \\ (F*u(:) - C*v - K*(q - q0) - r);
+a = M \\ (F*u(:)« + G*z» - C*v - K*(q - q0) - r);«
+dz = Az*[q - q0; v; z] + Bz*u(:) + cz;»
 if nargout > 6
-    A = [zeros({n}), eye({n}); -M \\ K, -M \\ C];
-    B = [zeros({n}, {m}); M \\ F];
-    c = [zeros({n}, 1); -M \\ r];
+    A = [zeros({n}), eye({n})«, zeros({n}, {k})»; -M \\ K, -M \\ C«, M \\ G; Az»];
+    B = [zeros({n}, {m}); M \\ F«; Bz»];
+    c = [zeros({n}, 1); -M \\ r«; cz»];
 end
 end
 
@@ -59,11 +60,11 @@ def write(equations: MatrixForm, name: str = "equations") -> str:
     for key, entries in found.entries.items():
         lines.append(f"{key} = zeros{found.shapes[key]};")
         lines += [f"{key}({i + 1}, {j + 1}) = {code(x)};" for (i, j), x in entries.items()]
-    return _TEMPLATE.format(
+    return filled(
+        _TEMPLATE,
+        equations,
         name=name,
         legend="\n".join("% " + line for line in legend(equations)),
-        n=len(equations.q),
-        m=len(equations.u),
         values=", ".join(repr(x) if math.isfinite(x) else "NaN" for x in equations.values.values()),
         body="\n".join(lines),
     )

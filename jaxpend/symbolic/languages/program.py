@@ -36,12 +36,26 @@ def _ascii(text: str) -> str:
     return "".join(x for x in unicodedata.normalize("NFKD", text) if not unicodedata.combining(x))
 
 
+def filled(template: str, equations: MatrixForm, **values: object) -> str:
+    """Fill a template in. What stands «thus» is kept only for a system with first-order states."""
+    n, m, k = len(equations.q), len(equations.u), len(equations.z)
+    template = re.sub("(?s)«(.*?)»", r"\1" * bool(k), template)
+    return template.format(n=n, m=m, k=k, **values)
+
+
 def legend(equations: MatrixForm) -> list[str]:
     """Return the lines of a comment on what the arguments hold."""
-    groups = {"q": equations.q.flat(), "u": equations.u.flat(), "p": equations.params}
+    groups = {
+        "q": equations.q.flat(),
+        "z": equations.z.flat(),
+        "u": equations.u.flat(),
+        "p": equations.params,
+    }
     lines = [
         f"Equations of motion of {comment(equations.name)}, written by jaxpend:",
-        f"  {FORM}, or dx/dt = A (x - x0) + B u + c",
+        f"  {FORM}{' + G z' * bool(equations.z)}, or dx/dt = A (x - x0) + B u + c",
+        *["  with x = (q, v, z). The rows of A, B and c for z are Az, Bz and cz."]
+        * bool(equations.z),
     ]
     return lines + [
         f"{key}: {', '.join(map(comment, names))}" for key, names in groups.items() if len(names)
@@ -53,6 +67,7 @@ def program(equations: MatrixForm, joiner: str = "_") -> Assignments:
     groups = (
         ("q", equations.q.flat(), equations.q.flat()),
         ("v", equations.v.flat(), equations.q.flat()),
+        ("z", equations.z.flat(), equations.z.flat()),
         ("p", equations.params.values(), equations.params),
     )
     for prefix, symbols, names in groups:
@@ -69,6 +84,8 @@ def program(equations: MatrixForm, joiner: str = "_") -> Assignments:
 
     outputs = {"M": equations.M, "C": equations.C, "K": equations.K, "F": equations.input_matrix}
     outputs |= {"r": equations.remainder, "q0": equations.about}
+    if equations.z:
+        outputs |= {"G": equations.G, "Az": equations.Az, "Bz": equations.Bz, "cz": equations.cz}
     places = [
         (name, at, x)
         for name, matrix in outputs.items()

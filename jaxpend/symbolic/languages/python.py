@@ -6,7 +6,7 @@ from typing import Any
 from sympy.printing.numpy import NumPyPrinter
 
 from jaxpend.symbolic.form import MatrixForm
-from jaxpend.symbolic.languages.program import in_floats, legend, program
+from jaxpend.symbolic.languages.program import filled, in_floats, legend, program
 
 _TEMPLATE = '''\
 """{legend}
@@ -22,25 +22,32 @@ def sinc_(x):
 
 
 @numpy.errstate(divide="ignore", invalid="ignore")  # a case that is not taken may be 0/0
-def matrices(q, v, t=0.0, p=PARAMS):
-    """Return M, C, K, F, r and q0."""
-    q, v, p = (numpy.ravel(x).astype(float) for x in (q, v, p))
+def matrices(q, v, «z, »t=0.0, p=PARAMS):
+    """Return M, C, K, F, r and q0«, and then G, Az, Bz and cz»."""
+    q, v, «z, »p = (numpy.ravel(x).astype(float) for x in (q, v, «z, »p))
 {body}
-    return M, C, K, F, r[:, 0], q0[:, 0]
+    return M, C, K, F, r[:, 0], q0[:, 0]«, G, Az, Bz, cz[:, 0]»
 
 
-def acceleration(q, v, u=None, t=0.0, p=PARAMS):
-    M, C, K, F, r, q0 = matrices(q, v, t, p)
+def acceleration(q, v, «z, »u=None, t=0.0, p=PARAMS):
+    M, C, K, F, r, q0«, G, _, _, _» = matrices(q, v, «z, »t, p)
     u = numpy.zeros({m}) if u is None else numpy.ravel(u)
-    return numpy.linalg.solve(M, F @ u - C @ v - K @ (q - q0) - r)
+    return numpy.linalg.solve(M, F @ u« + G @ z» - C @ v - K @ (q - q0) - r)«
 
 
-def sdc(q, v, t=0.0, p=PARAMS):
+def rates(q, v, z, u=None, t=0.0, p=PARAMS):
+    """Return dz/dt."""
+    *_, q0, _, Az, Bz, cz = matrices(q, v, z, t, p)
+    u = numpy.zeros({m}) if u is None else numpy.ravel(u)
+    return Az @ numpy.hstack([q - q0, v, z]) + Bz @ u + cz»
+
+
+def sdc(q, v, «z, »t=0.0, p=PARAMS):
     """Return A, B and c."""
-    M, C, K, F, r, _ = matrices(q, v, t, p)
-    top = numpy.eye({n}, 2 * {n} + {m} + 1, {n})
-    whole = numpy.vstack([top, numpy.linalg.solve(M, numpy.column_stack([-K, -C, F, -r]))])
-    return whole[:, : 2 * {n}], whole[:, 2 * {n} : -1], whole[:, -1]
+    M, C, K, F, r, _«, G, Az, Bz, cz» = matrices(q, v, «z, »t, p)
+    forces = numpy.linalg.solve(M, numpy.column_stack([-K, -C, «G, »F, -r]))
+    whole = numpy.vstack([numpy.eye(*forces.shape, {n}), forces«, numpy.c_[Az, Bz, cz]»])
+    return whole[:, : len(whole)], whole[:, len(whole) : -1], whole[:, -1]
 '''
 
 
@@ -62,10 +69,10 @@ def write(equations: MatrixForm) -> str:
         lines.append(f"{name} = numpy.zeros({found.shapes[name]})")
         lines += [f"{name}[{i}, {j}] = {code(x)}" for (i, j), x in entries.items()]
     values = [repr(x) if math.isfinite(x) else "numpy.nan" for x in equations.values.values()]
-    return _TEMPLATE.format(
+    return filled(
+        _TEMPLATE,
+        equations,
         legend="\n".join(legend(equations)),
-        n=len(equations.q),
-        m=len(equations.u),
         values=", ".join(values) + "," * (len(values) == 1),
         body="\n".join("    " + line for line in lines),
     )
