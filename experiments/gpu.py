@@ -23,8 +23,8 @@ import numpy as np  # noqa: E402
 
 import jaxpend as jp  # noqa: E402
 from experiments import command, gpu_checks, plain_diffrax, registers  # noqa: E402
+from jaxpend.engines import devices  # noqa: E402
 from jaxpend.kernel.cuda import Gpu  # noqa: E402
-from jaxpend.simulation import devices  # noqa: E402
 
 SIDE, HORIZON, TOL = 4096, 10.0, 1e-9
 # The CPU and plain Diffrax would need many minutes for the whole map. They get a coarser one over

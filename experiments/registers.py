@@ -15,7 +15,7 @@ import numpy as np
 
 import jaxpend as jp
 from experiments import command
-from jaxpend.engines.kernel import equations as kernel_engine
+from experiments.kernels import last_kernel
 from jaxpend.kernel import gpu, ptx
 
 ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
@@ -34,13 +34,13 @@ def find_ptxas() -> Path | None:
 
 def kernel_ptx(system: jp.System, job: str, dtype: np.dtype) -> str:
     """Return the PTX that a GPU is given for a "map" or for a batch to "simulate"."""
-    if job == "map":
-        y = None if len(system.angles) > 1 else (system.rates[0], 0.0, 1.0)
-        jp.chaos_map(system, y=y, shape=1, horizon=0.1, dtype=dtype, device="cpu", verify=False)
-    else:
-        starts = np.ones((2, len(system.coords)))
-        jp.simulate(system, starts, t=[0, 0.1], tol=1e-5, dtype=dtype, device="cpu", project=True)
-    problem = next(reversed(kernel_engine._kernels.values())).problem
+    y = None if len(system.angles) > 1 else (system.rates[0], 0.0, 1.0)
+    starts, how = np.ones((2, len(system.coords))), {"dtype": dtype, "device": "cpu"}
+    calls = {
+        "map": lambda: jp.chaos_map(system, y=y, shape=1, horizon=0.1, verify=False, **how),
+        "simulate": lambda: jp.simulate(system, starts, t=[0, 0.1], tol=1e-5, project=True, **how),
+    }
+    problem = last_kernel(calls[job]).problem
     return ptx.assembly(ptx.device_function(gpu.with_digest(problem), dtype), (7, 5))
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
 
 from jaxpend._errors import InputError
+from jaxpend._internals import Tracer
 
 _ALWAYS_FITS = 2**27  # bytes; smaller outputs skip the call to the operating system
 

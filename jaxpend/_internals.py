@@ -3,20 +3,31 @@
 `tests/test_internals.py` fails when one of them changes its meaning.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import equinox.internal as eqxi
 import jax
-import jax.core
+from jax.core import ShapedArray, Trace, Tracer, eval_jaxpr
 from jax.extend.core import (
     ClosedJaxpr,
+    Jaxpr,
     JaxprEqn,
     Literal,
+    Primitive,
     find_top_trace,
     set_current_trace,
     take_current_trace,
 )
+from jax.interpreters import ad, batching, mlir
+from jax.interpreters.partial_eval import dce_jaxpr
+
+__all__ = ["ShapedArray", "Tracer", "eval_jaxpr"]  # that other modules take from here
+
+while_loop, largest_in_batch = eqxi.while_loop, eqxi.unvmap_max
+no_reverse_mode = eqxi.nondifferentiable_backward
 
 with take_current_trace():
     _NO_TRANSFORM = type(find_top_trace(()))
@@ -30,6 +41,71 @@ def under_transform() -> bool:
 def untraced() -> AbstractContextManager[object]:
     """Return a context in which no transform is tracing."""
     return take_current_trace()
+
+
+def default_device() -> Any:
+    """Return the device or the platform that `jax.default_device` has set, or None."""
+    return jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def diffrax_loop(adjoint: Any, **options: Any) -> Any:
+    """Run the loop that Diffrax's own adjoints run."""
+    return adjoint._loop(**options)
+
+
+def pruned(jaxpr: Jaxpr) -> Jaxpr:
+    """Return a jaxpr without the equations that no output needs. Its inputs stay."""
+    return dce_jaxpr(jaxpr, True, instantiate=True)[0]
+
+
+def used_inputs(jaxpr: Jaxpr) -> list[bool]:
+    """Tell for each input of a jaxpr whether an output depends on it."""
+    return dce_jaxpr(jaxpr, True)[1]
+
+
+def expansion(eqn: JaxprEqn) -> Callable[..., Any]:
+    """Return the function that defines an equation's primitive in terms of simpler ones."""
+    primitive: Any = eqn.primitive
+    return functools.partial(primitive.to_lojax, **eqn.params)
+
+
+def scan_operands(eqn: JaxprEqn) -> tuple[int, int]:
+    """Return how many operands of a `scan` are constants, and how many are carried."""
+    if "ft_in" not in eqn.params:  # before JAX 0.11
+        return eqn.params["num_consts"], eqn.params["num_carry"]
+    fixed, carried, _ = map(len, eqn.params["ft_in"].unpack())
+    return fixed, carried
+
+
+def linear_primitive(
+    name: str,
+    apply: Callable[..., Sequence[Any]],
+    jvp: Callable[..., Any],
+    transpose: Callable[..., Sequence[Any]],
+    batch: Callable[..., Any],
+) -> Primitive:
+    """Define a primitive whose parameter `results` holds the shapes of its results.
+
+    `jvp` gets None for a tangent that is zero, and `transpose` returns one value an operand.
+    """
+
+    def with_none(arrays: Any, tangents: Any, **params: Any) -> Any:
+        return jvp(arrays, [None if isinstance(x, ad.Zero) else x for x in tangents], **params)
+
+    def transposed(cotangents: Any, *arrays: Any, **params: Any) -> list[Any]:
+        found = transpose([ad.instantiate_zeros(x) for x in cotangents], *arrays, **params)
+        return [
+            x if ad.is_undefined_primal(y) else None for x, y in zip(found, arrays, strict=True)
+        ]
+
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+    primitive.def_impl(apply)
+    primitive.def_abstract_eval(lambda *_, results, **__: list(results))
+    mlir.register_lowering(primitive, mlir.lower_fun(apply, multiple_results=True))
+    ad.primitive_jvps[primitive], ad.primitive_transposes[primitive] = with_none, transposed
+    batching.primitive_batchers[primitive] = batch
+    return primitive
 
 
 def bind(eqn: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
@@ -56,7 +132,7 @@ def interpret(
     return [read(x) for x in jaxpr.outvars]
 
 
-class Recorder(jax.core.Trace):
+class Recorder(Trace):
     """A JAX trace that builds no jaxpr. It passes each primitive to `note`, and keeps shapes."""
 
     def __init__(self, note: Callable[..., None], tracer: Callable[..., Any]) -> None:

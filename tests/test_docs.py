@@ -55,7 +55,7 @@ def run_command(line):
         command.make_context(arguments[0], arguments[1:])
         return
     if arguments[0] in ("map", "demo"):
-        arguments += ["--size", "24"]  # the last one counts
+        arguments = shlex.split(re.sub(r" --size \S+", "", shlex.join(arguments)) + " --size 24")
     outputs = [Path(arguments[k + 1]) for k, flag in enumerate(arguments) if flag == "-o"]
     for name, write in READERS_FILES.items():
         if name in line and Path(name) not in outputs and not Path(name).exists():

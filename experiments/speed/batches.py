@@ -22,7 +22,7 @@ from experiments import command, plain_diffrax
 from experiments.speed.heyoka_client import FULL_PRECISION, WIDTHS, Heyoka, heyoka
 from experiments.speed.systems import Work, works
 from experiments.speed.timing import Solver, Sweep, shown, table, timed
-from jaxpend.engines.kernel import equations as kernel_engine
+from jaxpend.engines.kernel import equations
 from jaxpend.kernel.cpu import CpuKernel, host
 
 ERRORS, ROUGH = (1e-6, 1e-9, 1e-12), (1e-4,)
@@ -34,7 +34,7 @@ PEERS = ("heyoka", "plain Diffrax", "SciPy", "MuJoCo")
 
 
 @functools.cache
-def _without_avx512(problem: Any, dtype: np.dtype, device: str) -> CpuKernel:
+def _without_avx512(problem: Any, dtype: np.dtype, gpus: tuple[()]) -> CpuKernel:
     features = host().features.replace("+avx512", "-avx512").replace("+evex512", "-evex512")
     return CpuKernel(problem, dtype, host()._replace(features=features))
 
@@ -48,7 +48,7 @@ def _kernel(work: Work, starts: np.ndarray, dtype: str = "float64", avx2: bool =
         return np.hstack([run.q_end, run.v_end])
 
     solver = timed(ends)
-    return mock.patch.object(kernel_engine, "compiled", _without_avx512)(solver) if avx2 else solver
+    return mock.patch.object(equations, "kernel_for", _without_avx512)(solver) if avx2 else solver
 
 
 def _slow_peers(name: str, work: Work, starts: np.ndarray) -> dict[str, Sweep]:

@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxpend as jp
 from experiments.speed.timing import best_of, shown, table
-from jaxpend.engines.kernel import equations as kernel_engine
+from jaxpend.engines.kernel import equations
 from jaxpend.kernel.dop853 import STAGES
 from jaxpend.kernel.simplify import cost
 
@@ -21,7 +21,7 @@ LINKS = (5, 10, 20, 30, 50)
 def _measure(links: int) -> list[float]:
     system, found = jp.systems.chain(links, g=9.8), {}
     q0 = np.random.default_rng(0).uniform(-0.3, 0.3, (64, links))
-    simplified, compiled = kernel_engine.simplified, kernel_engine.compiled
+    simplified, compiled = equations.simplified, equations.kernel_for
 
     def steps(horizon: float) -> int:
         run = jp.simulate(system, q0, t=[0, horizon], engine="kernel", method="dop853", threads=1)
@@ -29,13 +29,13 @@ def _measure(links: int) -> list[float]:
 
     spies: dict[str, Any] = {
         "simplified": lambda *x: found.setdefault("terms", simplified(*x)),
-        "compiled": lambda *x: found.setdefault("kernel", compiled(*x)),
+        "kernel_for": lambda *x: found.setdefault("kernel", compiled(*x)),
     }
     began = time.perf_counter()
-    with mock.patch.multiple(kernel_engine, **spies):
+    with mock.patch.multiple(equations, **spies):
         steps(1e-6)
     compiling = time.perf_counter() - began
-    assembly = cost(kernel_engine.flat(found["terms"]))
+    assembly = cost(equations.flat(found["terms"]))
     each = best_of(3, lambda: steps(0.5))[0] / (STAGES * steps(0.5))
     return [compiling, assembly, found["kernel"].problem.cost - assembly, 1e6 * each]
 

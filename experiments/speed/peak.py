@@ -15,7 +15,7 @@ from llvmlite import ir
 import jaxpend as jp
 from experiments.speed.systems import works
 from experiments.speed.timing import best_of, shown, table
-from jaxpend.engines.kernel import equations as kernel_engine
+from jaxpend.engines.kernel import equations
 from jaxpend.kernel import cpu
 from jaxpend.kernel.lanes import INDEX, POINTER, Lanes
 
@@ -57,7 +57,7 @@ def _row(method: str, count: int, width: int, peak: float) -> tuple[str, list[st
         built.extend([arguments[3].__name__, build(*arguments)])
         return built[-1]
 
-    kernel_engine._kernels.clear()
+    equations.kernel_for.cache_clear()
     with mock.patch.object(cpu, "build", spy):
         taken = steps()
     name, (module, *_) = built

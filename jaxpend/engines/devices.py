@@ -5,6 +5,7 @@ from typing import Any
 import jax
 
 from jaxpend._errors import DeviceError
+from jaxpend._internals import default_device
 from jaxpend.kernel import cuda, ptx
 from jaxpend.kernel.cuda import Gpu
 
@@ -13,7 +14,7 @@ DEVICES = ("auto", "cpu", "gpu")
 
 def default_platform() -> str:
     """Return where JAX computes unless told otherwise: "cpu", "gpu", or another accelerator."""
-    chosen: Any = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    chosen = default_device()
     return getattr(chosen, "platform", chosen) or jax.default_backend()
 
 

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
-from jax.core import ShapedArray
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+
+from jaxpend._internals import ShapedArray, linear_primitive, no_reverse_mode
 
 Arrays = Sequence[Any]
 LinearMap = Callable[[Arrays, Arrays], Arrays]  # (point, vectors) to vectors
@@ -45,26 +43,20 @@ def _apply(*arrays: Any, push: LinearMap, count: int, **_: Any) -> Arrays:
     return push(arrays[:count], arrays[count:])
 
 
-def _abstract(*avals: Any, results: Any, **_: Any) -> Arrays:
-    return list(results)
-
-
 def _forward_only(derivatives: Arrays) -> Arrays:
     message = (
         "Reverse mode cannot pass through a derivative of jp.simulate. For second derivatives use "
         "jax.hessian, or put jax.jacfwd on the outside."
     )
-    return eqxi.nondifferentiable_backward(derivatives, msg=message)
+    return no_reverse_mode(derivatives, msg=message)
 
 
 def _transpose(cotangents: Arrays, *arrays: Any, pull: LinearMap, count: int, **_: Any) -> Arrays:
-    results = _forward_only(pull(arrays[:count], [ad.instantiate_zeros(x) for x in cotangents]))
-    pairs = zip(arrays[count:], results, strict=True)
-    return [None] * count + [x if ad.is_undefined_primal(array) else None for array, x in pairs]
+    return [*[None] * count, *_forward_only(pull(arrays[:count], cotangents))]
 
 
 def _jvp(arrays: Arrays, tangents: Arrays, **params: Any) -> tuple[Arrays, Arrays]:
-    moving = [k for k, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    moving = [k for k, tangent in enumerate(tangents) if tangent is not None]
 
     def f(*moved: Any) -> Arrays:
         replaced = dict(zip(moving, moved, strict=True))
@@ -95,11 +87,4 @@ def _batch(
     return linear_map(arrays[:count], vectors, mapped[0], mapped[1], shapes), [0] * len(shapes)
 
 
-_linear = Primitive("solve_derivative")
-_linear.multiple_results = True
-_linear.def_impl(_apply)
-_linear.def_abstract_eval(_abstract)
-mlir.register_lowering(_linear, mlir.lower_fun(_apply, multiple_results=True))
-ad.primitive_jvps[_linear] = _jvp
-ad.primitive_transposes[_linear] = _transpose
-batching.primitive_batchers[_linear] = _batch
+_linear = linear_primitive("solve_derivative", _apply, _jvp, _transpose, _batch)

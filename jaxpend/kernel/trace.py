@@ -1,16 +1,15 @@
 """Run a JAX function on arrays of graph nodes."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
 from jax.extend.core import JaxprEqn, Literal
 
 from jaxpend._errors import UnsupportedError
+from jaxpend._internals import Tracer, expansion, scan_operands
 from jaxpend.kernel import arithmetic, linalg, movement
 from jaxpend.kernel.arithmetic import Rule, dtype_of, elementwise, equal, select, shape_of
 from jaxpend.kernel.graph import Graph, Node
@@ -104,9 +103,7 @@ def _call(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]:
 def _expand(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]:
     """Run a primitive that JAX defines in terms of simpler ones."""
     shapes = [jax.ShapeDtypeStruct(shape_of(x), dtype_of(x)) for x in eqn.invars]
-    primitive: Any = eqn.primitive
-    expansion = functools.partial(primitive.to_lojax, **eqn.params)
-    return _run(graph, jax.make_jaxpr(expansion)(*shapes), arrays)
+    return _run(graph, jax.make_jaxpr(expansion(eqn))(*shapes), arrays)
 
 
 def _linear_solve(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]:
@@ -129,11 +126,7 @@ def _cond(graph: Graph, eqn: JaxprEqn, index: np.ndarray, *arrays: np.ndarray) -
 
 
 def _scan(graph: Graph, eqn: JaxprEqn, *arrays: np.ndarray) -> list[np.ndarray]:
-    length = eqn.params["length"]
-    if "ft_in" in eqn.params:  # from JAX 0.11
-        fixed, carried, _ = map(len, eqn.params["ft_in"].unpack())
-    else:
-        fixed, carried = eqn.params["num_consts"], eqn.params["num_carry"]
+    length, (fixed, carried) = eqn.params["length"], scan_operands(eqn)
     if length > LONGEST_LOOP:
         raise UnsupportedError(f"its 'scan' has {length} steps, more than {LONGEST_LOOP}")
     carry = list(arrays[fixed : fixed + carried])

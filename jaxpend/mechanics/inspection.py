@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxpend._arguments import is_traced
 from jaxpend._errors import InputError
+from jaxpend._internals import used_inputs
 from jaxpend.mechanics import dynamics, euler_lagrange
 from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.events import check_events
@@ -89,7 +89,7 @@ def _check_friction(friction: Any, state: Any, p: Any) -> Any:
     shapes = [(2, k) for k in range(1, _MOST_POINTS)]
     traced = check_function("friction", "q, v, t, p", both, state, shapes)
     rows = jax.jacfwd(lambda q, v, t: dynamics.contacts(friction, q, v, t, p)[0], argnums=1)
-    if dce_jaxpr(jax.make_jaxpr(rows)(*state).jaxpr, True)[1][1]:
+    if used_inputs(jax.make_jaxpr(rows)(*state).jaxpr)[1]:
         raise InputError(
             "The rates of friction(q, v, t, p) must be linear in v, as v[1] - v[0] is. Give the "
             "rate of slip with its sign, and not its size."

@@ -13,9 +13,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.core import ShapedArray, Tracer
 
-from jaxpend._internals import Recorder, untraced
+from jaxpend._internals import Recorder, ShapedArray, Tracer, untraced
 
 
 def record(function: Callable[..., Sequence[Any]], avals: Sequence[ShapedArray]) -> Hashable | None:

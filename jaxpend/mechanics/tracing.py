@@ -14,10 +14,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray, Tracer, eval_jaxpr
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from jax.typing import DTypeLike
 
+from jaxpend._internals import ShapedArray, Tracer, eval_jaxpr
 from jaxpend.mechanics import tape
 from jaxpend.mechanics.parameters import as_jax, is_number
 from jaxpend.mechanics.records import record, static

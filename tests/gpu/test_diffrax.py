@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxpend as jp
-from jaxpend.chaos import diffrax_tiles
+from jaxpend.engines.diffrax import sweep
 from jaxpend.engines.diffrax.placement import Placement
 
 PENDULUM, TIMES = jp.systems.pendulum(b=0.1), np.linspace(0, 2, 5)
@@ -92,13 +92,13 @@ def test_the_gradient_of_a_fit_lowers_for_cuda():
 
 
 def test_the_map_lowers_for_cuda(monkeypatch):
-    def export_in_place_of_solving(structure, numbers, x, y, settings, *_):
-        for_gpu = diffrax_tiles.programs(structure, x.dtype, Placement("gpu"))
+    def export_in_place_of_solving(self, x, y, settings, progress):
+        for_gpu = sweep.programs(self._structure, x.dtype, Placement("gpu"))
         assert_lowers_for_cuda(
-            lambda *given: [f(*given) for f in for_gpu], (numbers, settings), (x, y)
+            lambda *given: [f(*given) for f in for_gpu], (self._numbers, settings), (x, y)
         )
         raise InterruptedError
 
-    monkeypatch.setattr(diffrax_tiles, "solve", export_in_place_of_solving)
+    monkeypatch.setattr(sweep.DiffraxSweep, "__call__", export_in_place_of_solving)
     with pytest.raises(InterruptedError):
         jp.chaos_map(jp.systems.double_pendulum(), shape=8, engine="diffrax")

@@ -13,11 +13,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxpend as jp
 from experiments import gpu as gpu_script
 from experiments.gpu_checks import KERNEL_CHECKS
+from experiments.kernels import last_kernel
 from jaxpend.chaos.tally import FIGURES
 from jaxpend.cli import main
 from jaxpend.engines import choice as engines
 from jaxpend.engines import devices
-from jaxpend.engines.kernel import equations as kernel_engine
+from jaxpend.engines.kernel import equations
 from jaxpend.kernel import cuda, ptx
 from tests.gpu.emulator import Driver
 
@@ -55,8 +56,7 @@ def driver(library, monkeypatch):
     library.reset()
     cuda.gpus.cache_clear()
     yield library
-    for key in [key for key in kernel_engine._kernels if key[-1]]:
-        del kernel_engine._kernels[key]
+    equations.kernel_for.cache_clear()
     gc.collect()
     assert (
         not library.violations and not library.memory and not library.streams and not library.pushed
@@ -103,8 +103,7 @@ def test_ctrl_c_frees_the_gpu(driver):
     def interrupt(ended):
         raise KeyboardInterrupt
 
-    simulate(device="gpu")
-    kernel = next(reversed(kernel_engine._kernels.values()))
+    kernel = last_kernel(lambda: simulate(device="gpu"))
     run = kernel.run
     kernel.run = lambda batch, threads: run(batch, progress=interrupt)
     with pytest.raises(KeyboardInterrupt):

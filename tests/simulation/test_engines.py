@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +10,8 @@ from jax.scipy.special import gammaln
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxpend as jp
-from jaxpend.engines.kernel import equations as kernel_engine
+from experiments.kernels import last_kernel
+from jaxpend.engines.kernel import batches
 from jaxpend.kernel.simplify import cost
 
 TIMES = np.linspace(0, 2, 9)
@@ -80,9 +83,9 @@ def test_a_trajectory_does_not_depend_on_its_lane_its_batch_or_the_threads(dtype
 def test_changing_a_parameter_never_compiles_again():
     system = jp.System(lambda q, v, t, p: v[0] ** 2 / 2 - p["k"] * q[0] ** 2 / 2, "x", {"k": 1})
     jp.simulate(system, 1, t=[0, 1])
-    misses = kernel_engine.prepare.cache_info().misses
+    misses = batches.prepare.cache_info().misses
     run = jp.simulate(system.with_params(k=4), 2, t=TIMES, tol=1e-12)
-    assert kernel_engine.prepare.cache_info().misses == misses
+    assert batches.prepare.cache_info().misses == misses
     assert_allclose(run.q[:, 0], 2 * np.cos(2 * TIMES), atol=1e-10)
 
 
@@ -100,8 +103,8 @@ def test_cartesian_positions_cost_no_more_than_the_closed_form():
 
     costs = []
     for L in (cartesian, closed):
-        jp.simulate(jp.System(L, ("a", "b"), {"l": 1}), [1, 1], t=[0, 1])
-        costs.append(cost(next(reversed(kernel_engine._kernels.values())).problem.rate))
+        call = functools.partial(jp.simulate, jp.System(L, ("a", "b"), {"l": 1}), [1, 1], t=[0, 1])
+        costs.append(cost(last_kernel(call).problem.rate))
     assert costs[0] <= 1.05 * costs[1]
 
 

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxpend as jp
-from jaxpend.engines.kernel import equations as kernel_engine
+from jaxpend.engines.kernel import batches
 from jaxpend.mechanics import tape
 from jaxpend.mechanics.tracing import trace
 
@@ -100,7 +100,7 @@ def test_fresh_lambdas_and_new_lengths_of_t_compile_nothing_more():
     def kept():
         gc.collect()
         programs = jax.extend.backend.get_backend().live_executables()
-        return len(programs), kernel_engine.prepare.cache_info().misses
+        return len(programs), batches.prepare.cache_info().misses
 
     run(20)
     before = kept()

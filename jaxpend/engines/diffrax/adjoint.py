@@ -5,9 +5,9 @@ from typing import Any
 
 import diffrax
 import equinox as eqx
-import equinox.internal as eqxi
 import jax
 
+from jaxpend._internals import diffrax_loop, while_loop
 from jaxpend._types import PyTree
 
 # Reverse mode keeps this many states, and recomputes the steps between them.
@@ -16,7 +16,7 @@ _CHECKPOINTS = 128
 
 def _bounded_loop(*arguments: PyTree, max_steps: int, **options: Any) -> Any:
     # With a bound of 1, Equinox runs the body whatever the condition says.
-    return eqxi.while_loop(*arguments, max_steps=max(2, max_steps), kind="bounded", **options)
+    return while_loop(*arguments, max_steps=max(2, max_steps), kind="bounded", **options)
 
 
 class Adjoint(diffrax.AbstractAdjoint):
@@ -43,12 +43,16 @@ class Adjoint(diffrax.AbstractAdjoint):
     ) -> Any:
         if self.times is not None:
             saveat = eqx.tree_at(lambda saveat: saveat.subs[-1].ts, saveat, self.times)
-        over_steps = over_outputs = functools.partial(eqxi.while_loop, kind="lax")
+        over_steps = over_outputs = functools.partial(while_loop, kind="lax")
         if self.reverse:
             over_steps = functools.partial(
-                eqxi.while_loop, kind="checkpointed", checkpoints=_CHECKPOINTS
+                while_loop, kind="checkpointed", checkpoints=_CHECKPOINTS
             )
             over_outputs = _bounded_loop
-        return self._loop(
-            saveat=saveat, outer_while_loop=over_steps, inner_while_loop=over_outputs, **options
+        return diffrax_loop(
+            self,
+            saveat=saveat,
+            outer_while_loop=over_steps,
+            inner_while_loop=over_outputs,
+            **options,
         )

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax.core import ShapedArray
 
+from jaxpend._internals import ShapedArray
 from jaxpend.engines.linear_map import Arrays, linear_map
 
 

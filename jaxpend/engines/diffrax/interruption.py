@@ -1,21 +1,25 @@
 """Ctrl-C for a solve. XLA cannot stop a loop, so the loop asks the host now and then."""
 
-import contextlib
-import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
-import equinox.internal as eqxi
 import jax
 import numpy as np
+
+from jaxpend._internals import largest_in_batch
+from jaxpend._precision import x64_enabled
 
 _STEPS_BETWEEN_POLLS = 2048  # a poll takes as long as some fifty steps of a small system
 _interrupted = threading.Event()
 
+T = TypeVar("T")
+
 
 def poll(steps: jax.Array) -> jax.Array:
     """Tell whether the solve is to stop. Under `vmap` one poll serves the whole batch."""
-    most, answer = eqxi.unvmap_max(steps), jax.ShapeDtypeStruct((), bool)
+    most, answer = largest_in_batch(steps), jax.ShapeDtypeStruct((), bool)
 
     def ask() -> jax.Array:
         return jax.pure_callback(lambda _: np.bool_(_interrupted.is_set()), answer, most)
@@ -23,18 +27,15 @@ def poll(steps: jax.Array) -> jax.Array:
     return jax.lax.cond(most % _STEPS_BETWEEN_POLLS == 0, ask, lambda: np.False_)
 
 
-@contextlib.contextmanager
-def deferred() -> Iterator[None]:
-    """Let Ctrl-C end the solves within the block, and deliver it once they have ended."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    signal.signal(signal.SIGINT, lambda *_: _interrupted.set())
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if _interrupted.is_set():
-            _interrupted.clear()
-            signal.raise_signal(signal.SIGINT)
+def interruptible(solve: Callable[[], T]) -> T:
+    """Run a solve on another thread, so that this one is free to take a signal and end it."""
+    if threading.current_thread() is not threading.main_thread():
+        return solve()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(jax.enable_x64(x64_enabled())(solve))
+        try:
+            return running.result()
+        finally:
+            if not running.done():
+                _interrupted.set()
+                running.add_done_callback(lambda _: _interrupted.clear())

@@ -5,9 +5,8 @@ from typing import Any
 
 import equinox as eqx
 import jax
-from jax.core import eval_jaxpr
-from jax.interpreters.partial_eval import dce_jaxpr
 
+from jaxpend._internals import eval_jaxpr, pruned
 from jaxpend._types import PyTree, Scalar, Vector
 from jaxpend.engines.diffrax.scheme import Scheme
 from jaxpend.engines.diffrax.watching import Watch
@@ -27,8 +26,7 @@ class Closed(eqx.Module):
     @classmethod
     def of(cls, function: Callable[..., jax.Array], *examples: Any) -> "Closed":
         closed = jax.make_jaxpr(function)(*examples)
-        jaxpr, _ = dce_jaxpr(closed.jaxpr, True, instantiate=True)
-        return cls(list(closed.consts), jaxpr)
+        return cls(list(closed.consts), pruned(closed.jaxpr))
 
     def __call__(self, *arguments: PyTree) -> jax.Array:
         return eval_jaxpr(self.jaxpr, self.consts, *arguments)[0]

@@ -78,9 +78,9 @@ class Placement(NamedTuple):
 
     def call(self, program: Callable[..., Any], *arguments: PyTree) -> Any:
         """Run a compiled program on these devices, and bring its results to the host."""
-        with self._named_errors(), interruption.deferred():
+        with self._named_errors():
             arguments = jax.device_put(arguments, NamedSharding(self._mesh(), PartitionSpec()))
-            return jax.device_get(jax.block_until_ready(program(*arguments)))
+            return interruption.interruptible(lambda: jax.device_get(program(*arguments)))
 
     def _mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), ("rows",))
