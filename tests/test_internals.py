@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import hijax
 
 import jaxpend as jp
 from jaxpend import _internals as internals
@@ -80,8 +81,17 @@ def test_a_scan_is_split_into_constants_and_carry():
 
 
 def test_a_high_level_primitive_is_expanded():
-    """Only some versions of JAX define `custom_jvp` and its like so; all have the method."""
-    assert callable(internals.expansion(only_equation(jax.lax.sin, 1.0)))
+    class Cosine(hijax.VJPHiPrimitive):
+        def __init__(self, aval):
+            self.in_avals, self.out_aval, self.params = (aval,), aval, {}
+            super().__init__()
+
+        def expand(self, x):
+            return jnp.cos(x)
+
+    eqn = only_equation(lambda x: Cosine(jax.typeof(x))(x), 1.0)
+    assert eqn.primitive.name == "call_hi_primitive"
+    assert internals.expansion(eqn)(jnp.asarray(1.0))[0] == pytest.approx(np.cos(1))
 
 
 def test_the_recorder_notes_constants_and_primitives():

@@ -133,6 +133,9 @@ def assess(run: _Run, accuracy: float) -> Trust:
     ranges = np.fmax.reduce(finer.q, axis=-2) - np.fmin.reduce(finer.q, axis=-2)
     ranges = np.where(np.isin(run.coords, run._origin.angles), np.minimum(ranges, 1), ranges)
     error = (np.abs(run.q - finer.q) / _sizes(run, ranges)[..., None, :]).max(axis=-1)
+    if run.z is not None:
+        peaks = np.fmax(np.fmax.reduce(np.abs(finer.z), axis=-2), np.finfo(float).tiny)
+        error = np.maximum(error, (np.abs(run.z - finer.z) / peaks[..., None, :]).max(axis=-1))
     both_ended = np.isnan(run.q[..., 0]) & np.isnan(finer.q[..., 0])
     agrees = np.logical_and.accumulate((error <= accuracy) | both_ended, axis=-1)
     last = np.maximum(np.sum(agrees & ~both_ended, axis=-1) - 1, 0)
