@@ -1,6 +1,6 @@
 """The positions at which a system can rest."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from jaxpend._arguments import real_number
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
 from jaxpend._text import printable
+from jaxpend._types import ArrayLike
 from jaxpend.analysis.linear import constant_input
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.analysis.search import SOLVED, Search
@@ -19,14 +20,19 @@ _MOST_LISTED = 32
 
 
 class Equilibrium(NamedTuple):
-    """A position of rest.
+    """A position of rest, which `jp.equilibria` finds.
 
     Attributes:
         q: The position. An angle that can turn freely is from −π to π.
         stable: Whether small motions stay small, but for a drift in the `neutral` coordinates.
         eigenvalues: Those of the linearised system, the fastest growing first.
-        neutral: The coordinates on which nothing depends, such as a cart's.
-        isolated: False if this stands for a whole curve of equilibria, those coordinates aside.
+        neutral: The coordinates and states on which nothing depends, such as a cart's.
+        isolated: False if this stands for a whole curve of equilibria, the `neutral` aside.
+        z: The first-order states there; None if the system has none.
+
+    Example:
+        >>> jp.equilibria(jp.systems.pendulum())[0].stable
+        True
     """
 
     q: np.ndarray
@@ -34,38 +40,52 @@ class Equilibrium(NamedTuple):
     eigenvalues: np.ndarray
     neutral: tuple[str, ...]
     isolated: bool
+    z: np.ndarray | None = None
 
     def __repr__(self) -> str:
         remarks = ["stable" if self.stable else "unstable"]
         remarks += ["one of a continuum"] * (not self.isolated)
         remarks += [f"at any {name}" for name in self.neutral]
-        return printable(f"{listed(self.q)}: {', '.join(remarks)}")
+        values = self.q if self.z is None else np.r_[self.q, self.z]
+        return printable(f"{listed(values)}: {', '.join(remarks)}")
 
 
 class Equilibria(Summarised, list[Equilibrium]):
     """A list that prints one equilibrium a row, or why there is none."""
 
-    _coords: tuple[str, ...] = ()
+    _names: tuple[str, ...] = ()
     _why_none = ""
 
     def _table(self) -> Table:
         rows = {str(k): repr(x) for k, x in enumerate(self[:_MOST_LISTED])}
         if len(self) > _MOST_LISTED:
             rows["…"] = f"and {len(self) - _MOST_LISTED:,} more"
-        return Table(f"Equilibria ({', '.join(self._coords)})" if self else self._why_none, rows)
+        return Table(f"Equilibria ({', '.join(self._names)})" if self else self._why_none, rows)
 
 
 @in_float64
-def equilibria(system: System, u: Any = None, *, t: float | None = None) -> list[Equilibrium]:
+def equilibria(
+    system: System, u: ArrayLike | None = None, *, t: float | None = None
+) -> list[Equilibrium]:
     """Return the positions at which the system can rest, the stable ones first.
 
     They are found by Newton's method from many starts: each angle up or down, random ones, and
-    where those lead downhill. If there is none, the list is empty and prints why.
+    where those lead downhill. First-order states are solved for with them.
 
     Args:
         system: The system.
         u: A constant input; zero by default.
         t: The time at which to freeze a system that reads it.
+
+    Returns:
+        A list of `jp.Equilibrium`. If there is none, it is empty and prints why.
+
+    Raises:
+        jp.Error: The system depends on the time, and `t` is not given.
+
+    Example:
+        >>> [round(abs(float(x.q[0])), 3) for x in jp.equilibria(jp.systems.pendulum())]
+        [0.0, 3.142]
     """
     check_single(system, "equilibria")
     if t is None and system._time_dependent:
@@ -75,23 +95,19 @@ def equilibria(system: System, u: Any = None, *, t: float | None = None) -> list
         )
     u, t = constant_input(system, u), 0.0 if t is None else real_number("t", t)
     search = Search(Plant(system), u, t)
-    z, misfit = search.solve(search.all_starts())
+    y, misfit = search.solve(search.all_starts())
     found = Equilibria()
-    neutral = tuple(name for name, x in zip(system.coords, search.neutral, strict=True) if x)
-    for root in search.distinct(z[misfit < SOLVED]):
+    found._names = system.coords + system.states
+    neutral = tuple(name for name, x in zip(found._names, search.neutral, strict=True) if x)
+    for root in search.distinct(y[misfit < SOLVED]):
         stable, poles, isolated = search.judged(root)
-        new = Equilibrium(search.units * root, stable, poles, neutral, isolated)
-        if new.isolated or not any(_alike(new, old) for old in found):
-            found.append(new)
-    found._coords = system.coords
+        q, _, z = system._layout.unpack(search.states(root))
+        if isolated or not any(not old.isolated and old.stable == stable for old in found):
+            found.append(Equilibrium(q, stable, poles, neutral, isolated, z if z.size else None))
     found.sort(key=lambda x: not x.stable)
     if not found:
-        nearest = search.units * search.tidied(z[[np.argmin(misfit)]])[0]
+        q, _, z = system._layout.unpack(search.states(search.tidied(y[np.argmin(misfit)])))
         under = f" under u = {listed(u)}" * bool(u.any())
-        cause = search.plant.imbalance(nearest, u, t) or "the forces do not quite balance there"
-        found._why_none = f"No equilibrium{under}. The nearest is {listed(nearest)}, but {cause}."
+        cause = search.plant.imbalance(q, u, t, z=z) or "the forces do not quite balance there"
+        found._why_none = f"No equilibrium{under}. The nearest is {listed(q)}, but {cause}."
     return found
-
-
-def _alike(a: Equilibrium, b: Equilibrium) -> bool:
-    return not b.isolated and a.stable == b.stable

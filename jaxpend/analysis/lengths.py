@@ -26,3 +26,12 @@ def first_bend(values: np.ndarray, origin: float) -> float:
             around = slice(k - 1, k + 1)
             least = min(least, np.exp(np.interp(_NEW_POWER, change[around], middles[around])))
     return float(least)
+
+
+def first_reach(effects: np.ndarray) -> float:
+    """Return the least of the `DISTANCES`, either way, at which an effect reaches 1.
+
+    For an effect that saturates sooner it is where it reaches half its most. It is 0 for none.
+    """
+    effects = np.maximum.accumulate(np.nan_to_num(effects).reshape(2, -1).max(axis=0))
+    return float(np.interp(min(1, effects[-1] / 2), effects, DISTANCES)) if effects[-1] else 0.0

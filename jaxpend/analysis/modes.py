@@ -1,7 +1,7 @@
 """Small oscillations about an equilibrium."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import scipy  # its submodules load on first use, which spares every command half a second
@@ -9,9 +9,11 @@ import scipy  # its submodules load on first use, which spares every command hal
 from jaxpend._arguments import real_number
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
+from jaxpend._types import ArrayLike
 from jaxpend.analysis.linear import check_equilibrium, constant_input
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.engines.base import Choice
+from jaxpend.mechanics.state import state_layout
 from jaxpend.mechanics.system import System
 from jaxpend.plot.axes import literal, new_axes
 from jaxpend.plot.modes import draw_shapes
@@ -125,34 +127,60 @@ class Modes(Result):
 
 
 @in_float64
-def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0) -> Modes:
+def normal_modes(
+    system: System,
+    q: ArrayLike | None = None,
+    u: ArrayLike | None = None,
+    *,
+    z: ArrayLike | None = None,
+    t: float = 0.0,
+) -> Modes:
     """Return the modes of small motions about an equilibrium.
+
+    In ω² and the shapes, first-order states follow their steady values, and integrators stand
+    still. The damping ratios and the damped frequencies count their whole dynamics.
 
     Args:
         system: The system.
         q: The equilibrium; hanging by default.
         u: The constant input that holds it there; zero by default.
+        z: The first-order states there; by default their steady values.
         t: The time at which to freeze a system that reads it.
+
+    Returns:
+        The modes, the lowest first.
+
+    Raises:
+        jp.Error: q is no equilibrium, or the system flutters there.
+
+    Example:
+        >>> jp.normal_modes(jp.systems.pendulum(g=4.0, l=1.0), [np.pi]).omega_squared.round(6)
+        array([-4.])
     """
     check_single(system, "normal_modes")
     q = position("q", q, system, system.hanging)
     plant, u, t = Plant(system), constant_input(system, u), real_number("t", t)
-    check_equilibrium(plant, q, u, t)
+    z = check_equilibrium(plant, q, u, t, z)
     units = 1 / plant.weights(q, t)
     free = plant.free_directions(q, units, t)
     if not (n := free.shape[1]):
         raise InputError(f"The constraints leave {system.name} no freedom, so it has no modes.")
     onto, free = free.T / units, units[:, None] * free
-    A = plant.with_gain(0.0).at_rest(q, u, t)[1]
-    A = np.kron(np.eye(2), onto) @ A @ np.kron(np.eye(2), free)
-    A[:n] = np.eye(n, 2 * n, n)
-    M = free.T @ plant.mass_matrix(np.r_[q, 0 * q], t) @ free
-    K = -M @ A[n:, :n]
+    x, blocks = plant.rest(q, z), state_layout(n, len(z)).slices
+    sizes = np.diag(plant.layout.unpack(plant.sizes(x, u, t)).z if z.size else z)
+    A = plant.with_gain(0.0).at_rest(q, u, t, z)[1]
+    A = scipy.linalg.block_diag(onto, onto, np.linalg.inv(sizes)) @ A
+    A = A @ scipy.linalg.block_diag(free, free, sizes)
+    A[blocks.q] = np.eye(n, len(A), n)
+    following = np.linalg.pinv(A[blocks.z, blocks.z], _ROUNDING) @ A[blocks.z, blocks.q]
+    stiffness = A[blocks.v, blocks.z] @ following - A[blocks.v, blocks.q]
+    M = free.T @ plant.mass_matrix(x, t) @ free
+    K = M @ stiffness
     # A position that is a little off its equilibrium makes K a little lopsided.
     if np.abs(K - K.T).max() <= 1e-3 * np.abs(K).max():
         squares, shapes = scipy.linalg.eigh((K + K.T) / 2, M)
     else:
-        squares, shapes = np.linalg.eig(-A[n:, :n])
+        squares, shapes = np.linalg.eig(stiffness)
         if np.abs(np.imag(squares)).max() > 1e-6 * np.abs(squares).max():
             raise InputError(
                 f"At {listed(q)} a force with no potential makes the system flutter, so it has no "
@@ -172,6 +200,7 @@ def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0
         )
     return Modes(
         q=q,
+        z=z if z.size else None,
         omega_squared=squares,
         shapes=shapes,
         damping_ratios=np.where(np.abs(ratios) < 1e-12, 0.0, ratios),
@@ -183,13 +212,22 @@ def normal_modes(system: System, q: Any = None, u: Any = None, *, t: float = 0.0
 def _poles_by_mode(A: np.ndarray, M: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     """Give each mode the two eigenvalues whose motion is most like it, (n, 2)."""
     n = len(M)
-    rate = max(np.abs(A[n:, :n]).max() ** 0.5, np.abs(A[n:, n:]).max()) or 1.0
-    units = np.repeat([1, rate], n)
-    poles, motions = np.linalg.eig(A * units / units[:, None] / rate)
+    q, v, z = state_layout(n, len(A) - 2 * n).slices
+    rate = max(np.abs(A[v, q]).max() ** 0.5, np.abs(A[v, v]).max()) or 1.0
+    units = np.ones(len(A))
+    units[v] = rate
+    poles, left, motions = scipy.linalg.eig(A * units / units[:, None] / rate, left=True)
+    # The first-order states take the eigenvalues in which their participation factors are largest.
+    parts, spare = np.abs(left * motions) + np.finfo(float).tiny, len(A) - 2 * n
+    kept = poles.imag >= 0
+    for k in np.argsort(-parts[z].sum(axis=0) / parts.sum(axis=0)):
+        if kept[k] and (count := 1 + (poles[k].imag > 0)) <= spare:
+            kept[k], spare = False, spare - count
+    poles, motions = poles[kept], motions[:, kept]
     shares = (
         np.abs(np.linalg.solve(shapes, motions[:n])) ** 2 * np.diag(shapes.T @ M @ shapes)[:, None]
     )
-    shares /= shares.sum(axis=0)
+    shares /= shares.sum(axis=0) + np.finfo(float).tiny
     swinging, pairs = np.flatnonzero(np.imag(poles) > 0), np.zeros((n, 2), complex)
     modes, chosen = scipy.optimize.linear_sum_assignment(-shares[:, swinging])
     pairs[modes] = np.c_[poles[swinging[chosen]], poles[swinging[chosen]].conj()]

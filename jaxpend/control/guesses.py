@@ -39,7 +39,7 @@ def as_knots(
     problem: Collocation, q: np.ndarray, duration: float, u: np.ndarray | float = 0.0
 ) -> np.ndarray:
     task, n = problem.task, problem.form.n
-    q = task.plant.projected(q, np.linspace(0, duration, len(q)))
+    q = task.plant.projected(task.plant.rest(q), np.linspace(0, duration, len(q)))[:, :n]
     z = np.full((len(q), problem.form.width), duration)
     z[:, :n], z[:, n : 2 * n] = q, np.gradient(q, duration / (len(q) - 1), axis=0)
     z[:, 2 * n : 2 * n + problem.form.m] = u

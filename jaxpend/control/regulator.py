@@ -138,7 +138,7 @@ def holding_within(
     plant: Plant, q: np.ndarray, what: str, lower: np.ndarray, upper: np.ndarray
 ) -> np.ndarray:
     """Return the constant input that holds q, or raise if there is none within the limits."""
-    u = plant.holding_input(q, what)
+    _, u = plant.trim(q, what)
     A, B, inertia = linear_pair(plant, q, u, pull=0.0)
     n, root = plant.n, np.sqrt(inertia)
     rounding = _ROUNDING * root @ np.abs(A[n:, :n]) @ np.abs(q)

@@ -67,11 +67,8 @@ def _compiled(structure: Structure, turns: tuple[bool, ...]) -> Callable[..., An
     def pairs(numbers: list[Any], x0: Any, t: Any, q: Any, v: Any) -> tuple[Any, Any, Any]:
         if q.ndim > 1:
             return jax.vmap(functools.partial(pairs, numbers, x0))(t, q, v)
-        p = jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, numbers)])
-        p, x0, t = (jnp.asarray(x, q.dtype) for x in (p, x0, t))
-        error = distance(q, v, x0, turns)
-        q, v = jnp.split(x0 + error, 2)
-        A, B, _ = state_dependent(structure, p, q, v, x0, t)
+        error = distance(q, v, x0.astype(q.dtype), turns)
+        A, B, _ = state_dependent(structure, numbers, x0.astype(q.dtype) + error, x0, t, 1.0)
         return A, B, error
 
     return pairs

@@ -145,7 +145,7 @@ def _at_the_end(
     """Return the regulator that holds the end. An end that is no rest is let go of."""
     q, v = np.split(x, 2)
     try:
-        u = None if v.any() else plant.holding_input(q, "The end", t)
+        u = None if v.any() else plant.trim(q, "The end", t)[1]
     except InputError:
         u = None
     if u is None:

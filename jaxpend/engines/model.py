@@ -110,14 +110,17 @@ def rates(structure: Structure, with_gain: bool = False) -> Function:
 
 
 @functools.lru_cache(MOST_CACHED)
-def simplified_equations(structure: Structure, dtype: np.dtype) -> Callable[..., PyTree]:
+def simplified_equations(
+    structure: Structure, dtype: np.dtype, with_gain: bool = False
+) -> Callable[..., PyTree]:
     """Return `equations_of_motion` of (p, x, t, u), simplified for XLA to compile fast."""
     system = example(structure)
 
     def equations(p: Vector, x: Vector, t: Scalar, u: Vector) -> tuple[Matrix, Vector, Vector]:
-        return dynamics.equations_of_motion(unflatten(structure, p), system._layout.unpack(x), t, u)
+        at = (system._layout.unpack(x), t, u, *p[count(structure) :])
+        return dynamics.equations_of_motion(unflatten(structure, p), *at)
 
-    shapes = [(count(structure),), (system._layout.size,), (), (len(system.inputs),)]
+    shapes = [(count(structure) + with_gain,), (system._layout.size,), (), (len(system.inputs),)]
     return compile_on_cpu(lambda engine: engine.simplified(equations, shapes, dtype))[0]
 
 
