@@ -38,10 +38,12 @@ def peers(folder: str, small: bool) -> None:
 
 def compare(peer: Heyoka, side: int) -> None:
     from experiments import plain_diffrax
-    from jaxpend.ode.observer import Observer
+    from jaxpend.mechanics.state import State
+    from jaxpend.ode.observer import Metric, Observer
 
     starts, system = plain_diffrax.grid_of_starts(side), jp.systems.double_pendulum()
-    change = np.asarray(Observer(vectors=1).start(system.hanging).vectors[0])  # pyright: ignore[reportArgumentType]
+    observer = Observer(tangents=1, metric=Metric(np.ones(4)))
+    change = np.asarray(observer.start(State(np.zeros(2), np.zeros(2), np.zeros(0))).tangents[0])
 
     def in_form(form: str, more: np.ndarray) -> Solver:
         states = np.c_[starts, np.tile(more, (len(starts), 1))]

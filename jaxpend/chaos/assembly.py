@@ -3,18 +3,24 @@
 import contextlib
 import dataclasses
 import functools
+import importlib.util
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxpend._errors import Error, InputError
 from jaxpend.chaos import cluster, tally, tiles
-from jaxpend.chaos.progress import progress_bar
 from jaxpend.chaos.result import ChaosMap
-from jaxpend.chaos.tiles import Box, Job, Task, Tile
+from jaxpend.chaos.tiles import Box, Job, Patch, Tile
+from jaxpend.engines.base import Choice, Progress
 from jaxpend.simulation import checks
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from jaxpend.chaos.tile_store import TileStore
 
 _SAMPLE_SIDES, _SAMPLE_SHARE = (4, 32), 8  # the sample is a grid of an eighth of each side
 _MOST_TILES = 10**6
@@ -45,13 +51,13 @@ class InMemory:
 def assemble(
     job: Job,
     outline: ChaosMap,
-    verify: Any,
-    target: Any,
+    verify: bool | str,
+    target: "InMemory | TileStore",
     side: int | None,
-    client: Any,
-    progress: Any,
+    client: "Client | str | None",
+    progress: bool | None,
 ) -> ChaosMap:
-    """`outline` is the result without its arrays and figures."""
+    """Compute the tiles that `target` lacks. `outline` is the result without its data."""
     shape, plane = (len(outline.y), len(outline.x)), job.plane
     dtypes = [np.dtype(plane.precision)] * len(plane.measures.layers)
     dtypes += [np.dtype(bool)] * (plane.may_exclude + len(dtypes) * (verify is True))
@@ -59,7 +65,7 @@ def assemble(
         run: Run = tiles.here
         if client is not None:
             run = functools.partial(cluster.spread, stack.enter_context(cluster.connected(client)))
-        advance = stack.enter_context(progress_bar(job.pixels, progress))
+        advance = stack.enter_context(_progress_bar(job.pixels, progress))
         if not target.arrays:
             stored = not isinstance(target, InMemory)
             shared, steps = stored or client is not None, 0.0
@@ -72,23 +78,20 @@ def assemble(
                     f"The map would have over {_MOST_TILES:,} tiles. Give a larger tile."
                 )
             target.begin(outline, dtypes, side)
-        boxes = tiles.boxes(shape, target.side)
-        numbers = [k for k in range(len(boxes)) if k not in target.records]
-        tasks = [
-            Task(outline.x[boxes[k][1]], outline.y[boxes[k][0]], verify is True) for k in numbers
-        ]
+        boxes = enumerate(tiles.boxes(shape, target.side))
+        todo, full = [(k, box) for k, box in boxes if k not in target.records], verify is True
+        tasks = [Patch(outline.x[columns], outline.y[rows], full) for _, (rows, columns) in todo]
+        total = len(todo) + len(target.records)
         done, choices = job.pixels - sum(len(task.x) * len(task.y) for task in tasks), set()
         try:
             for k, tile in run(job, tasks, lambda count: advance(done + count)):
-                changed = _changes(tile, outline, verify is True)
-                target.write(
-                    numbers[k], boxes[numbers[k]], tile.arrays, np.r_[tile.figures, changed]
-                )
+                record = np.r_[tile.figures, _changes(tile, outline, full)]
+                target.write(*todo[k], tile.arrays, record)
                 choices.add(tile.choice)
         except Error as error:
             if isinstance(target, InMemory):
                 raise
-            kept = f"{len(target.records):,} of {len(boxes):,} tiles are kept"
+            kept = f"{len(target.records):,} of {total:,} tiles are kept"
             raise type(error)(f"{error} {kept}, and the same map resumes from them.") from error
     chaos = target.result()
     _refuse_empty(job, chaos.stats, job.pixels, outline)
@@ -107,17 +110,14 @@ def finished(outline: ChaosMap, arrays: list[Any], records: dict[int, np.ndarray
         fields["excluded"] = arrays[len(names)]
     if outline.changes is not None:
         fields["changes"] = dict(zip(names, arrays[-len(names) :], strict=True))
-        stats |= _verified(
-            outline, len(outline.x) * len(outline.y) - stats["excluded"], counts.sum(axis=0)
-        )
+        pixels = len(outline.x) * len(outline.y) - stats["excluded"]
+        stats |= _verified(outline, pixels, counts.sum(axis=0))
     return dataclasses.replace(outline, stats=stats, **fields)
 
 
-def _verified(outline: ChaosMap, pixels: float, changed: Any) -> dict[str, Any]:
-    return {
-        "verified": pixels,
-        "changed": dict(zip(outline._names, map(round, changed), strict=True)),
-    }
+def _verified(outline: ChaosMap, pixels: float, changed: Iterable[float]) -> dict[str, Any]:
+    counts = dict(zip(outline._names, map(round, changed), strict=True))
+    return {"verified": pixels, "changed": counts}
 
 
 def _changes(tile: Tile, outline: ChaosMap, verified: bool) -> list[int]:
@@ -132,11 +132,11 @@ def _sampled(
     for axis in (outline.x, outline.y):
         count = min(len(axis), int(np.clip(len(axis) // _SAMPLE_SHARE, *_SAMPLE_SIDES)))
         picked.append(np.array([rng.choice(part) for part in np.array_split(axis, count)]))
-    ((_, tile),) = run(job, [Task(picked[0], picked[1], verify)], lambda _: None)
+    ((_, tile),) = run(job, [Patch(picked[0], picked[1], verify)], lambda _: None)
     stats, size = tally.named(tile.figures), tile.arrays[0].size
     if stored and stats["excluded"] + stats["bad_start"] == size:
         x, y = (axis[:: -(-len(axis) // _PROBE_SIDE)] for axis in (outline.x, outline.y))
-        ((_, probe),) = run(job.brief(), [Task(x, y, False)], lambda _: None)
+        ((_, probe),) = run(job.brief(), [Patch(x, y, False)], lambda _: None)
         _refuse_empty(job, tally.named(probe.figures), len(x) * len(y), outline)
     if verify:
         sample = _verified(outline, size - stats["excluded"], _changes(tile, outline, True))
@@ -145,14 +145,13 @@ def _sampled(
     return job, _made_on(outline, {tile.choice}), stats["steps"] / size
 
 
-def _made_on(chaos: ChaosMap, choices: set[Any]) -> ChaosMap:
+def _made_on(chaos: ChaosMap, choices: set[Choice]) -> ChaosMap:
     if not choices:
         return chaos
-    engine, note = next(iter(choices)).engine, max(choice.note for choice in choices)
+    engine = next(iter(choices)).engine
+    note = max(x.note for x in choices) or chaos._origin.engine_note
     device = " and ".join(sorted({choice.device for choice in choices}))
-    origin = chaos._origin._replace(
-        engine=engine, device=device, engine_note=note or chaos._origin.engine_note
-    )
+    origin = chaos._origin._replace(engine=engine, device=device, engine_note=note)
     return dataclasses.replace(chaos, _origin=origin)
 
 
@@ -164,9 +163,24 @@ def _refuse_empty(job: Job, stats: dict[str, float], pixels: int, outline: Chaos
     if stats["excluded"] == pixels:
         cause = "none holds the constraints. Give a q0 near them, and axes that leave them room"
         if plane.surface is not None:
-            cause = (
-                f"each needs more energy than {plane.surface.energy:g}. Raise it, or move the axes"
-            )
+            energy = plane.surface.energy
+            cause = f"each needs more energy than {energy:g}. Raise it, or move the axes"
         elif plane.starts is not None:
             cause = "start(x, y, p) gives NaN for each. Check it, and the axes' ranges"
         raise InputError(f"No pixel has a start: {cause}.")
+
+
+@contextlib.contextmanager
+def _progress_bar(pixels: int, show: bool | None) -> Iterator[Progress]:
+    """Yield a function to call with the number of pixels done. None shows it on a terminal."""
+    if show is False or (show is None and importlib.util.find_spec("rich") is None):
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bar
+
+    console = Console(stderr=True)
+    hidden = not (show or console.is_terminal or console.is_jupyter)
+    with Bar(console=console, transient=not show, disable=hidden, redirect_stdout=False) as bar:
+        task = bar.add_task("Mapping", total=pixels)
+        yield lambda done: bar.update(task, completed=done)

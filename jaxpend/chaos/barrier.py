@@ -4,6 +4,9 @@ Where L is at most quadratic in v, the energy is ½ vᵀM v + V(q), and M is pos
 every trajectory that does not fail. If the energy is also conserved, a trajectory can only reach
 positions where V is at most its energy. So a lower bound on V over all the positions where a
 first flip can happen is a barrier that no start of less energy passes.
+
+First-order states leave the proof as it is. They act only through the force, whose power must
+vanish for all of their values.
 """
 
 import math
@@ -60,7 +63,8 @@ def flip_barrier(ode: GraphOde, fixed: Mapping[Node, float], axes: Mapping[Node,
     """
     graph, system, (q, v, _) = ode.graph, ode.example.system, ode.example.state(ode.state)
     values = {node: graph.constant(value) for node, value in fixed.items()}
-    power, energy, *rest = substitute([ode.rate[-1], ode.energy, *ode.start], values)
+    rate, start = (ode.example.layout.unpack(np.array(x)) for x in (ode.rate, ode.start))
+    power, energy, *q0 = substitute([*rate.work, ode.energy, *ode.example.state(start.x).q], values)
     in_energy = reachable([energy])
     if (
         system.events
@@ -77,7 +81,7 @@ def flip_barrier(ode: GraphOde, fixed: Mapping[Node, float], axes: Mapping[Node,
     # Until the first flip each angle stays between its tops. Other coordinates are unbounded.
     box, levels = dict(axes), {}
     for k, hanging in hanging_angles(system):
-        low, high = (float(end) for end in enclose(rest[k], axes))  # pyright: ignore[reportArgumentType]
+        low, high = (float(end) for end in enclose(q0[k], axes))  # pyright: ignore[reportArgumentType]
         if not math.isfinite(high - low):
             return -math.inf
         first, last = (round((end - hanging) / math.tau) for end in (low, high))

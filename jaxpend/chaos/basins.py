@@ -1,7 +1,7 @@
 """Attractors, and which of them a motion has reached."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxpend._arguments import real_array
 from jaxpend._errors import InputError
-from jaxpend._types import Params, Scalar, Vector
+from jaxpend._types import ArrayLike, Params, Scalar, Vector
 from jaxpend.analysis.equilibria import equilibria
 from jaxpend.analysis.plant import Plant
 from jaxpend.analysis.search import generic_direction
-from jaxpend.chaos.scales import scales_of
+from jaxpend.chaos.scales import natural_units
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.system import System
 
@@ -27,19 +27,21 @@ _TURN_BEGINS = -2.8  # rad from hanging, for ordering angles; no symmetry puts a
 class Attractors(eqx.Module):
     """The attractors at each node of a grid over the parameters that are axes, if any are."""
 
-    points: Any  # states, (k, 2n), at the system's own parameters or else where first seen
-    table: Any  # those at each node, and last 1 where the attractor exists, (*nodes, k, 2n + 1)
-    reach: Any  # (*nodes,)
-    metric: Any  # the weights of q and v in a distance
+    points: (
+        np.ndarray
+    )  # packed states, (k, x), at the system's own parameters or else where first seen
+    table: np.ndarray  # those at each node, and last 1 where it exists, (*nodes, k, x + 1)
+    reach: np.ndarray | float  # (*nodes,)
+    metric: np.ndarray  # the weights of x in a distance
     owners: tuple[int, ...] = eqx.field(static=True)  # the attractor of each point
     wrapped: tuple[bool, ...] = eqx.field(static=True)  # the components that count modulo 2π
-    grid: Any = ()  # each parameter's first node, and the step to the next
+    grid: np.ndarray | tuple[()] = ()  # each parameter's first node, and the step to the next
     names: tuple[str, ...] = eqx.field(static=True, default=())
     smooth: bool = eqx.field(static=True, default=True)  # whether to interpolate between nodes
 
     def nearest(self, x: Vector, params: Params) -> Scalar:
         """Return the number of the attractor that is within reach of a state, or UNSETTLED."""
-        table, reach = self.table, self.reach
+        table, reach = self.table, jnp.asarray(self.reach)
         for name, (first, step) in zip(self.names, self.grid, strict=True):
             place = (params[name] - first) / step
             place = place if self.smooth else jnp.rint(place)
@@ -65,14 +67,17 @@ class Attractors(eqx.Module):
 
 
 def check_attractors(
-    given: Any, system: System, horizon: float = 1.0, extent: Any = 0.0
+    given: Sequence[ArrayLike] | np.ndarray | None,
+    system: System,
+    horizon: float = 1.0,
+    extent: np.ndarray | float = 0.0,
 ) -> Attractors:
     """Each attractor is a position, a state, or rows of states. By default: the stable rests.
 
-    `extent` is how far the starts go from zero, in q and v.
+    `extent` is how far the starts go from zero, in each variable.
     """
-    n, plant = len(system.coords), Plant(system)
-    lengths, counted = plant.lengths(system.hanging), np.ones(2 * n)
+    plant, counted = Plant(system), np.ones(system._layout.size)
+    sizes = plant.sizes(plant.rest(system.hanging))
     if given is None:
         rests = [] if system._time_dependent else [x for x in equilibria(system) if x.stable]
         if not rests:
@@ -80,43 +85,51 @@ def check_attractors(
                 f"{system.name} has no stable rest to serve as an attractor. Give attractors=, "
                 "each as its states" + " at whole periods of the drive" * bool(system.period) + "."
             )
-        given = in_order(plant, rounded(np.array([x.q for x in rests]), lengths))
-        counted[:n] = ~np.isin(system.coords, rests[0].neutral)
-    listed = isinstance(given, list | tuple) or np.ndim(given) > 0
+        states = np.array([plant.rest(x.q, 0.0 if x.z is None else x.z) for x in rests])
+        given = in_order(plant, rounded(states, sizes))
+        counted = ~np.isin(system.variables, rests[0].neutral)
+    listed = isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0
     groups = [np.atleast_2d(real_array("An attractor", x)) for x in given] if listed else []
-    if not groups or any(x.ndim > 2 or not x.size or x.shape[1] not in (n, 2 * n) for x in groups):
+    n, size, u = plant.n, plant.layout.size, np.zeros(plant.m)
+    if not groups or any(x.ndim > 2 or not x.size or x.shape[1] not in (n, size) for x in groups):
         raise InputError(
-            f"attractors must list positions of {n} values, states of {2 * n}, or tables of those."
+            f"attractors must list positions of {n} values, states of {size}, or tables of those."
         )
-    points = np.vstack([np.pad(x, [(0, 0), (0, 2 * n - x.shape[1])]) for x in groups])
+
+    def at_rest(q: np.ndarray) -> np.ndarray:
+        return plant.rest(q, rounded(plant.steady(q, u), plant.layout.unpack(sizes).z))
+
+    points = np.array([x if len(x) == size else at_rest(x) for group in groups for x in group])
     if len(points) > MOST_POINTS:
         raise InputError(f"The attractors may hold {MOST_POINTS} points, not {len(points):,}.")
     owners = np.repeat(np.arange(len(groups)), list(map(len, groups)))
-    metric = counted * scales_of(system, points[0, :n], points[0, n:]).metric(horizon)
-    angles = np.isin(system.coords + system.rates, system.angles)
+    metric = counted * natural_units(system, system._layout.unpack(points[0])).metric(horizon)
+    angles = np.isin(system.variables, system.angles)
     radian = metric[angles & (metric > 0)].min(initial=np.inf)
     table = np.c_[points, np.ones(len(points))]
     # Attractors that differ only by whole turns ask for the turns to be counted.
-    for wrapped in (angles, np.zeros(2 * n, bool)):
+    for wrapped in (angles, np.zeros(size, bool)):
         layout = tuple(owners.tolist()), tuple(wrapped.tolist())
         found = Attractors(points, table, 1.0, metric, *layout)
         least = min(found.least_distance(points, owners), radian)
         if least == np.inf:  # one attractor, and no angle
-            least = (metric[:n] * lengths).max() or (metric * extent).max() or 1.0
+            lengths = plant.layout.unpack(metric).q * plant.lengths(system.hanging)
+            least = lengths.max() or (metric * extent).max() or 1.0
         if least > SHARED * min(radian, np.ptp(points * metric, axis=0).max()):
             return Attractors(points, table, float(f"{REACH * least:.3g}"), metric, *layout)
     raise InputError("Two of the attractors share a point. Leave one out.")
 
 
-def in_order(plant: Plant, q: np.ndarray) -> np.ndarray:
-    """Sort positions in a way that a small change of a parameter leaves alone."""
+def in_order(plant: Plant, x: np.ndarray) -> np.ndarray:
+    """Sort rests in a way that a small change of a parameter leaves alone."""
+    q, _, z = plant.layout.unpack(x)
     away = q - plant.system.hanging
     away = np.where(plant.periodic(), (away - _TURN_BEGINS) % math.tau, away)
     weights = plant.weights(q[0]) if not plant.angles.all() and plant.angles.any() else 1.0
-    return q[np.argsort(away @ (weights * generic_direction(plant.n)), kind="stable")]
+    return x[np.lexsort([*z.T, away @ (weights * generic_direction(plant.n))])]
 
 
-def rounded(q: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def rounded(x: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Keep ten digits, so that a stored map has the same attractors on every processor."""
-    units = 10 ** np.floor(np.log10(np.where(lengths > 0, lengths, 1)))
-    return np.round(q / units, 10) * units + 0.0
+    units = 10 ** np.floor(np.log10(sizes))
+    return np.round(x / units, 10) * units + 0.0

@@ -1,23 +1,23 @@
 """Bifurcation diagrams: what is left of the motion after its transient, as a parameter changes."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxpend._arguments import flag, positive_integer, real_array
 from jaxpend._errors import InputError, check_choice
 from jaxpend._precision import in_float64
-from jaxpend.chaos.crossings import check_cut, crossings
+from jaxpend._types import ArrayLike, UserFunction
+from jaxpend.chaos.crossings import SectionLike, check_cut, crossings
 from jaxpend.chaos.options import check_options, check_times, start_of
 from jaxpend.chaos.orbits import Bifurcation
 from jaxpend.chaos.plane import check_axis
-from jaxpend.chaos.scales import Scales, scales_of
+from jaxpend.chaos.scales import NaturalUnits, natural_units
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.angles import wrap
-from jaxpend.mechanics.state import State
+from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
-from jaxpend.results.result import provenance
 from jaxpend.simulation import checks, solving
 
 LONGEST_PERIOD = 64
@@ -32,16 +32,17 @@ _LEAST_SHARE = 1e-3  # no coordinate's size counts as less than this share of th
 @in_float64
 def bifurcation(
     system: System,
-    parameter: tuple[str, float, float] | tuple[str, Any],
-    q0: Any = None,
-    v0: Any = None,
+    parameter: tuple[str, float, float] | tuple[str, ArrayLike],
+    q0: ArrayLike | None = None,
+    v0: ArrayLike | None = None,
     horizon: float | None = None,
     *,
+    z0: ArrayLike | None = None,
     count: int = _USUAL_COUNT,
     transient: float | None = None,
-    section: tuple[str, float] | Callable[..., Any] | None = None,
+    section: SectionLike | None = None,
     direction: int | None = None,
-    period: float | Callable[..., Any] | None = None,
+    period: float | UserFunction | None = None,
     tol: float | None = None,
     method: str = "auto",
     dt: float | None = None,
@@ -49,12 +50,16 @@ def bifurcation(
     engine: str = "auto",
     device: str = "auto",
     project: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     max_dt: float | None = None,
     max_steps: int | None = None,
     threads: int | None = None,
 ) -> Bifurcation:
-    """Sweep a parameter, with every value from the same start, and find each one's period.
+    """Compute a bifurcation diagram: a section for each value of a parameter, and its period.
+
+    Every value runs from the same start. `section`, `direction`, `period` and the solver's options
+    are those of `jp.poincare`, with `method` "auto", "dop853", "stiff" or "symplectic". Without a
+    drive the default section is each maximum of the first coordinate.
 
     Args:
         system: The system.
@@ -62,92 +67,53 @@ def bifurcation(
         q0: The coordinates at t = 0; hanging by default.
         v0: Their rates; at rest by default.
         horizon: How long to follow each value, in s; by default 200 periods past the transient.
+        z0: The first-order states at t = 0; zero by default.
         count: The number of values from low to high.
         transient: The time to leave out: 500 periods by default, or 70% of a given horizon.
             Without a drive, a second stands in for the period, unless the system is very slow or
             very fast.
-        section: As for `jp.poincare`. Without a drive the default is each maximum of the first
-            coordinate.
-        direction: 1 for crossings upward, the default; −1 for downward, 0 for both.
-        period: In place of a section, take the state at each multiple of this time, or of
-            `period(p)`.
-        tol: The tolerance of a step: 1e-9 by default, or 1e-5 in float32.
-        method: "auto" for the faster of DOP853 and a Taylor series, "dop853" for that one on any
-            engine and device, "stiff" or "symplectic"; as for `jp.simulate`.
-        dt: The step of the symplectic method, in s.
-        order: Its order: 2, 4, 6 or 8; 6 by default.
-        engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
-        device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
-        project: Move a start that violates the constraints onto them, and do not refuse it.
-        dtype: "float64" or "float32"; float64 by default.
-        max_dt: The longest step, as for `jp.chaos_map`.
-        max_steps: The most steps that a trajectory may take; no limit by default.
-        threads: The CPU kernel's threads; one for each core by default.
+
+    Returns:
+        The crossings after the transient, and the period of each value.
+
+    Raises:
+        jp.Error: An argument cannot be used, or the section is never crossed.
+
+    Example:
+        >>> jp.bifurcation(jp.systems.driven_pendulum(), ("A", [0.9, 1.07]), 0.2).period
+        array([1, 2])
     """
     checks.check_single(system, "bifurcation")
     name, values = _check_values(parameter, count, system)
-    swept, n = system.with_params(**{name: values}), len(system.coords)
+    swept = system.with_params(**{name: values})
     cut = check_cut(swept, section, direction, period, ((system.rates[0], 0.0), -1))
-    q0, v0 = start_of(system, q0, v0)
-    scales = scales_of(system.with_params(**{name: values[len(values) // 2]}), q0, v0)
-    unit = cut.period or scales.time
+    x0 = start_of(system, q0, v0, z0)
+    units = natural_units(system.with_params(**{name: values[len(values) // 2]}), x0)
+    unit = units.time if cut.periods is None else float(cut.periods.max())
     if transient is None:
         share = _DROPPED / (_DROPPED + _KEPT)
         transient = _DROPPED * unit if horizon is None else share * check_times(horizon, 0)[0]
-    horizon, transient = check_times(
-        transient + _KEPT * unit if horizon is None else horizon, transient
-    )
+    horizon = transient + _KEPT * unit if horizon is None else horizon
+    horizon, transient = check_times(horizon, transient)
     stepping = (tol, method, dt, order, max_dt, max_steps, dtype, engine, device, threads)
     options = check_options("bifurcation", swept, horizon, *stepping)
-    q0, v0 = (
-        solving.projected(swept, State(q0, v0, np.zeros(len(system.states))), 0.0)[:2]
-        if flag("project", project)
-        else (q0, v0)
-    )
+    x0 = solving.projected(swept, x0, 0.0) if flag("project", project) else x0
+    starts = np.broadcast_to(pack(x0), (len(values), system._layout.size))
+    found = crossings(swept, starts, cut, transient, horizon, options)
 
-    found = crossings(
-        swept,
-        State(q0, v0, np.zeros(len(system.states))),
-        len(values),
-        cut,
-        (transient, horizon),
-        options,
-    )
-    angles = np.isin(system.coords + system.rates, system.angles)
-    starts = np.hstack([np.broadcast_to(x, (len(values), n)) for x in (q0, v0)])
-    orbits = np.split(found.x, np.searchsorted(found.orbit, np.arange(1, len(values))))
-    sizes = (
-        _sizes(*pair, angles, scales, horizon - transient)
-        for pair in zip(orbits, starts, strict=True)
-    )
-    periods = np.array(
-        [
-            period_of(x, size, angles, options.settings.tol)
-            for x, size in zip(orbits, sizes, strict=True)
-        ]
-    )
-    on_a_rate = cut.level is not None and cut.level.index >= n
-    return Bifurcation(
-        parameter=name,
-        values=values,
-        period=periods * (found.status == Status.DONE),
-        status=found.status,
-        t=found.t,
-        q=found.x[:, :n],
-        v=found.x[:, n:],
-        orbit=found.orbit,
-        q0=starts[:, :n],
-        v0=starts[:, n:],
-        horizon=horizon,
-        transient=transient,
-        section=cut.words,
-        axes=(name, system.coords[0] if on_a_rate else system.rates[0]),
-        energy_error=found.energy_error,
-        **provenance(system, found.choice, options.settings.tol, options.method),
-    )
+    angles, periods = np.isin(system.variables, system.angles), np.zeros(len(values), int)
+    points = pack(x for x in (found.q, found.v, found.z) if x is not None)
+    for k, x in enumerate(np.split(points, np.searchsorted(found.orbit, range(1, len(values))))):
+        if found.status[k] == Status.DONE:
+            sizes = _sizes(system, np.vstack([x, starts[k]]), units, horizon - transient)
+            periods[k] = period_of(x, sizes, angles, options.settings.tol)
+    on_a_rate = cut.level and system.variables[cut.level.index] in system.rates
+    axes = name, system.coords[0] if on_a_rate else system.rates[0]
+    fields = vars(found) | {"system": system, "params": system.params, "axes": axes}
+    return Bifurcation(parameter=name, values=values, period=periods, **fields)
 
 
-def _check_values(parameter: Any, count: Any, system: System) -> tuple[str, np.ndarray]:
+def _check_values(parameter: object, count: int, system: System) -> tuple[str, np.ndarray]:
     if isinstance(parameter, str) or not isinstance(parameter, Sequence) or len(parameter) < 2:
         raise InputError("parameter must be (name, low, high), or (name, values).")
     check_choice("parameter", parameter[0], [k for k, x in system.params.items() if np.isscalar(x)])
@@ -161,15 +127,14 @@ def _check_values(parameter: Any, count: Any, system: System) -> tuple[str, np.n
     return parameter[0], values
 
 
-def _sizes(
-    x: np.ndarray, start: np.ndarray, angles: np.ndarray, scales: Scales, span: float
-) -> np.ndarray:
-    """Return how large each of q and v gets, given the crossings within a span of time."""
-    q, v = np.split(np.abs(np.vstack([x, start])).max(axis=0), 2)
-    frequency = scales.frequency or 2 * np.pi * max(len(x), 1) / span
-    q = np.maximum(np.where(angles[: len(q)], 1, q), v / frequency)
-    q = np.maximum(q, _LEAST_SHARE * (scales.weights * q).max() / scales.weights)
-    return np.maximum(np.r_[q, frequency * q], np.finfo(float).tiny)
+def _sizes(system: System, x: np.ndarray, units: NaturalUnits, span: float) -> np.ndarray:
+    """Return how large each variable gets, given a start and the crossings in a span of time."""
+    (q, v, z), weights = system._layout.unpack(np.abs(x).max(axis=0)), units.weights
+    frequency = units.frequency or 2 * np.pi * max(len(x) - 1, 1) / span
+    q = np.maximum(np.where(np.isin(system.coords, system.angles), 1, q), v / frequency)
+    least = _LEAST_SHARE * (weights * q).max()
+    q, z = np.maximum(q, least / weights), np.maximum(z, least / units.state_weights)
+    return np.maximum(pack(State(q, frequency * q, z)), np.finfo(float).tiny)
 
 
 def period_of(x: np.ndarray, sizes: np.ndarray, angles: np.ndarray, tol: float) -> int:

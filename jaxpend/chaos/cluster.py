@@ -8,14 +8,18 @@ import pickle
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from jaxpend._errors import Error, InputError
 from jaxpend._version import __version__
-from jaxpend.chaos.tiles import Job, Progress, Task, Tile
+from jaxpend.chaos.tiles import Job, Patch, Tile
+from jaxpend.engines.base import Progress
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 ANSWER_SECONDS = 20.0  # for the scheduler
 WORKER_SECONDS = 600.0  # for a first worker, which may have to wait in a queue
@@ -25,7 +29,7 @@ _compiling = threading.Lock()
 
 
 @contextlib.contextmanager
-def connected(client: Any) -> Iterator[Any]:
+def connected(client: "Client | str") -> Iterator["Client"]:
     """Yield a client, given one or a scheduler's address."""
     try:
         import distributed
@@ -54,7 +58,7 @@ def connected(client: Any) -> Iterator[Any]:
 
 
 def spread(
-    client: Any, job: Job, tasks: Iterable[Task], progress: Progress
+    client: "Client", job: Job, tasks: Iterable[Patch], progress: Progress
 ) -> Iterator[tuple[int, Tile]]:
     """Yield each task's number and its tile, as they arrive. Dask repeats a lost worker's."""
     import cloudpickle
@@ -109,7 +113,7 @@ def _lost() -> Error:
     return InputError("The Dask scheduler has stopped answering. Start it again, and then the map.")
 
 
-def _result(client: Any, future: Any) -> Tile | None:
+def _result(client: Any, future: "Future") -> Tile | None:
     """Return None if it does not arrive: its worker may be lost, or the scheduler."""
     if future.cancelled():
         raise _lost()
@@ -128,7 +132,7 @@ def _result(client: Any, future: Any) -> Tile | None:
         ) from error
 
 
-def _work(version: str, sent: bytes, task: Task) -> Tile:
+def _work(version: str, sent: bytes, task: Patch) -> Tile:
     if version != __version__:
         raise InputError(f"A worker has jaxpend {__version__}, not {version}. Install the same.")
     with _compiling:
@@ -139,8 +143,7 @@ def _work(version: str, sent: bytes, task: Task) -> Tile:
 @functools.lru_cache(8)
 def _compiled(sent: bytes, verify: bool) -> Job:
     """Return the job once a worker has compiled it, which its threads then need not each do."""
-
     with jax.enable_x64(True):  # or JAX would round the arrays among the parameters
         job: Job = pickle.loads(sent)
-    job.brief().tile(Task(np.ones(1), np.ones(1), verify))
+    job.brief().tile(Patch(np.ones(1), np.ones(1), verify))
     return job

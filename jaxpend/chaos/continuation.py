@@ -118,28 +118,31 @@ def _search(system: System) -> Search:
     return Search(Plant(system), np.zeros(len(system.inputs)), 0.0, _STARTS)
 
 
-def _at_rest(q: np.ndarray, search: Search) -> np.ndarray:
-    return np.c_[rounded(q, search.units), 0 * q]
+def _at_rest(y: np.ndarray, search: Search) -> np.ndarray:
+    """Return the states at some points of a search."""
+    x = search.states(y)
+    x[:, search.plant.static] = rounded(x[:, search.plant.static], search.units)
+    return x
 
 
 def _rests(system: System, seeds: np.ndarray) -> np.ndarray:
     """Return the stable rest that Newton's method finds from each state, or NaN."""
     search = _search(system)
-    z, misfit = search.solve(np.nan_to_num(seeds[:, : len(system.coords)]) / search.units)
+    y, misfit = search.solve(search.points(np.nan_to_num(seeds)))
     solved = (misfit < SOLVED) & np.isfinite(seeds[:, 0])
-    stable = np.array([ok and search.judged(root)[0] for root, ok in zip(z, solved, strict=True)])
-    return _at_rest(np.where(stable[:, None], search.units * z, np.nan), search)
+    stable = np.array([ok and search.judged(root)[0] for root, ok in zip(y, solved, strict=True)])
+    return _at_rest(np.where(stable[:, None], y, np.nan), search)
 
 
 def _new_rests(system: System, known: np.ndarray) -> np.ndarray:
     """Return the isolated stable rests that are not among the known states."""
     search, new = _search(system), []
-    z, misfit = search.solve(search.all_starts())
-    for root in search.distinct(z[misfit < SOLVED]):
-        if not search.same(known[:, : len(root)] / search.units, root).any():
+    y, misfit = search.solve(search.all_starts())
+    for root in search.distinct(y[misfit < SOLVED]):
+        if not search.same(search.points(known), root).any():
             stable, _, isolated = search.judged(root)
             new += [root] * (stable and isolated)
-    return _at_rest(in_order(search.plant, search.units * new), search) if new else known[:0]
+    return in_order(search.plant, _at_rest(np.array(new), search)) if new else known[:0]
 
 
 def _settled(system: System, seeds: np.ndarray, samples: int, options: Options) -> np.ndarray:

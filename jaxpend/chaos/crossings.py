@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,69 +10,66 @@ import numpy as np
 
 from jaxpend._arguments import check_fits_in_memory, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
-from jaxpend.chaos.options import periods_of, probe
-from jaxpend.engines.base import Choice
+from jaxpend._types import Params, Scalar, UserFunction, Vector
+from jaxpend.chaos.options import as_fields, periods_of, probe
+from jaxpend.chaos.orbits import Section
 from jaxpend.kernel.status import Status
-from jaxpend.mechanics.events import Event
+from jaxpend.mechanics.events import Event, Level
 from jaxpend.mechanics.snapshot import traced_event
-from jaxpend.mechanics.state import State, pack
+from jaxpend.mechanics.state import pack
 from jaxpend.mechanics.system import System
 from jaxpend.ode.drive import Drive
 from jaxpend.ode.hybrid import Trajectory
 from jaxpend.ode.solution import Settings
+from jaxpend.results.result import provenance
 from jaxpend.results.summary import failures_among
 from jaxpend.simulation import solving
 from jaxpend.simulation.options import Options
+from jaxpend.simulation.solving import Solved
 
 _PILOT = 0.02  # the share of the run from which its number of crossings is guessed
 
-
-class _Level(eqx.Module):
-    """An angle's is zero half a turn on as well; those crossings are dropped afterwards."""
-
-    value: Any
-    index: int = eqx.field(static=True)
-    periodic: bool = eqx.field(static=True)
-
-    def __call__(self, q: Any, v: Any, t: Any, p: Any) -> Any:
-        away = jnp.concatenate([q, v])[self.index] - self.value
-        return jnp.sin(away) if self.periodic else away
-
-
-class _Fixed(eqx.Module):
-    value: Any
-
-    def __call__(self, p: Any) -> Any:
-        return self.value
+SectionLike = tuple[str, float] | UserFunction | Event
 
 
 class _Strobe(eqx.Module):
-    period: Any
+    """The event function of whole periods: those of `period(p)`, or else of a fixed time."""
 
-    def __call__(self, q: Any, v: Any, t: Any, p: Any) -> Any:
-        return jnp.sin(math.pi * t / self.period(p))
+    period: UserFunction | float
+
+    def __call__(self, q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
+        return jnp.sin(math.pi * t / (self.period(p) if callable(self.period) else self.period))
 
 
 class Cut(NamedTuple):
+    """A section, as the event of crossing it."""
+
     event: Event
     words: str
-    level: _Level | None = None
-    period: float | None = None  # the longest
+    level: Level | None = None
+    periods: np.ndarray | None = None  # of a strobe, for one system or for each of a batch
 
 
-def check_cut(system: System, section: Any, direction: Any, period: Any, usual: Any) -> Cut:
+def check_cut(
+    system: System,
+    section: SectionLike | None,
+    direction: int | None,
+    period: UserFunction | float | None,
+    usual: tuple[tuple[str, float], int],
+) -> Cut:
     """`usual` is the section and the direction for a system with no drive."""
     if section is not None and period is not None:
         raise InputError("A section is either a surface or a period. Give section= or period=.")
     if section is None and (period is not None or system.period is not None):
         if direction is not None:
             raise InputError("A period has no direction. Give a section= too, or drop direction=.")
-        if period is not None and not callable(period):
-            period = _Fixed(positive_number("period", period))
-        if (periods := periods_of(system, period)) is None:
+        period = system.period if period is None else period
+        if not callable(period):
+            periods = np.array(period := positive_number("period", period))
+        elif (periods := periods_of(system, period)) is None:
             raise InputError("The drive's period is zero or not finite. Give period= or section=.")
         words = f"every {periods.max():.6g} s" if np.ptp(periods) == 0 else "once a period"
-        return Cut(Event(_Strobe(period or system.period)), words, period=float(periods.max()))
+        return Cut(Event(_Strobe(period)), words, periods=periods)
     if section is None and system._time_dependent:
         raise InputError(f"{system.name} reads the time. Give its period=, or else a section=.")
     if isinstance(section, Event) and (direction is not None or section.terminal or section.jump):
@@ -91,66 +88,45 @@ def check_cut(system: System, section: Any, direction: Any, period: Any, usual: 
             f"section must be (name, value), as in ({system.coords[0]!r}, 0), or a function "
             "g(q, v, t, p)."
         )
-    names, (name, value) = system.coords + system.rates, section
+    names, (name, value) = system.variables, section
     check_choice("name in section:", name, names)
-    level = _Level(
-        real_number("The section's value", value), names.index(name), name in system.angles
-    )
-    event = Event(level, direction)
-    return Cut(
-        event, f"{name} = {level.value:g}" + ["", " upward", " downward"][event.direction], level
-    )
-
-
-class Crossings(NamedTuple):
-    orbit: np.ndarray  # the trajectory of each, in order
-    t: np.ndarray
-    x: np.ndarray  # packed states
-    status: np.ndarray  # of each trajectory
-    energy_error: float  # the worst
-    choice: Choice
+    value = real_number("The section's value", value)
+    event = Event(level := Level(value, names.index(name), name in system.angles), direction)
+    return Cut(event, f"{name} = {value:g}" + ["", " upward", " downward"][event.direction], level)
 
 
 def crossings(
-    system: System,
-    x0: State,
-    size: int,
-    cut: Cut,
-    times: tuple[float, float],
-    options: Options,
-) -> Crossings:
-    """Return the crossings from the first of the `times` until the second."""
-    (begin, end), drive = times, Drive("none", len(system.inputs))
+    system: System, starts: np.ndarray, cut: Cut, begin: float, end: float, options: Options
+) -> Section:
+    """Return the crossings between two times, from rows of packed starts. It has no axes yet."""
+    drive, event = Drive("none", len(system.inputs)), traced_event(cut.event, system, options.dtype)
+    size, layout, usual = len(starts), system._layout, options.settings
+    # A strobe's zeros are a period apart, so a limit on the step finds them all. To follow its
+    # function by step control would stall on the rounding of the time after a long transient.
+    if cut.periods is not None and not options.method.order:
+        usual = usual._replace(max_dt=min(usual.max_dt, float(cut.periods.min()) / 2))
 
-    event = traced_event(cut.event, system, options.dtype)
-
-    def solve(
-        x: np.ndarray, t0: float, t1: float, capacity: int, settings: Settings = options.settings
-    ) -> solving.Solved:
-        span, x0 = np.array([0, t1 - t0]), system._layout.unpack(x)
-        ode = Trajectory(system, x0, np.float64(t0), span[1], drive, (event,), records_states=True)
+    def solve(x: np.ndarray, t0: float, t1: float, room: int, settings: Settings = usual) -> Solved:
+        span, resolved = np.array([0, t1 - t0]), cut.periods is None
+        ode = (system, layout.unpack(x), np.float64(t0), span[1], drive, (event,))
+        trajectory = Trajectory(*ode, resolves_events=resolved, records_states=True)
         how = options._replace(settings=settings)
-        return solving.solve(ode, span, how, size, capacity=capacity, keep_all=capacity > 1)
+        return solving.solve(trajectory, span, how, size, capacity=room, keep_all=room > 1)
 
-    starts, lead = np.broadcast_to(pack(x0), (size, system._layout.size)), begin or _PILOT * end
-    count = probe(lambda brief: solve(starts, 0.0, end, 1, brief), options.settings, end)
+    count = probe(lambda brief: solve(starts, 0.0, end, 1, brief), usual, end)
     kept_bytes = size * count * (1 - begin / end) * (1 + starts.shape[1]) * options.dtype.itemsize
     what = f"Keeping the crossings from {begin:g} to {end:g} s"
     check_fits_in_memory(what, int(kept_bytes), "Shorten the horizon, or take fewer orbits.")
-    first = solve(starts, 0.0, lead, 1)
+    first = solve(starts, 0.0, lead := begin or _PILOT * end, 1)
     lost = (first.end.status != Status.DONE) & (begin > 0)
-    if begin:
-        starts = np.where(lost[:, None], starts, pack(first.x_end))
+    settled = np.where(lost[:, None], starts, pack(first.x_end)) if begin else starts
     expected = (first.event_counts.max() + 2) * (end - begin) / lead
-    s = solve(starts, begin, end, 2 ** math.ceil(math.log2(1.3 * expected + 2)))
+    s = solve(settled, begin, end, 2 ** math.ceil(math.log2(1.3 * expected + 2)))
 
-    t, x, status = (
-        s.event_times[:, 0],
-        s.event_states[:, 0],
-        np.where(lost, first.end.status, s.end.status),
-    )
+    t, x = s.event_times[:, 0], s.event_states[:, 0]
+    status = np.where(lost, first.end.status, s.end.status)
     kept = np.isfinite(t) & ~lost[:, None]
-    if cut.level and cut.level.periodic:
+    if cut.level and cut.level.periodic:  # its function is zero half a turn on as well
         kept &= np.cos(x[..., cut.level.index] - cut.level.value) > 0
     if not kept.any():
         failed = "; ".join(failures_among(status))
@@ -159,5 +135,16 @@ def crossings(
             f"The section, {cut.words}, is never crossed from {begin:g} to {end:g} s.{cause} "
             "Choose one that the motion passes through, another start, or a longer horizon."
         )
-    worst = float(np.abs(s.energy_error)[status == Status.DONE].max(initial=0))
-    return Crossings(np.nonzero(kept)[0], begin + t[kept], x[kept], status, worst, s.choice)
+    return Section(
+        t=begin + t[kept],
+        orbit=np.nonzero(kept)[0],
+        status=status,
+        horizon=end,
+        transient=begin,
+        section=cut.words,
+        axes=("", ""),
+        energy_error=float(np.abs(s.energy_error)[status == Status.DONE].max(initial=0)),
+        **as_fields(layout.unpack(x[kept])),
+        **as_fields(layout.unpack(starts), "0"),
+        **provenance(system, s.choice, usual.tol, options.method),
+    )

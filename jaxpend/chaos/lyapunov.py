@@ -6,22 +6,22 @@ the equations, and are made orthonormal after every step.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxpend._arguments import flag, positive_integer
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
+from jaxpend._types import ArrayLike
 from jaxpend.analysis.plant import ROUNDING, Plant
-from jaxpend.chaos.options import check_options, check_times, probe, start_of
-from jaxpend.chaos.scales import scales_of
+from jaxpend.chaos.options import as_fields, check_options, check_times, dimension, probe, start_of
+from jaxpend.chaos.scales import natural_units
 from jaxpend.chaos.spectrum import Spectrum
-from jaxpend.chaos.starts import at_the_energy
-from jaxpend.chaos.surface import check_surface
+from jaxpend.chaos.surface import at_the_energy, check_surface
 from jaxpend.chaos.verdict import BLOCKS, LOOKS, Growth
 from jaxpend.kernel.status import Status
-from jaxpend.mechanics.state import State
+from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
 from jaxpend.ode.drive import Drive
 from jaxpend.ode.hybrid import Trajectory
@@ -40,10 +40,11 @@ _LEAST_NUDGE = 0.01  # of the speed. At a saddle the energy changes only by its 
 @in_float64
 def lyapunov(
     system: System,
-    q0: Any,
-    v0: Any = None,
+    q0: ArrayLike,
+    v0: ArrayLike | None = None,
     horizon: float | None = None,
     *,
+    z0: ArrayLike | None = None,
     transient: float | None = None,
     count: int | None = None,
     energy: float | None = None,
@@ -52,11 +53,13 @@ def lyapunov(
     method: str = "auto",
     engine: str = "auto",
     project: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     max_dt: float | None = None,
     max_steps: int | None = None,
 ) -> Spectrum:
-    """Return the Lyapunov exponents of the motion from one start, at zero input.
+    """Compute the Lyapunov exponents of the motion from one start, at zero input.
+
+    The solver's options are those of `jp.poincare`, with `method` "auto", "dop853" or "stiff".
 
     Args:
         system: The system.
@@ -64,70 +67,66 @@ def lyapunov(
         v0: Their rates; at rest by default.
         horizon: How long to follow the motion, in s: 1,000 by default, for a system that is
             neither very slow nor very fast.
+        z0: The first-order states at t = 0; zero by default.
         transient: How much of that to leave out; a twentieth by default.
         count: How many of the largest to find; all by default. Where friction sticks, one.
         energy: Start at this energy, by setting one rate.
         solve_for: That rate; by default the first. It takes the larger root.
-        tol: The tolerance of a step: 1e-9 by default, or 1e-5 in float32.
-        method: "auto" for the faster of DOP853 and a Taylor series, "dop853" for that one on any
-            engine, or "stiff"; as for `jp.simulate`.
-        engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
-        project: Move a start that violates the constraints onto them, and do not refuse it.
-        dtype: "float64" or "float32"; float64 by default.
-        max_dt: The longest step, as for `jp.chaos_map`.
-        max_steps: The most steps that a trajectory may take; no limit by default.
+
+    Returns:
+        Two exponents for each degree of freedom and one for each state, and a verdict on chaos.
+
+    Raises:
+        jp.Error: An argument cannot be used, or the start is singular or off the constraints.
+
+    Example:
+        >>> jp.lyapunov(jp.systems.pendulum(g=4, b=5), 1.0).exponents.round(3)
+        array([-1., -4.])
     """
     checks.check_single(system, "lyapunov")
-    q0, v0 = start_of(system, q0, v0)
-    q0, v0 = (
-        solving.projected(system, State(q0, v0, np.zeros(len(system.states))), 0.0)[:2]
-        if flag("project", project)
-        else (q0, v0)
-    )
+    x0 = start_of(system, q0, v0, z0)
+    x0 = solving.projected(system, x0, 0.0) if flag("project", project) else x0
     if surface := check_surface(energy, solve_for, system, list(system.rates)):
-        (v0,) = at_the_energy(system, surface, q0[None], v0[None])
-    scales = scales_of(system, q0, v0)
-    horizon, _ = check_times(_USUAL_TIME * scales.time if horizon is None else horizon, 0)
+        x0 = at_the_energy(system, surface, x0)
+    units = natural_units(system, x0)
+    horizon, _ = check_times(_USUAL_TIME * units.time if horizon is None else horizon, 0)
     _, transient = check_times(horizon, _TRANSIENT * horizon if transient is None else transient)
     if method == "symplectic":
         raise InputError("The symplectic method carries no small changes. Use method='auto'.")
     stepping = (tol, method, None, None, max_dt, max_steps, dtype, engine)
-    options, n = check_options("lyapunov", system, horizon, *stepping), len(system.coords)
-    most = 1 if system._contacts else 2 * (n - system._constraints)
+    options = check_options("lyapunov", system, horizon, *stepping)
+    most = 1 if system._contacts else dimension(system)
     count = most if count is None else positive_integer("count", count)
     if not 0 < count <= most:
-        why = "sticking destroys the others" if system._contacts else "two for each freedom"
+        why = "two for each freedom" + ", and one for each state" * bool(system.states)
+        why = "sticking destroys the others" if system._contacts else why
         raise InputError(f"{system.name} has {most} exponent{'s' * (most != 1)} to find: {why}.")
-    observer = Observer(tangents=count, metric=Metric(scales.metric(horizon), orthogonal=True))
+    observer = Observer(tangents=count, metric=Metric(units.metric(horizon), orthogonal=True))
+    weights = system._layout.unpack(observer.metric.weights)
 
     def follow(
-        v0: np.ndarray, share: float = 1.0, settings: Settings = options.settings
+        x0: State, share: float = 1.0, settings: Settings = options.settings
     ) -> tuple[Growth, solving.Solved]:
         t = share * np.linspace(transient, horizon, BLOCKS * LOOKS + 1)
         times, drive = np.union1d(0.0, t), Drive("none", len(system.inputs))
-        x0 = State(q0, v0, np.zeros(len(system.states)))
         trajectory = Trajectory(system, x0, times[0], times[-1], drive, (), observer)
         s = solving.solve(trajectory, times, options._replace(settings=settings), None)
-        v, logs = s.x.v[-len(t) :], s.outputs.growth[-len(t) :]
+        v, z, logs = (x[-len(t) :] for x in (s.x.v, s.x.z, s.outputs.growth))
         logs = (logs - logs[0])[:, np.argsort(logs[0] - logs[-1], kind="stable")]
         logs = logs if s.end.status == Status.DONE else np.nan * logs
-        return Growth(t, scales.weights * v, logs), s
+        return Growth(t, pack([weights.v * v, weights.z * (z - z[0])]), logs), s
 
-    def neighbour(nudge: np.ndarray, share: float) -> Growth:
-        size = max(_LEAST_NUDGE, options.settings.tol**0.25)
-        return follow(
-            solving.projected(
-                system,
-                State(q0, v0 + size * nudge / scales.weights, np.zeros(len(system.states))),
-                0.0,
-            ).v,
-            share,
-        )[0]
+    def neighbour(sign: float, share: float) -> Growth:
+        rng, size = np.random.default_rng(0), sign * max(_LEAST_NUDGE, options.settings.tol**0.25)
+        speed, ranges = np.abs(growth.v).max(), np.ptp(s.x.z, axis=0)
+        scales = speed / weights.v, np.where(ranges > 0, ranges, speed / weights.z)
+        dv, dz = (size * x * rng.uniform(0.5, 1, len(x)) for x in scales)
+        return follow(solving.projected(system, State(x0.q, x0.v + dv, x0.z + dz), 0.0), share)[0]
 
-    probe(lambda brief: follow(v0, 1.0, brief)[1], options.settings, horizon)
-    growth, s = follow(v0)
+    probe(lambda brief: follow(x0, 1.0, brief)[1], options.settings, horizon)
+    growth, s = follow(x0)
     if s.end.status == Status.DONE:
-        verdict, reason = _verdict(system, q0, v0, growth, neighbour)
+        verdict, reason = _verdict(system, x0, growth, neighbour)
     else:
         failure = failures_among(s.end.status)[0].removeprefix("1 ")
         verdict, reason = "undecided", f"at t = {s.end.t:g} s the run {failure}"
@@ -138,37 +137,31 @@ def lyapunov(
         reason=reason,
         t=growth.t[1:],
         history=growth.history.astype(options.dtype),
-        q0=np.asarray(q0),
-        v0=np.asarray(v0),
         horizon=horizon,
         transient=transient,
         status=int(s.end.status),
         energy_error=float(s.energy_error),
+        **as_fields(x0, "0"),
         **provenance(system, s.choice, options.settings.tol, options.method),
     )
 
 
 def _verdict(
-    system: System,
-    q0: np.ndarray,
-    v0: np.ndarray,
-    growth: Growth,
-    neighbour: Callable[[np.ndarray, float], Growth],
+    system: System, x0: State, growth: Growth, neighbour: Callable[[float, float], Growth]
 ) -> tuple[str, str]:
     """Judge the growth. Changes also grow at a saddle and along its separatrix, without chaos.
 
-    `neighbour(nudge, share)` follows a start with slightly other rates for a share of the time.
+    `neighbour(sign, share)` follows a start that is nudged one way, for a share of the time.
     """
-    if len(q0) - system._constraints == 1 and not system._time_dependent and not system.events:
+    if dimension(system) == 2 and not system._time_dependent and not system.events:
         return "regular", "one degree of freedom with no drive leaves no room for chaos"
     if (found := growth.verdict())[0] != "chaotic":
         return found
     plant, times = Plant(system), growth.t[[0, 1, -1]] if system._time_dependent else [0.0]
-    if not v0.any() and not any(plant.imbalance(q0, 0.0, t, ROUNDING) for t in times):
+    if not x0.v.any() and not any(plant.imbalance(x0.q, 0.0, t, ROUNDING, x0.z) for t in times):
         return "undecided", "the start is an unstable equilibrium, which only rounding leaves"
-    nudge = np.abs(growth.v).max() * np.random.default_rng(0).uniform(0.5, 1, len(q0))
     brief = min(1.0, _FOLDINGS / growth.logs[-1, 0])
     for sign, share in dict.fromkeys([(1, brief), (-1, brief), (1, 1.0), (-1, 1.0)]):
-        if neighbour(sign * nudge, share).verdict()[0] == "chaotic":
+        if neighbour(sign, share).verdict()[0] == "chaotic":
             return found
     return "undecided", "changes grow from this start but not from nearby ones, as on a separatrix"

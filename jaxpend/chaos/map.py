@@ -4,37 +4,41 @@ import contextlib
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxpend._arguments import check_fits_in_memory, flag, positive_integer
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
+from jaxpend._types import ArrayLike, Scalar, UserFunction, Vector
 from jaxpend.chaos import tiles
 from jaxpend.chaos.assembly import InMemory, assemble
 from jaxpend.chaos.barrier import find_barrier
 from jaxpend.chaos.basins import check_attractors
 from jaxpend.chaos.continuation import followed
-from jaxpend.chaos.identity import identity
-from jaxpend.chaos.measures import Measures, check_measures
-from jaxpend.chaos.options import check_options, check_times, periods_of, start_of
-from jaxpend.chaos.plane import Axis, Plane, check_axis, check_values
+from jaxpend.chaos.measures import Measures, MeasuresLike, check_measures
+from jaxpend.chaos.options import as_fields, check_options, check_times, periods_of, start_of
+from jaxpend.chaos.plane import Axis, Plane, check_axis, check_values, given_start
 from jaxpend.chaos.result import ChaosMap
-from jaxpend.chaos.scales import scales_of
+from jaxpend.chaos.scales import natural_units
 from jaxpend.chaos.surface import check_surface
 from jaxpend.engines import choice as engines
 from jaxpend.mechanics.definition import RATE_SUFFIX
-from jaxpend.mechanics.events import as_pair
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_function
+from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
 from jaxpend.ode.observer import Metric
 from jaxpend.results.result import provenance
 from jaxpend.simulation import checks
 from jaxpend.simulation.options import Options
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @in_float64
@@ -43,27 +47,28 @@ def chaos_map(
     x: tuple[str, float, float] | None = None,
     y: tuple[str, float, float] | None = None,
     shape: tuple[int, int] | int = (512, 512),
-    measure: Any = "flip_time",
+    measure: MeasuresLike = "flip_time",
     horizon: float = 10.0,
-    q0: Any = None,
-    v0: Any = None,
+    q0: ArrayLike | None = None,
+    v0: ArrayLike | None = None,
     tol: float | None = None,
     engine: str = "auto",
     store: str | os.PathLike[str] | None = None,
     *,
-    start: Callable[..., Any] | None = None,
+    z0: ArrayLike | None = None,
+    start: UserFunction | None = None,
     energy: float | None = None,
     solve_for: str | None = None,
     transient: float = 0.0,
-    attractors: Any = None,
+    attractors: Sequence[ArrayLike] | np.ndarray | None = None,
     verify: bool | str = "sample",
-    client: Any = None,
+    client: "Client | str | None" = None,
     tile: int | None = None,
     method: str = "auto",
     dt: float | None = None,
     order: int | None = None,
     device: str = "auto",
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     max_dt: float | None = None,
     max_steps: int | None = None,
     threads: int | None = None,
@@ -71,10 +76,13 @@ def chaos_map(
 ) -> ChaosMap:
     """Follow one trajectory from the centre of each pixel, at zero input, and measure it.
 
+    The solver's options are those of `jp.simulate`, with `method` "auto", "dop853", "stiff" or
+    "symplectic", but for the defaults of `tol` and `max_dt`.
+
     Args:
         system: The system.
-        x: `(name, low, high)` of a coordinate, a rate such as "theta1_dot", or a parameter. By
-            default the first angle, over a full turn about hanging.
+        x: `(name, low, high)` of a coordinate, a rate such as "theta1_dot", a state or a parameter.
+            By default the first angle, over a full turn about hanging.
         y: Likewise. By default the next angle; a system with one angle needs it given.
         shape: `(rows, columns)`, or one number for a square.
         measure: "flip_time", "flips", "lyapunov", "megno", "sali", "gali2", "gali3", …, "basin",
@@ -84,10 +92,10 @@ def chaos_map(
         q0: The start in the coordinates that are no axis; hanging by default.
         v0: Likewise for the rates; at rest by default.
         tol: The tolerance of a step: 1e-9 by default, or 1e-5 in float32.
-        engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run.
         store: A .zarr folder to write tile by tile. The same call resumes it.
-        start: `start(x, y, p)`, which returns a pixel's `(q, v)`, or NaN for none. The axes may
-            then have any names; one that is a parameter's sets it too.
+        z0: The start in the first-order states that are no axis; zero by default.
+        start: `start(x, y, p)`, which returns a pixel's `(q, v)` or `(q, v, z)`, or NaN for none.
+            The axes may then have any names; one that is a parameter's sets it too.
         energy: Start every pixel at this energy, by setting one rate.
         solve_for: That rate; by default the first that is no axis. It takes the larger root.
         transient: The time to leave out of exponents, counts and reductions, in s.
@@ -96,17 +104,20 @@ def chaos_map(
         verify: Solve again more tightly: "sample" on some pixels, True on all, or False.
         client: A `distributed.Client`, or a Dask scheduler's address, to compute the tiles.
         tile: The side of a tile, in pixels; by default about a second of work.
-        method: "auto" for the faster of DOP853 and a Taylor series, "dop853" for that one on any
-            engine and device, "stiff" or "symplectic"; as for `jp.simulate`.
-        dt: The step of the symplectic method, in s.
-        order: Its order: 2, 4, 6 or 8; 6 by default.
-        device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
-        dtype: "float64" or "float32"; float64 by default.
         max_dt: The longest step. No limit by default; where the system reads the time, half its
             period or else a hundredth of the horizon.
-        max_steps: The most steps that a pixel may take; no limit by default.
-        threads: The CPU kernel's threads; one for each core by default.
         progress: Whether to show a progress bar; by default, on a terminal or in a notebook.
+
+    Returns:
+        An array for each measure, with how far it can be trusted.
+
+    Raises:
+        jp.Error: An argument cannot be used, no pixel has a start, or the store is of another map.
+
+    Example:
+        >>> axes = ("theta_dot", 0, 4), ("g", 0.5, 1.5)
+        >>> jp.chaos_map(jp.systems.pendulum(), *axes, shape=(1, 2)).values.round(3)
+        array([[  inf, 1.206]])
     """
     if batched := checks.check_system(system):
         raise InputError(
@@ -124,32 +135,34 @@ def chaos_map(
         raise InputError("attractors belongs to measure='basin'. Add that measure, or drop them.")
     if start is not None and (q0 is not None or v0 is not None):
         raise InputError("start(x, y, p) gives the whole start. Drop q0= and v0=.")
-    x_axis, y_axis = _check_axes(x, y, system, start)
+    x0 = start_of(system, q0, v0, z0)
+    gives_z = start is not None and _check_start(start, system, x0)
+    if gives_z and z0 is not None:
+        raise InputError("start(x, y, p) gives the states too. Drop z0=, or return only (q, v).")
+    x_axis, y_axis = _check_axes(x, y, system, any_name=start is not None)
     rows, columns = _check_shape(shape)
     # A byte a pixel for each mask, and the two axes in float64.
     size = rows * columns * (len(measures.layers) * options.dtype.itemsize + 2) * (store is None)
     cure = "Ask for fewer pixels" + ", or give store='map.zarr'" * (store is None) + "."
-    check_fits_in_memory(
-        f"A map of {columns:,} × {rows:,} pixels", size + 16 * (rows + columns), cure
-    )
+    size += 16 * (rows + columns)
+    check_fits_in_memory(f"A map of {columns:,} × {rows:,} pixels", size, cure)
     xs, ys = x_axis.centres(columns), y_axis.centres(rows)
     check_values(x_axis.name, xs, system)
     check_values(y_axis.name, ys, system)
 
-    names, (q0, v0) = (x_axis.name, y_axis.name), start_of(system, q0, v0)
+    names = x_axis.name, y_axis.name
     surface = check_surface(energy, solve_for, system, [x for x in system.rates if x not in names])
     if measures.observer.tangents:
-        metric = Metric(scales_of(system, q0, v0).metric(horizon))
-        measures = _observing(measures, metric=metric)
+        measures = measures.observing(metric=Metric(natural_units(system, x0).metric(horizon)))
     if "basin" in measures.sources:
         axes = dict(zip(names, (xs, ys), strict=True))
-        measures = _with_basins(measures, attractors, system, axes, np.r_[q0, v0], horizon, options)
+        measures = _with_basins(measures, attractors, system, axes, x0, horizon, options)
     if options.method.order and measures.observer.layout(1).size and not measures.ends_early:
         raise InputError(
             "The symplectic method measures one time, or else final values and basins at whole "
             "periods. Use method='auto'."
         )
-    parts: Any = (q0, v0, horizon, -math.inf, measures, start, surface, names, options.dtype.name)
+    parts: Any = (x0, horizon, -math.inf, measures, start, surface, names, options.dtype.name)
     plane = Plane(system, *parts, method=options.method._replace(dt=0.0))
     structure, numbers = plane.flattened()
     # A cluster's workers choose their own devices.
@@ -157,15 +170,10 @@ def chaos_map(
     sweep, choice = engines.run(
         lambda engine: engine.sweep(structure, numbers, options.dtype), where, rows * columns
     )
-    job = tiles.Job(plane, options.settings, options.where, rows * columns)
-    told = (
-        None
-        if store is None
-        else identity(job, sweep.fingerprint(), numbers, choice.engine, verify)
-    )
     # The barrier changes no result, and its last digits depend on the processor.
     barrier, headroom = find_barrier(plane, structure, numbers, xs, ys)
-    job = dataclasses.replace(job, plane=dataclasses.replace(plane, barrier=barrier))
+    plane = dataclasses.replace(plane, barrier=barrier)
+    job = tiles.Job(plane, options.settings, options.where, rows * columns)
 
     found = measures.attractors
     outline = ChaosMap(
@@ -175,8 +183,7 @@ def chaos_map(
         excluded=True if plane.may_exclude else None,
         x=xs,
         y=ys,
-        q0=q0,
-        v0=v0,
+        **as_fields(x0._replace(z=x0.z[:0]) if gives_z else x0, "0"),
         attractors=found
         and np.array(list(dict.fromkeys(map(tuple, np.c_[found.points, found.owners])))),
         headroom=headroom,
@@ -190,59 +197,62 @@ def chaos_map(
     side = None if tile is None else positive_integer("tile", tile)
     opened: Any = contextlib.nullcontext(InMemory())
     if store is not None:
-        from jaxpend.chaos.tile_store import TileStore
+        from jaxpend.chaos.tile_store import TileStore, identity
 
-        opened = TileStore(store, outline, told or {})
+        told = identity(job, sweep.fingerprint(), numbers, choice.engine, verify)
+        opened = TileStore(store, outline, told)
     with opened as target:
         return assemble(job, outline, verify, target, side, client, progress)
 
 
-def _observing(measures: Measures, **fields: Any) -> Measures:
-    return dataclasses.replace(measures, observer=dataclasses.replace(measures.observer, **fields))
-
-
 def _with_basins(
     measures: Measures,
-    given: Any,
+    given: Sequence[ArrayLike] | np.ndarray | None,
     system: System,
     axes: dict[str, np.ndarray],
-    start: np.ndarray,
+    x0: State,
     horizon: float,
     options: Options,
 ) -> Measures:
     """Add the attractors, and with a drive the strobe at which a motion is compared with them."""
-    pairs = zip(system.coords + system.rates, start, strict=True)
-    extent = np.array([np.abs(axes.get(name, value)).max() for name, value in pairs])
+    pairs = zip(system.variables, pack(x0), strict=True)
+    extent = np.array([np.abs(axes.get(name, np.array(x))).max() for name, x in pairs])
     swept = {name: values for name, values in axes.items() if name in system.params}
     found = check_attractors(given, system, horizon, extent)
     found = followed(found, system, swept, options, discover=given is None)
     if system._time_dependent and (period := periods_of(system)) is not None:
         periods = horizon / float(period)
         if swept or not math.isclose(periods, round(periods)):
-            measures = _observing(measures, strobe=horizon)
+            measures = measures.observing(strobe=horizon)
     return dataclasses.replace(measures, attractors=found)
 
 
-def _check_axes(x: Any, y: Any, system: System, start: Any) -> tuple[Axis, Axis]:
-    if start is not None:
-        if not callable(start):
-            raise InputError("start must be a function start(x, y, p) that returns (q, v).")
-        p, like = SuggestingDict(as_jax(system.params)), jnp.zeros(len(system.coords))
+def _check_start(start: UserFunction, system: System, x0: State) -> bool:
+    """Check a user's function for the starts, and tell whether it gives z too."""
+    if not callable(start):
+        raise InputError("start must be a function start(x, y, p) that returns (q, v).")
+    p, x0, gives_z = SuggestingDict(as_jax(system.params)), State(*map(jnp.asarray, x0)), []
 
-        def call(x: Any, y: Any) -> Any:
-            return jnp.concatenate(as_pair(start(x, y, p), like, "start(x, y, p)"))
+    def call(x: Scalar, y: Scalar) -> Vector:
+        given = given_start(start, x, y, p, x0)
+        gives_z.append(given.z is not x0.z)
+        return pack(given)
 
-        check_function("start", "x, y, p", call, (np.zeros(()),) * 2, [(2 * len(like),)])
+    check_function("start", "x, y, p", call, (np.zeros(()),) * 2, [(system._layout.size,)])
+    return any(gives_z)
+
+
+def _check_axes(x: object, y: object, system: System, any_name: bool) -> tuple[Axis, Axis]:
     x = _default_axis("x", system, taken=y) if x is None else x
-    x_axis = check_axis("x", x, system, start is not None)
+    x_axis = check_axis("x", x, system, any_name)
     y = _default_axis("y", system, taken=x) if y is None else y
-    y_axis = check_axis("y", y, system, start is not None)
+    y_axis = check_axis("y", y, system, any_name)
     if x_axis.name == y_axis.name:
         raise InputError(f"Both axes are {x_axis.name}. Choose two different ones.")
     return x_axis, y_axis
 
 
-def _default_axis(argument: str, system: System, taken: Any) -> tuple[str, float, float]:
+def _default_axis(argument: str, system: System, taken: object) -> tuple[str, float, float]:
     other = taken[0] if isinstance(taken, Sequence) and taken else None
     for name in system.angles:
         if name != other:
@@ -255,7 +265,7 @@ def _default_axis(argument: str, system: System, taken: Any) -> tuple[str, float
     )
 
 
-def _check_shape(shape: Any) -> tuple[int, int]:
+def _check_shape(shape: tuple[int, int] | int) -> tuple[int, int]:
     sides = list(shape) if isinstance(shape, Sequence | np.ndarray) else [shape, shape]
     if len(sides) != 2:
         raise InputError(f"shape must be (rows, columns), not {shape!r}.")

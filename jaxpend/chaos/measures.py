@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError, check_choice, unknown_name
-from jaxpend._types import Scalar, Vector
+from jaxpend._types import PyTree, Scalar, UserFunction, Vector
 from jaxpend.chaos.basins import Attractors
+from jaxpend.chaos.options import dimension
 from jaxpend.kernel.status import Status
+from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.events import Event
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_of_state
@@ -28,6 +30,7 @@ from jaxpend.ode.observer import NOT_YET, Metric, Observer
 KINDS = {"flip_time": "time", "flips": "count", "lyapunov": "rate", "megno": "megno"}
 KINDS |= {"sali": "alignment", "basin": "basin"}
 _WAYS = ("max", "min", "mean", "integral", "final")
+_GROUPS = {"max": "peak", "min": "peak", "mean": "sum", "integral": "sum"}  # gathered alike
 _MOST_MEASURES = 100
 
 
@@ -37,18 +40,31 @@ class Reduction(eqx.Module):
     Args:
         f: A scalar function.
         how: "max", "min", "mean", "integral" or "final".
+
+    Raises:
+        jp.Error: `how` is none of those.
+
+    Example:
+        >>> reach = jp.Reduction(lambda q, v, t, p: q[0], "max")
+        >>> axes = ("theta", -2, 0), ("g", 9, 10)
+        >>> jp.chaos_map(jp.systems.pendulum(), *axes, (1, 2), reach).values.round(3)
+        array([[1.5, 0.5]])
     """
 
-    f: Callable[..., Any]
+    f: UserFunction
     how: str = eqx.field(static=True)
 
-    def __init__(self, f: Callable[..., Any], how: str) -> None:
+    def __init__(self, f: UserFunction, how: str) -> None:
         check_choice("reduction", how, _WAYS)
         self.f, self.how = f, how
 
-    def __call__(self, *at: Any) -> Any:
+    def __call__(self, *at: PyTree) -> Scalar:
         """Return what is gathered: a least value is the negative of a largest one."""
         return -self.f(*at) if self.how == "min" else self.f(*at)
+
+
+Measure = str | Event | Reduction
+MeasuresLike = Measure | Sequence[Measure] | Mapping[str, Measure]
 
 
 class Layer(NamedTuple):
@@ -64,7 +80,7 @@ class Measures(eqx.Module):
     """The layers of a map, and what a trajectory must carry for them."""
 
     observer: Observer
-    finals: tuple[Callable[..., Any], ...]
+    finals: tuple[UserFunction, ...]
     attractors: Attractors | None
     layers: tuple[Layer, ...] = eqx.field(static=True)
 
@@ -77,26 +93,29 @@ class Measures(eqx.Module):
     def sources(self) -> set[str]:
         return {layer.source for layer in self.layers}
 
+    def observing(self, **fields: object) -> "Measures":
+        """Return the measures with some fields of their observer changed."""
+        return dataclasses.replace(self, observer=dataclasses.replace(self.observer, **fields))
+
     def traced(self, system: System, dtype: str) -> "Measures":
         """Return the measures with the user's functions as they compute now."""
         if not (self.finals or self.observer.integrands or self.observer.resolved):
             return self
         q, t, p = example_state(system)
 
-        def each(functions: tuple[Callable[..., Any], ...]) -> tuple[Callable[..., Any], ...]:
+        def each(functions: tuple[UserFunction, ...]) -> tuple[UserFunction, ...]:
             return tuple(
                 trace("A measure's f(q, v, t, p)", f, q, q, t, p, dtype=dtype) for f in functions
             )
 
-        watcher = dataclasses.replace(
-            self.observer,
+        traced = self.observing(
             integrands=each(self.observer.integrands),
             peaking=each(self.observer.peaking),
             marks=tuple(traced_event(mark, system, dtype) for mark in self.observer.marks),
         )
-        return dataclasses.replace(self, observer=watcher, finals=each(self.finals))
+        return dataclasses.replace(traced, finals=each(self.finals))
 
-    def values(self, trajectory: Trajectory, status: Any, t: Scalar, y: Vector) -> Vector:
+    def values(self, trajectory: Trajectory, status: Scalar, t: Scalar, y: Vector) -> Vector:
         """Return each layer's value for a trajectory that has ended; NaN if it failed."""
         if self.ends_early:
             found = jnp.where(status == Status.EVENT.value, t, math.inf)[None]
@@ -104,7 +123,7 @@ class Measures(eqx.Module):
             found = jnp.stack([self._value(layer, trajectory, t, y) for layer in self.layers])
         return jnp.where(status <= Status.EVENT.value, found, math.nan)
 
-    def _value(self, layer: Layer, trajectory: Trajectory, t: Scalar, y: Vector) -> Any:
+    def _value(self, layer: Layer, trajectory: Trajectory, t: Scalar, y: Vector) -> Scalar:
         notes, k = self.observer.rescaled(trajectory.notes(y)), layer.number
         at, age = trajectory.seen(t, y), self.observer.since(t)
         match layer.source:
@@ -122,13 +141,10 @@ class Measures(eqx.Module):
                 return jnp.sqrt(jnp.minimum(jnp.sum((a - b) ** 2), jnp.sum((a + b) ** 2)))
             case "gali":
                 metric = Metric(self.observer.metric.weights, orthogonal=True)
-                return jnp.prod(
-                    observer.gram_schmidt(
-                        notes.tangents[:k], trajectory.system._layout.size, metric
-                    )[1]
-                )
+                size = trajectory.system._layout.size
+                return jnp.prod(observer.gram_schmidt(notes.tangents[:k], size, metric)[1])
             case "state":
-                return y[k]
+                return trajectory.parts(y).x[k]
             case "basin":
                 assert self.attractors
                 x = self.observer.strobed(notes, trajectory.parts(y).x)
@@ -141,7 +157,7 @@ class Measures(eqx.Module):
         return observer.values(self.finals, at)[k]
 
 
-def check_measures(measure: Any, system: System, transient: float) -> Measures:
+def check_measures(measure: MeasuresLike, system: System, transient: float) -> Measures:
     """Return the measures from a name, an event or a reduction, or from a list or dict of those.
 
     Their metric and their attractors are still to be set.
@@ -160,9 +176,7 @@ def check_measures(measure: Any, system: System, transient: float) -> Measures:
         state, p = (np.zeros(n), np.zeros(n), np.zeros(())), SuggestingDict(as_jax(system.params))
         function = given.g if isinstance(given, Event) else given.f
         check_of_state(f"The measure {name}", function, state, p, ((), (1,)))
-        group = own[
-            {"max": "peak", "min": "peak", "mean": "sum", "integral": "sum"}.get(source, source)
-        ]
+        group = own[_GROUPS.get(source, source)]
         layers.append(Layer(name, "time" if source == "event" else "number", source, len(group)))
         group.append(given)
 
@@ -185,13 +199,13 @@ def check_measures(measure: Any, system: System, transient: float) -> Measures:
     return Measures(watcher, tuple(own["final"]), None, tuple(layers))
 
 
-def hanging_angles(system: System) -> tuple[tuple[int, float], ...]:
+def hanging_angles(system: Definition) -> tuple[tuple[int, float], ...]:
     """Return the index and the hanging value of each angle."""
     pairs = enumerate(zip(system.coords, system.hanging.tolist(), strict=True))
     return tuple((k, hanging) for k, (name, hanging) in pairs if name in system.angles)
 
 
-def _named(measure: Any, system: System) -> list[tuple[str, Any]]:
+def _named(measure: MeasuresLike, system: System) -> list[tuple[str, Measure]]:
     listed = measure if isinstance(measure, list | tuple) else [measure]
     pairs = list(measure.items()) if isinstance(measure, Mapping) else [(None, x) for x in listed]
     named = []
@@ -202,8 +216,7 @@ def _named(measure: Any, system: System) -> list[tuple[str, Any]]:
                 "dict by name."
             )
         if isinstance(given, str) and given == "final":
-            states = system.coords + system.rates
-            named += [(f"{name or 'final'}_{x}", f"final_{x}") for x in states]
+            named += [(f"{name or 'final'}_{x}", f"final_{x}") for x in system.variables]
         else:
             usual = given if isinstance(given, str) else getattr(given, "how", "event_time")
             named.append((name or usual, given))
@@ -216,7 +229,7 @@ def _named(measure: Any, system: System) -> list[tuple[str, Any]]:
 
 
 def _built_in(name: str, system: System) -> Layer:
-    states, free = system.coords + system.rates, 2 * (len(system.coords) - system._constraints)
+    states, free = system.variables, dimension(system)
     if name in ("flip_time", "flips") and not system.angles:
         raise InputError(
             "Only an angle can flip, and the system has none. Name them in angles=, or choose "
@@ -225,9 +238,8 @@ def _built_in(name: str, system: System) -> Layer:
     if name in KINDS:
         return Layer(name, KINDS[name], name)
     if (state := name.removeprefix("final_")) in states and state != name:
-        return Layer(
-            name, "angle" if state in system.angles else "number", "state", states.index(state)
-        )
+        kind = "angle" if state in system.angles else "number"
+        return Layer(name, kind, "state", states.index(state))
     if (found := re.fullmatch(r"gali(\d{0,3})", name)) and 2 <= int(found[1] or 2) <= free:
         return Layer(name, "alignment", "gali", int(found[1] or 2))
     others = ["gali2", f"gali{free}", "final", *(f"final_{x}" for x in states)]

@@ -9,8 +9,10 @@ import numpy as np
 from jaxpend._arguments import positive_number, real_number
 from jaxpend._errors import InputError
 from jaxpend._internals import under_transform
+from jaxpend._types import ArrayLike, UserFunction
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics.parameters import as_jax
+from jaxpend.mechanics.state import State
 from jaxpend.mechanics.system import System
 from jaxpend.ode.solution import Settings
 from jaxpend.simulation import checks
@@ -34,7 +36,7 @@ def check_options(job: str, system: System, horizon: float, *stepping: Any) -> O
     return options._replace(settings=settings)
 
 
-def periods_of(system: System, period: Any = None) -> np.ndarray | None:
+def periods_of(system: System, period: UserFunction | None = None) -> np.ndarray | None:
     """Return the period of the drive, or of each in a batch, if it has one that is finite."""
     if (period := period or system.period) is None:
         return None
@@ -45,7 +47,7 @@ def periods_of(system: System, period: Any = None) -> np.ndarray | None:
     return periods if np.isfinite(periods).all() and periods.all() else None
 
 
-def check_times(horizon: Any, transient: Any) -> tuple[float, float]:
+def check_times(horizon: float, transient: float) -> tuple[float, float]:
     horizon, transient = positive_number("horizon", horizon), real_number("transient", transient)
     if not 0 <= transient < horizon:
         raise InputError(
@@ -74,8 +76,22 @@ def probe(solve: Callable[[Settings], Solved], settings: Settings, horizon: floa
     return float(np.median(s.event_counts[..., :1].sum(axis=-1))) / share
 
 
-def start_of(system: System, q0: Any, v0: Any, batch: bool = False) -> tuple[Any, Any]:
-    """Return the start: hanging and at rest, unless it is given."""
-    q0, v0 = system.hanging if q0 is None else q0, 0 * system.hanging if v0 is None else v0
-    q0 = checks.check_start("q0", q0, system.coords, batch)
-    return q0, checks.check_start("v0", v0, system.coords, batch)
+def start_of(
+    system: System,
+    q0: ArrayLike | None,
+    v0: ArrayLike | None,
+    z0: ArrayLike | None,
+    batch: bool = False,
+) -> State:
+    """Return the start: hanging, at rest and with its states at zero, unless it is given."""
+    return checks.check_state(system, system.hanging if q0 is None else q0, v0, z0, batch)
+
+
+def dimension(system: System) -> int:
+    """Return that of the state space: two for each degree of freedom, and one for each state."""
+    return system._layout.size - 2 * system._constraints
+
+
+def as_fields(x: State, suffix: str = "") -> dict[str, Any]:
+    """Return a state as a result's fields, among which z is None if the system has none."""
+    return {k + suffix: np.array(y) if y.shape[-1] else None for k, y in x._asdict().items()}

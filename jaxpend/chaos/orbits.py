@@ -22,7 +22,7 @@ _MOST_LISTED = 12
 
 
 class Orbits(Result):
-    """What a section and a bifurcation diagram share. Each describes these fields."""
+    """What a section and a bifurcation diagram share. `Section` describes the fields."""
 
     t: Annotated[np.ndarray, Stored("point", "s")]
     q: Annotated[np.ndarray, Stored("point coord")]
@@ -137,25 +137,13 @@ class Section(Orbits):
 class Bifurcation(Orbits):
     """The crossings of a section for each value of a parameter, and their period.
 
+    It has the attributes of a `jp.Section`, with an orbit for each value, and these.
+
     Attributes:
         parameter: Its name.
         values: Its values, (V,).
         period: For each, the number of crossings after which they repeat, up to 64. It is 0 if
             they do not: for chaos, quasi-periodic motion, or a transient that has not died out.
-        status: How each trajectory ended, as the value of a `jp.Status`.
-        t: The times of the crossings, value after value, (N,).
-        q: The coordinates there, (N, n). Angles are not wrapped.
-        v: The rates.
-        z: The first-order states, (N, states); None if the system has none.
-        orbit: The index into `values` of each, (N,).
-        q0: The start of each value, (V, n).
-        v0: Its rates.
-        z0: Its states, or None.
-        horizon: How long each start was followed, in s.
-        transient: How much of that was left out.
-        section: What was crossed, in words.
-        axes: The two names that `plot` draws by default.
-        energy_error: The worst change in energy that the work does not explain, in J.
 
     Example:
         >>> diagram = jp.bifurcation(jp.systems.pendulum(), ("l", [1, 2]), [1.0], horizon=60)
@@ -181,13 +169,9 @@ class Bifurcation(Orbits):
             stretches.append(f"{period or 'none'} at {ends}")
         if (more := len(stretches) - _MOST_LISTED) > 0:
             stretches[_MOST_LISTED:] = [f"and {more:,} more stretches"]
-        rows = {
-            "period": "\n".join(stretches),
-            "points": f"{len(self.t):,}, {self.section}",
-        }
-        title = (
-            f"Bifurcations of {self._origin.name}: {len(self.values):,} values of {self.parameter}"
-        )
+        rows = {"period": "\n".join(stretches), "points": f"{len(self.t):,}, {self.section}"}
+        count = len(self.values)
+        title = f"Bifurcations of {self._origin.name}: {count:,} values of {self.parameter}"
         return Table(title, rows | self._last_rows())
 
     def plot(self, ax: "Axes | None" = None, y: str | None = None) -> "Axes":
@@ -206,10 +190,8 @@ class Bifurcation(Orbits):
         ax = ax or new_axes(self._FIGURE_SIZE)
         x, values = self.values[self.orbit], self._on_axis(y or self.axes[1], ax.yaxis)
         periodic = self.period[self.orbit] > 0
-        for rows, colour, label in (
-            (~periodic, "black", "no period"),
-            (periodic, "C0", "periodic"),
-        ):
+        kinds = (~periodic, "black", "no period"), (periodic, "C0", "periodic")
+        for rows, colour, label in kinds:
             if rows.any():
                 dots = _dots(int(rows.sum()) // (8 if label == "periodic" else 1) + 1)
                 ax.scatter(x[rows], values[rows], color=colour, label=label, **dots)
@@ -217,8 +199,7 @@ class Bifurcation(Orbits):
         for handle in handles:
             handle.set_sizes([16])
         ax.set(
-            xlabel=literal(self.parameter),
-            title=literal(f"{self._origin.name}, {self.section}"),
+            xlabel=literal(self.parameter), title=literal(f"{self._origin.name}, {self.section}")
         )
         return ax
 

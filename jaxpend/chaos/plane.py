@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,16 +11,16 @@ import numpy as np
 
 from jaxpend._arguments import real_number
 from jaxpend._errors import InputError, check_choice
-from jaxpend._types import Scalar, Vector
+from jaxpend._types import Numbers, Params, Scalar, UserFunction, Vector
 from jaxpend.chaos import tally
 from jaxpend.chaos.measures import Measures
 from jaxpend.chaos.surface import Surface
 from jaxpend.engines.structure import Structure, flatten
 from jaxpend.mechanics import constraints, parameters
 from jaxpend.mechanics.definition import with_raw_params
-from jaxpend.mechanics.events import Event, as_pair
+from jaxpend.mechanics.events import Event, Level, as_pair
 from jaxpend.mechanics.snapshot import example_state
-from jaxpend.mechanics.state import State
+from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
 from jaxpend.mechanics.tracing import trace
 from jaxpend.ode.balance import energy_error
@@ -32,7 +32,7 @@ from jaxpend.ode.solution import Ending
 
 
 class Axis(NamedTuple):
-    """A coordinate, a rate or a parameter, and the outer edges of its cells."""
+    """A coordinate, a rate, a state or a parameter, and the outer edges of its cells."""
 
     name: str
     low: float
@@ -44,7 +44,7 @@ class Axis(NamedTuple):
         return (self.low / 2 + self.high / 2) + offsets * ((self.high - self.low) / count)
 
 
-def check_axis(argument: str, axis: Any, system: System, any_name: bool = False) -> Axis:
+def check_axis(argument: str, axis: object, system: System, any_name: bool = False) -> Axis:
     if isinstance(axis, str) or not isinstance(axis, Sequence) or len(axis) != 3:
         raise InputError(
             f"{argument} must be (name, low, high), as in ({system.coords[0]!r}, -3.14, 3.14)."
@@ -52,7 +52,7 @@ def check_axis(argument: str, axis: Any, system: System, any_name: bool = False)
     declared = {declaration.name: declaration for declaration in system._declarations}
     name = axis[0]
     if not (any_name and isinstance(name, str)):
-        check_choice("axis", name, (*system.coords, *system.rates, *declared))
+        check_choice("axis", name, (*system.variables, *declared))
     if name in declared and (declared[name].shapes != ((),) or np.ndim(system.params[name])):
         raise InputError(f"Parameter {name} is not one number, so it cannot be an axis.")
     low, high = (real_number(f"The range of {argument}", end) for end in axis[1:])
@@ -68,14 +68,16 @@ def check_values(name: str, values: np.ndarray, system: System) -> None:
             parameters.check_sign(declaration, values)
 
 
-class _Beyond(eqx.Module):
-    """The event function of one angle passing one level."""
-
-    level: Scalar
-    index: int = eqx.field(static=True)
-
-    def __call__(self, q: Vector, v: Vector, t: Scalar, p: Any) -> Scalar:
-        return q[self.index] - self.level
+def given_start(start: UserFunction, x: Scalar, y: Scalar, p: Params, x0: State) -> State:
+    """Return a user's start. It may leave out z, which is then that of x0."""
+    given, z = start(x, y, p), x0.z
+    if z.size and isinstance(given, tuple | list) and len(given) == len(x0):
+        *given, z = given
+        if (z := jnp.asarray(z, x0.z.dtype).reshape(-1)).shape != x0.z.shape:
+            raise InputError(
+                f"start(x, y, p) must return a z of shape {x0.z.shape}, not {z.shape}."
+            )
+    return State(*as_pair(given, x0.q, "start(x, y, p)"), z)
 
 
 class Plane(eqx.Module):
@@ -84,12 +86,11 @@ class Plane(eqx.Module):
     TOTALS: ClassVar[tuple[str, ...]] = tuple(tally.FIGURES.values())
 
     system: System
-    q0: Vector
-    v0: Vector
+    x0: State
     horizon: Scalar
     barrier: Scalar  # no start of less energy can flip; −inf where that is not known
     measures: Measures
-    starts: Callable[..., Any] | None  # the user's own, of (x, y, p)
+    starts: UserFunction | None  # the user's own, of (x, y, p)
     surface: Surface | None
     names: tuple[str, str] = eqx.field(static=True)
     precision: str = eqx.field(static=True)
@@ -104,7 +105,7 @@ class Plane(eqx.Module):
         """Whether a pixel may have no start."""
         return any(x is not None for x in (self.starts, self.surface, self.system.constraint))
 
-    def flattened(self) -> tuple[Structure, list[Any]]:
+    def flattened(self) -> tuple[Structure, list[Numbers]]:
         """Return its structure and its numbers, with the user's functions as they compute now."""
         starts, dtype = self.starts, self.precision
         if starts is not None:
@@ -113,25 +114,21 @@ class Plane(eqx.Module):
         measures = self.measures.traced(self.system, dtype)
         return flatten(dataclasses.replace(self, starts=starts, measures=measures), dtype=dtype)
 
-    def start(self, x: Any, y: Any) -> tuple[System, State]:
+    def start(self, x: Scalar, y: Scalar) -> tuple[System, State]:
         """Return a pixel's system and its start, which holds NaN if there is none."""
-        system, state = self.system, [*self.q0, *self.v0]
-        places = (*system.coords, *system.rates)
+        system, state = self.system, [*pack(self.x0)]
         for name, value in zip(self.names, (x, y), strict=True):
-            if name in places:
-                state[places.index(name)] = value
+            if name in system.variables:
+                state[system.variables.index(name)] = value
             elif name in system.params:
                 system = with_raw_params(system, system.params | {name: value})
-        q0, v0 = jnp.split(jnp.stack(state), 2)
-        movable, t0 = ~np.isin(places, self.names), jnp.zeros((), q0.dtype)
+        x0 = system._layout.unpack(jnp.stack(state))
+        movable, t0 = ~np.isin(system.coords + system.rates, self.names), jnp.zeros((), x0.q.dtype)
         if self.starts is not None:
-            given = self.starts(x, y, parameters.as_jax(system.params))
-            q0, v0 = as_pair(given, q0, "start(x, y, p)")
-            movable = None
-        if self.surface is not None:
-            v0 = self.surface.rates(system, q0, v0)
-        q0, v0 = constraints.completed(system, q0, v0, t0, movable, self.precision)
-        return system, State(q0, v0, system._layout.zeros(q0).z)
+            x0, movable = given_start(self.starts, x, y, parameters.as_jax(system.params), x0), None
+        v0 = x0.v if self.surface is None else self.surface.rates(system, x0.q, x0.v)
+        q0, v0 = constraints.completed(system, x0.q, v0, t0, movable, self.precision)
+        return system, State(q0, v0, x0.z)
 
     def trajectory(self, x: Scalar, y: Scalar) -> Trajectory:
         (system, x0), observer, events = self.start(x, y), self.measures.observer, []
@@ -149,7 +146,7 @@ class Plane(eqx.Module):
                 hair = 4 * self.eps * (jnp.abs(q0[k]) + math.pi)
                 above = jnp.maximum(rest + math.pi, q0[k] + hair)
                 below = jnp.minimum(rest - math.pi, q0[k] - hair)
-                events += [Event(_Beyond(above, k), 1, True), Event(_Beyond(below, k), -1, True)]
+                events += [Event(Level(above, k), 1, True), Event(Level(below, k), -1, True)]
         return Trajectory(
             system,
             x0,
@@ -163,7 +160,7 @@ class Plane(eqx.Module):
             method=self.method,
         )
 
-    def screen(self, start: Vector, energy: Scalar, rate: Vector) -> tuple[Any, Any]:
+    def screen(self, start: Vector, energy: Scalar, rate: Vector) -> tuple[Scalar, Scalar]:
         """Tell whether a pixel has no start, and whether it is sound and surely cannot flip."""
         margin = math.sqrt(self.eps) * (jnp.abs(energy) + jnp.abs(self.barrier))
         excluded = ~jnp.isfinite(jnp.sum(start)) if self.may_exclude else jnp.zeros((), bool)

@@ -1,23 +1,21 @@
 """Poincaré sections: the points at which trajectories pierce a surface, or a drive's phase."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxpend._arguments import flag, positive_integer, real_number
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
-from jaxpend.chaos import starts
-from jaxpend.chaos.crossings import check_cut, crossings
+from jaxpend._types import ArrayLike, UserFunction
+from jaxpend.chaos.crossings import SectionLike, check_cut, crossings
 from jaxpend.chaos.options import check_options, check_times, start_of
 from jaxpend.chaos.orbits import Section
-from jaxpend.chaos.scales import scales_of
-from jaxpend.chaos.surface import check_surface
+from jaxpend.chaos.scales import natural_units
+from jaxpend.chaos.surface import at_the_energy, check_surface, spread
 from jaxpend.mechanics.parameters import common_batch
-from jaxpend.mechanics.state import State
+from jaxpend.mechanics.records import replaced
+from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
-from jaxpend.results.result import provenance
 from jaxpend.simulation import checks, solving
 
 _USUAL_TIME, _USUAL_PERIODS, _USUAL_ORBITS = 2000, 5000, 24
@@ -26,13 +24,14 @@ _USUAL_TIME, _USUAL_PERIODS, _USUAL_ORBITS = 2000, 5000, 24
 @in_float64
 def poincare(
     system: System,
-    q0: Any = None,
-    v0: Any = None,
+    q0: ArrayLike | None = None,
+    v0: ArrayLike | None = None,
     horizon: float | None = None,
     *,
-    section: tuple[str, float] | Callable[..., Any] | None = None,
+    z0: ArrayLike | None = None,
+    section: SectionLike | None = None,
     direction: int | None = None,
-    period: float | Callable[..., Any] | None = None,
+    period: float | UserFunction | None = None,
     energy: float | None = None,
     solve_for: str | None = None,
     orbits: int = _USUAL_ORBITS,
@@ -44,12 +43,15 @@ def poincare(
     engine: str = "auto",
     device: str = "auto",
     project: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     max_dt: float | None = None,
     max_steps: int | None = None,
     threads: int | None = None,
 ) -> Section:
-    """Return where the motion, at zero input, crosses a section, to the solver's tolerance.
+    """Compute a Poincaré section: where the motion, at zero input, crosses a surface.
+
+    The solver's options are those of `jp.simulate`, with `method` "auto", "dop853", "stiff" or
+    "symplectic". `tol` and `max_dt` have the defaults of `jp.chaos_map`.
 
     Args:
         system: The system.
@@ -57,9 +59,10 @@ def poincare(
         v0: Their rates; at rest by default.
         horizon: How long to follow each orbit, in s: by default 5,000 periods, or else 2,000 s
             for a system that is neither very slow nor very fast.
-        section: `(name, value)` of a coordinate or a rate, or a function `g(q, v, t, p)` that is
-            zero there. An angle counts modulo 2π. By default it is the system's period, or else
-            the first coordinate at its hanging value.
+        z0: The first-order states, (states,) or (orbits, states); zero by default.
+        section: `(name, value)` of a coordinate, a rate or a state, or a function `g(q, v, t, p)`
+            that is zero there. An angle counts modulo 2π. By default it is the system's period, or
+            else the first coordinate at its hanging value.
         direction: 1 for crossings upward, the default; −1 for downward, 0 for both.
         period: In place of a section, take the state at each multiple of this time, or of
             `period(p)`.
@@ -67,75 +70,50 @@ def poincare(
         solve_for: That rate; by default the one across the section.
         orbits: How many starts to spread over the section, if `q0` is not given.
         transient: The time to leave out at first, in s.
-        tol: The tolerance of a step: 1e-9 by default, or 1e-5 in float32.
-        method: "auto" for the faster of DOP853 and a Taylor series, "dop853" for that one on any
-            engine and device, "stiff" or "symplectic"; as for `jp.simulate`.
-        dt: The step of the symplectic method, in s.
-        order: Its order: 2, 4, 6 or 8; 6 by default.
-        engine: "kernel", "diffrax", or "auto" for the kernel wherever it can run and pays.
-        device: "cpu", "gpu", or "auto" for the GPUs where JAX is on them and the work is large.
-        project: Move a start that violates the constraints onto them, and do not refuse it.
-        dtype: "float64" or "float32"; float64 by default.
-        max_dt: The longest step, as for `jp.chaos_map`.
-        max_steps: The most steps that a trajectory may take; no limit by default.
-        threads: The CPU kernel's threads; one for each core by default.
+
+    Returns:
+        The time and the state of each crossing, to the solver's tolerance.
+
+    Raises:
+        jp.Error: An argument cannot be used, or the section is never crossed.
+
+    Example:
+        >>> jp.poincare(jp.systems.pendulum(g=1), 0.01, horizon=20).t.round(2)
+        array([ 4.71, 11.  , 17.28])
     """
     checks.check_single(system, "poincare")
     cut = check_cut(system, section, direction, period, ((system.coords[0], system.hanging[0]), 1))
-    project = flag("project", project)
     if q0 is not None and orbits != _USUAL_ORBITS:
         raise InputError("orbits counts the starts to spread at an energy. Drop it, or drop q0=.")
-    if horizon is None and cut.period:
-        horizon = real_number("transient", transient) + _USUAL_PERIODS * cut.period
-    elif horizon is None:
-        first = (np.atleast_2d(x)[0] for x in start_of(system, q0, v0, batch=True))
-        horizon = real_number("transient", transient) + _USUAL_TIME * scales_of(system, *first).time
+    x0 = start_of(system, q0, v0, z0, batch=q0 is not None)
+    if horizon is None:
+        first, periods = checks.start_of_member(x0, 0), cut.periods
+        unit = natural_units(system, first).time if periods is None else float(periods.max())
+        count = _USUAL_TIME if periods is None else _USUAL_PERIODS
+        horizon = real_number("transient", transient) + count * unit
     horizon, transient = check_times(horizon, transient)
     stepping = (tol, method, dt, order, max_dt, max_steps, dtype, engine, device, threads)
-    options, n = check_options("poincare", system, horizon, *stepping), len(system.coords)
+    options = check_options("poincare", system, horizon, *stepping)
 
-    across = cut.level.index if cut.level else n
-    order_of_rates = np.roll(system.rates, -(across + (across >= n))).tolist()
-    surface = check_surface(energy, solve_for, system, order_of_rates, cut.event.direction or 1)
-    if q0 is None and surface is None:
-        raise InputError("Give a start q0, or an energy= at which to spread starts.")
-    if q0 is None and v0 is not None:
-        raise InputError("Starts that are spread have their own rates. Give q0= too, or drop v0=.")
+    # The rate to solve for is by default the one across the section, or else the next after it.
+    crossed = system.variables[cut.level.index] if cut.level else None
+    first = system.coords.index(crossed) if crossed in system.coords else 1
+    first += system.rates.index(crossed) if crossed in system.rates else 0
+    rates = np.roll(system.rates, -first).tolist()
+    surface = check_surface(energy, solve_for, system, rates, cut.event.direction or 1)
     if q0 is None:
-        assert surface
-        q0, v0 = starts.spread(system, cut, surface, positive_integer("orbits", orbits))
-    q0, v0 = start_of(system, q0, v0, batch=True)
-    size = common_batch({k: len(x) for k, x in (("q0", q0), ("v0", v0)) if x.ndim == 2}) or 1
-    q0, v0 = (
-        solving.projected(system, State(q0, v0, np.zeros(len(system.states))), 0.0)[:2]
-        if project
-        else (q0, v0)
-    )
-    q0, v0 = (np.array(np.broadcast_to(x, (size, n))) for x in (q0, v0))
+        if surface is None:
+            raise InputError("Give a start q0, or an energy= at which to spread starts.")
+        if v0 is not None:
+            raise InputError("Spread starts have their own rates. Give q0= too, or drop v0=.")
+        x0 = spread(system, x0, cut.level, surface, positive_integer("orbits", orbits))
+    size = common_batch({f"{k}0": len(x) for k, x in x0._asdict().items() if x.ndim == 2}) or 1
+    x0 = solving.projected(system, x0, 0.0) if flag("project", project) else x0
+    x0 = State(*(np.broadcast_to(x, (size, x.shape[-1])) for x in x0))
     if surface is not None:
-        v0 = starts.at_the_energy(system, surface, q0, v0)
+        x0 = at_the_energy(system, surface, x0)
+        cut = cut._replace(words=f"{cut.words}, at energy {surface.energy:g}")
 
-    found = crossings(
-        system,
-        State(q0, v0, np.zeros(len(system.states))),
-        size,
-        cut,
-        (transient, horizon),
-        options,
-    )
-    shown = next((k for k in range(n) if not cut.level or k != across % n), 0)
-    return Section(
-        t=found.t,
-        q=found.x[:, :n],
-        v=found.x[:, n:],
-        orbit=found.orbit,
-        q0=q0,
-        v0=v0,
-        status=found.status,
-        horizon=horizon,
-        transient=transient,
-        section=cut.words + ("" if surface is None else f", at energy {surface.energy:g}"),
-        axes=(system.coords[shown], system.rates[shown]),
-        energy_error=found.energy_error,
-        **provenance(system, found.choice, options.settings.tol, options.method),
-    )
+    pairs = list(zip(system.coords, system.rates, strict=True))
+    axes = next((pair for pair in pairs if crossed not in pair), pairs[0])
+    return replaced(crossings(system, pack(x0), cut, transient, horizon, options), axes=axes)

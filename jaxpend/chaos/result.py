@@ -52,7 +52,7 @@ class ChaosMap(Result):
         y: The centres of the rows.
         q0: The start, in the coordinates that are no axis.
         v0: Likewise for the rates.
-        z0: Likewise for the first-order states; None if the system has none.
+        z0: Likewise for the first-order states; None without any, or if `start` gives them.
         attractors: The states that a basin's number stands for, each row ending in that number.
         headroom: On a coarse grid, a start's energy less the least that a flip needs; or None.
         x_axis: The name and the range of x.
@@ -174,10 +174,8 @@ class ChaosMap(Result):
             return "none"
         if kind == "time":
             share = np.isfinite(values).mean()
-            return (
-                f"{share:.1%} within the horizon"
-                + f", the first at {values.min():.3g} s" * bool(share)
-            )
+            first = f", the first at {values.min():.3g} s" * bool(share)
+            return f"{share:.1%} within the horizon{first}"
         if kind == "basin":
             numbers, counts = np.unique(values, return_counts=True)
             return ", ".join(
@@ -292,10 +290,8 @@ class ChaosMap(Result):
             arrays[key] = arrays[key]._replace(attrs=attrs)
         if not self.measures:  # its tiles are still to come
             return arrays
-        layers = [*map(self.measures.get, self._names), self.excluded]
-        layers = [
-            x for x in (*layers, *map((self.changes or {}).get, self._names)) if x is not None
-        ]
+        masks = [self.excluded, *map((self.changes or {}).get, self._names)]
+        layers = [*map(self.__getitem__, self._names), *(x for x in masks if x is not None)]
         lazy = sum(x.nbytes for x in layers if not isinstance(x, np.ndarray))
         check_fits_in_memory("Reading the whole map", lazy, "Open its store with xarray instead.")
         for key, x in zip(self._keys(), layers, strict=True):

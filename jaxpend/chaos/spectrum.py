@@ -21,7 +21,7 @@ class Spectrum(Result):
     """The Lyapunov exponents of one trajectory.
 
     Attributes:
-        exponents: Descending, in 1/s; two for each degree of freedom. NaN if the run failed.
+        exponents: Descending, in 1/s; two for each freedom and one a state. NaN if the run failed.
         stderr: Their standard errors, from the scatter among 20 stretches of the run.
         verdict: "regular", "chaotic" or "undecided".
         reason: Why, in words.
@@ -100,8 +100,7 @@ class Spectrum(Result):
         ax.axhline(0, color="0.4", linewidth=0.6)
         ax.set(xscale="log", xlim=age[[0, -1]], xlabel="time after the transient (s)")
         ax.set(
-            ylabel="exponent so far (1/s)",
-            title=f"{literal(self._origin.name)}: {self.verdict}",
+            ylabel="exponent so far (1/s)", title=f"{literal(self._origin.name)}: {self.verdict}"
         )
         ax.legend(frameon=False, fontsize="small")
         ax.grid(alpha=0.3)

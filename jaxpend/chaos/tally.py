@@ -1,7 +1,5 @@
 """What is gathered over the pixels of a map, beside their values."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 
@@ -33,7 +31,7 @@ def pixel(end: Ending, excluded: Scalar, imbalance: Scalar) -> Vector:
     return jnp.stack([jnp.asarray(figures[name], energy_start.dtype) for name in FIGURES])
 
 
-def combine(figures: Any) -> np.ndarray:
+def combine(figures: np.ndarray) -> np.ndarray:
     """Reduce rows of figures to one row."""
     rows = np.asarray(figures, np.float64).reshape(-1, len(FIGURES))
     return np.where(_IS_SUM, rows.sum(axis=0), rows.max(axis=0, initial=0))

@@ -6,6 +6,7 @@ checksum, which shows a chunk that was damaged, or lost with the power.
 """
 
 import contextlib
+import hashlib
 import json
 import math
 import os
@@ -19,12 +20,15 @@ import xarray as xr
 import zarr
 
 from jaxpend._errors import InputError
+from jaxpend._types import Numbers
 from jaxpend.chaos import tally
 from jaxpend.chaos.assembly import finished
 from jaxpend.chaos.result import ChaosMap
-from jaxpend.chaos.tiles import Box, boxes
+from jaxpend.chaos.tiles import Box, Job, boxes
+from jaxpend.engines.structure import flat
 from jaxpend.io import datasets
 from jaxpend.io.atomic import check_folder, locked, writing
+from jaxpend.mechanics.parameters import array_leaves
 from jaxpend.mechanics.system import System
 
 MOST_LOADED = 2**27  # bytes; a larger map stays on disk
@@ -41,6 +45,31 @@ def tiling(path: Path) -> dict[str, Any] | None:
         return json.loads(attributes[datasets.HEADER_KEY])["tiles"]
     except (OSError, ValueError, LookupError, TypeError):
         return None
+
+
+def identity(
+    job: Job, equations: str, numbers: list[Numbers], engine: str, verify: bool | str
+) -> dict[str, str]:
+    """Return what two runs must share to give the same bits. The last two cover all the rest."""
+    plane, system = job.plane, job.plane.system
+    told = {"system": system.name, "coordinates": system.coords}
+    told |= {f"parameter {name}": _brief(array_leaves(x)) for name, x in system.params.items()}
+    told |= {"measure": ", ".join(layer.name for layer in plane.measures.layers)}
+    told |= {"horizon": plane.horizon, "transient": plane.measures.observer.transient or 0.0}
+    told |= {f"{k}0": _brief([x]) for k, x in plane.x0._asdict().items() if x.size}
+    told |= {"energy": plane.surface and plane.surface.energy, **job.settings._asdict()}
+    told |= {"dtype": plane.precision, "method": plane.method, "engine": engine, "verify": verify}
+    told |= {"equations": equations, "numbers": _digest(flat(numbers))}
+    return {name: str(value) for name, value in told.items()}
+
+
+def _brief(arrays: list[Numbers]) -> str:
+    numbers = flat(arrays).astype(float)
+    return ", ".join(map(repr, numbers.tolist())) if len(numbers) <= 8 else _digest(numbers)
+
+
+def _digest(numbers: np.ndarray) -> str:
+    return hashlib.sha256(numbers.astype("<f8").tobytes()).hexdigest()[:16]
 
 
 class TileStore:
@@ -139,14 +168,12 @@ def load(path: Path, system: System | None) -> ChaosMap:
 
 def _opened(
     path: Path, system: System | None, mode: Literal["r", "r+"]
-) -> tuple[ChaosMap, list[Any], Any]:
+) -> tuple[ChaosMap, list[zarr.Array], zarr.Array]:
     options: Any = {"engine": "zarr", "consolidated": False, "create_default_indexes": False}
     try:
         with xr.open_dataset(path, decode_cf=False, **options) as dataset:
             datasets.read_header(dataset)
-            large = [
-                name for name, x in dataset.items() if x.dims in (("y", "x"), ("tile", "figure"))
-            ]
+            large = [k for k, x in dataset.items() if x.dims in (("y", "x"), ("tile", "figure"))]
             outline = datasets.from_dataset(ChaosMap, dataset.drop_vars(large).load(), system)
         *arrays, tiles = _arrays(path, outline, mode)
     except InputError:
@@ -159,7 +186,7 @@ def _opened(
     return outline, arrays, tiles
 
 
-def _arrays(path: Path, outline: ChaosMap, mode: Literal["r", "r+"]) -> list[Any]:
+def _arrays(path: Path, outline: ChaosMap, mode: Literal["r", "r+"]) -> list[zarr.Array]:
     keys = (*outline._keys(), "tiles")
     return [zarr.open_array(path / key, mode=mode, zarr_format=3) for key in keys]
 
@@ -172,9 +199,8 @@ def _result(path: Path, outline: ChaosMap, records: dict[int, np.ndarray]) -> Ch
 
 def _replace(whole: Any, box: Box, part: np.ndarray) -> None:
     """Write a tile. Zarr may first read what is there, which must then not be damaged."""
-    key = whole.metadata.encode_chunk_key(
-        tuple(s.start // n for s, n in zip(box, whole.chunks, strict=True))
-    )
+    place = tuple(s.start // n for s, n in zip(box, whole.chunks, strict=True))
+    key = whole.metadata.encode_chunk_key(place)
     Path(whole.store.root, whole.path, key).unlink(missing_ok=True)
     whole[box] = part
 
@@ -184,13 +210,14 @@ def _checksum(arrays: list[np.ndarray], record: np.ndarray) -> int:
     for array in (*arrays, record):
         # Zarr leaves out a chunk of NaN, and gives back a NaN of its own.
         plain = np.where(np.isnan(array), np.nan, array) if array.dtype.kind == "f" else array
-        checksum = zlib.crc32(
-            np.ascontiguousarray(plain, plain.dtype.newbyteorder("<")).data, checksum
-        )
+        little_endian = np.ascontiguousarray(plain, plain.dtype.newbyteorder("<"))
+        checksum = zlib.crc32(little_endian.data, checksum)
     return checksum
 
 
-def _sound_tiles(arrays: list[Any], tiles: Any, side: int) -> tuple[dict[int, Any], list[Box]]:
+def _sound_tiles(
+    arrays: list[Any], tiles: Any, side: int
+) -> tuple[dict[int, np.ndarray], list[Box]]:
     """Return the record of each finished tile that is sound, and the boxes of the damaged."""
     records, damaged = {}, []
     for k, box in enumerate(boxes(arrays[0].shape, side)):
@@ -207,7 +234,7 @@ def _sound_tiles(arrays: list[Any], tiles: Any, side: int) -> tuple[dict[int, An
     return records, damaged
 
 
-def _named(store: Any, damaged: list[Box]) -> str:
+def _named(store: Path | str, damaged: list[Box]) -> str:
     rows, columns = damaged[0]
     return (
         f"{store} has {len(damaged):,} damaged tile{'s' * (len(damaged) > 1)}, the first at row "

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from jaxpend._precision import in_float64
 from jaxpend.chaos.measures import changed
 from jaxpend.chaos.plane import Plane
 from jaxpend.engines import choice as engines
-from jaxpend.engines.base import Choice
+from jaxpend.engines.base import Choice, Progress
 from jaxpend.engines.choice import Where
 from jaxpend.ode.solution import Settings
 from jaxpend.simulation.trust import tighter
@@ -24,10 +24,9 @@ _TILE_STEPS = {"cpu": 2e7, "gpu": 2e9}
 _EARLY = 1e-3  # of the horizon
 
 Box = tuple[slice, slice]  # rows and columns
-Progress = Callable[[int], None]
 
 
-class Task(NamedTuple):
+class Patch(NamedTuple):  # the pixels of one tile
     x: np.ndarray
     y: np.ndarray
     verify: bool
@@ -47,7 +46,7 @@ class Job:
     pixels: int  # of the whole map
 
     @in_float64
-    def tile(self, task: Task, progress: Progress = lambda done: None) -> Tile:
+    def tile(self, task: Patch, progress: Progress = lambda done: None) -> Tile:
         tile = early = self._solve(task, lambda done: progress(done // (1 + task.verify)))
         if not task.verify:
             return tile
@@ -65,11 +64,8 @@ class Job:
         return dataclasses.replace(self, settings=self.settings._replace(max_steps=1))
 
     def _shortened(self) -> "Job":
-        plane, observer = self.plane, self.plane.measures.observer
-        transient = observer.transient and _EARLY * observer.transient
-        measures = dataclasses.replace(
-            plane.measures, observer=dataclasses.replace(observer, transient=transient)
-        )
+        plane, transient = self.plane, self.plane.measures.observer.transient
+        measures = plane.measures.observing(transient=transient and _EARLY * transient)
         plane = dataclasses.replace(plane, horizon=_EARLY * plane.horizon, measures=measures)
         return dataclasses.replace(self, plane=plane)
 
@@ -82,7 +78,7 @@ class Job:
         plane = dataclasses.replace(self.plane, precision=precision)
         return dataclasses.replace(self, plane=plane, settings=settings)
 
-    def _solve(self, task: Task, progress: Progress) -> Tile:
+    def _solve(self, task: Patch, progress: Progress) -> Tile:
         plane = self.plane
         flattened = (*plane.flattened(), np.dtype(plane.precision))
         (reports, figures), choice = engines.run(
@@ -95,7 +91,7 @@ class Job:
         return Tile([*layers[:count], *excluded], figures, choice)
 
 
-def here(job: Job, tasks: Iterable[Task], progress: Progress) -> Iterator[tuple[int, Tile]]:
+def here(job: Job, tasks: Iterable[Patch], progress: Progress) -> Iterator[tuple[int, Tile]]:
     """Yield each task's number and its tile, computed in this process."""
     done = 0
     for k, task in enumerate(tasks):

@@ -15,7 +15,7 @@ class Growth(NamedTuple):
     """A trajectory after its transient, at BLOCKS · LOOKS + 1 even times."""
 
     t: np.ndarray
-    v: np.ndarray  # the rates, weighted to one unit
+    v: np.ndarray  # the rates, and how far the first-order states have moved, weighted to one unit
     logs: np.ndarray  # of each change's growth, the largest first
 
     @property

@@ -61,6 +61,18 @@ class Event(eqx.Module):
         )
 
 
+class Level(eqx.Module):
+    """An event's g that is zero where one component of the packed state x has a value."""
+
+    value: Scalar | float
+    index: int = eqx.field(static=True)
+    periodic: bool = eqx.field(static=True, default=False)  # then it is zero every half turn
+
+    def __call__(self, x: Vector) -> Scalar:
+        away = x[self.index] - self.value
+        return jnp.sin(away) if self.periodic else away
+
+
 def value(event: Event, q: Vector, v: Vector, t: Scalar, params: Params) -> Scalar:
     return jnp.asarray(event.g(q, v, t, as_jax(params)), q.dtype).reshape(())
 
@@ -91,6 +103,8 @@ def check_events(events: Sequence[Event], n: int, params: Params) -> list[Any]:
     """Trace the events' functions, and return the traces."""
     state, p, traces = (np.zeros(n), np.zeros(n), np.zeros(())), SuggestingDict(as_jax(params)), []
     for k, event in enumerate(events):
+        if isinstance(event.g, Level):
+            continue
         for name, call, shapes in [
             ("g", lambda *at, event=event: event.g(*at, p), ((), (1,))),
             ("jump", lambda q, v, t, event=event: jumped(event, q, v, t, p), ((2, n),)),

@@ -11,7 +11,7 @@ import numpy as np
 from jaxpend._types import Matrix, Scalar, Vector
 from jaxpend.mechanics import constraints, dynamics, euler_lagrange, events, reactions
 from jaxpend.mechanics.definition import Definition
-from jaxpend.mechanics.events import Event
+from jaxpend.mechanics.events import Event, Level
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.reactions import Terms
 from jaxpend.mechanics.records import record, static
@@ -273,7 +273,8 @@ class Trajectory:
 
     def event_values(self, elapsed: Scalar, y: Vector, chosen: tuple[Event, ...]) -> Vector:
         at = (*self.arguments(elapsed, y), self.system.params)
-        return jnp.array([events.value(event, *at) for event in chosen], y.dtype)
+        values = [e.g(y) if isinstance(e.g, Level) else events.value(e, *at) for e in chosen]
+        return jnp.array(values, y.dtype)
 
     def energy(self, elapsed: Scalar, y: Vector) -> Scalar:
         L = dynamics.bound_lagrangian(self.system)

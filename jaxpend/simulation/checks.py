@@ -139,6 +139,7 @@ def on_constraints(name: str, system: System, x: np.ndarray, movable: np.ndarray
 
 
 @functools.lru_cache(MOST_CACHED)
+@np.errstate(all="ignore")  # the parameters are zeros here
 def check_functions(structure: Structure) -> None:
     """Trace a trajectory's input and its events, to report a mistake in the user's terms."""
     trajectory: Trajectory = unflatten(structure, np.zeros(count(structure)))

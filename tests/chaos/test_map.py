@@ -16,7 +16,7 @@ PHASE_PLANE = {"x": ("theta", -pi, pi), "y": ("theta_dot", -3, 3), "shape": (10,
 
 def without_barrier(monkeypatch, *arguments, **options):
     with monkeypatch.context() as patch:
-        patch.setattr(map_module, "flip_barrier", lambda *_: -math.inf)
+        patch.setattr(map_module, "find_barrier", lambda *_: (-math.inf, None))
         return jp.chaos_map(*arguments, **options)
 
 
@@ -112,17 +112,22 @@ def swing(q, v):
         jp.System(
             lambda q, v, t, p: swing(q, v), "theta", angles="theta", force=lambda q, v, t, p, u: 0.8
         ),
-        jp.System(
-            lambda q, v, t, p: swing(q, v) - jnp.where(q[0] ** 2 > 9, 50, 0),
-            "theta",
-            angles="theta",
-        ),
     ],
-    ids=["negative damping", "driven", "pushed", "potential with a jump"],
+    ids=["negative damping", "driven", "pushed"],
 )
 def test_no_pixel_is_skipped_where_energy_is_not_conserved(system):
     chaos = jp.chaos_map(system, **PHASE_PLANE)
     assert chaos.stats["skipped"] == 0 and np.isfinite(chaos.values).any()
+
+
+def test_a_potential_with_a_jump_has_no_barrier_and_its_flips_do_not_balance():
+    system = jp.System(
+        lambda q, v, t, p: swing(q, v) - jnp.where(q[0] ** 2 > 9, 50, 0), "theta", angles="theta"
+    )
+    chaos, smooth = (jp.chaos_map(x, **PHASE_PLANE) for x in (system, pendulum(g=1)))
+    assert chaos.stats["skipped"] == 0 and not chaos.ok
+    assert_array_equal(np.isnan(chaos.values), np.isfinite(smooth.values))
+    assert chaos.stats["unbalanced"] == np.isfinite(smooth.values).sum() > 0
 
 
 def test_a_tilted_potential_is_bounded_at_its_lower_top(monkeypatch):

@@ -29,12 +29,14 @@ def test_a_driven_pendulum_has_the_known_exponent_and_their_sum_is_the_divergenc
 
 
 def test_henon_heiles_has_a_chaotic_and_a_regular_orbit_with_exponents_in_pairs():
-    chaotic, regular = (
+    regular, *orbits = (
         jp.lyapunov(HENON, [0, y], [np.sqrt(1 / 4 - y**2 + 2 * y**3 / 3), 0], 1e4)
-        for y in (-0.25, 0.1)
+        for y in (0.1, *(-0.25 + 1e-9 * np.arange(7)))
     )
+    # Rounding decides whether an orbit lingers by an island, as one in ten does for long.
+    chaotic = sorted(orbits, key=lambda x: x.exponents[0])[3]
     assert (chaotic.verdict, regular.verdict) == ("chaotic", "regular")
-    assert chaotic.exponents[0] == pytest.approx(0.049, abs=0.02)
+    assert chaotic.exponents[0] == pytest.approx(0.049, abs=0.015)
     assert regular.exponents[0] < 0.001 and regular.history[-1, 0] < regular.history[200, 0]
     assert_allclose(chaotic.exponents, -chaotic.exponents[::-1], atol=3e-4)
     assert jp.lyapunov(HENON, [0, -0.25], [0.42, 0], 20).verdict == "undecided"
