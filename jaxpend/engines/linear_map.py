@@ -33,13 +33,17 @@ def undefined_where(masks: Arrays, tangents: Arrays, source: jax.Array) -> list[
 
 
 def linear_map(
-    point: Arrays, vectors: Arrays, push: LinearMap, pull: LinearMap, results: Any
+    point: Arrays,
+    vectors: Arrays,
+    push: LinearMap,
+    pull: LinearMap,
+    results: tuple[ShapedArray, ...],
 ) -> Arrays:
     """Return `push(point, vectors)`, whose transpose is `pull`. `results` are its shapes."""
     return _linear.bind(*point, *vectors, push=push, pull=pull, count=len(point), results=results)
 
 
-def _apply(*arrays: Any, push: LinearMap, count: int, **_: Any) -> Arrays:
+def _apply(*arrays: jax.Array, push: LinearMap, count: int, **_: object) -> Arrays:
     return push(arrays[:count], arrays[count:])
 
 
@@ -51,14 +55,16 @@ def _forward_only(derivatives: Arrays) -> Arrays:
     return no_reverse_mode(derivatives, msg=message)
 
 
-def _transpose(cotangents: Arrays, *arrays: Any, pull: LinearMap, count: int, **_: Any) -> Arrays:
+def _transpose(
+    cotangents: Arrays, *arrays: jax.Array, pull: LinearMap, count: int, **_: object
+) -> Arrays:
     return [*[None] * count, *_forward_only(pull(arrays[:count], cotangents))]
 
 
 def _jvp(arrays: Arrays, tangents: Arrays, **params: Any) -> tuple[Arrays, Arrays]:
     moving = [k for k, tangent in enumerate(tangents) if tangent is not None]
 
-    def f(*moved: Any) -> Arrays:
+    def f(*moved: jax.Array) -> Arrays:
         replaced = dict(zip(moving, moved, strict=True))
         return _forward_only(_apply(*(replaced.get(k, x) for k, x in enumerate(arrays)), **params))
 
@@ -72,7 +78,7 @@ def _batch(
     push: LinearMap,
     pull: LinearMap,
     count: int,
-    results: Any,
+    results: tuple[ShapedArray, ...],
 ) -> tuple[Arrays, Sequence[int]]:
     pairs = list(zip(arrays, axes, strict=True))
     size = next(array.shape[axis] for array, axis in pairs if axis is not None)

@@ -49,7 +49,7 @@ def _driver() -> Any:
         ) from None
 
 
-def _call(name: str, *arguments: Any) -> Any:
+def _call(name: str, *arguments: object) -> Any:
     """Call the driver, and return its result if it has one, or a tuple if it has several."""
     try:
         status, *results = getattr(_driver(), name)(*arguments)
@@ -125,7 +125,7 @@ def _current(gpu: Gpu) -> Iterator[None]:
         _clean_up("cuCtxPopCurrent")
 
 
-def _clean_up(name: str, *arguments: Any) -> None:
+def _clean_up(name: str, *arguments: object) -> None:
     """After a fault every call fails with the same error, which has already been raised."""
     with contextlib.suppress(DeviceError):
         _call(name, *arguments)
@@ -149,7 +149,7 @@ class Function:
         self.most_blocks = max(1, resident) * gpu.multiprocessors
 
 
-def _unload(gpu: Gpu, module: Any) -> None:
+def _unload(gpu: Gpu, module: ctypes.c_void_p) -> None:
     with contextlib.suppress(DeviceError), _current(gpu):
         _call("cuModuleUnload", module)
 

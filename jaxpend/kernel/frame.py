@@ -8,6 +8,7 @@ import ctypes
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from jaxpend.kernel.lanes import DOUBLE, INDEX, POINTER, Lanes, Value, Variable
 from jaxpend.kernel.problem import Batch, Outputs, Problem
@@ -82,7 +83,7 @@ def collect(problem: Problem, arrays: dict[str, np.ndarray], workspace: np.ndarr
 class Frame:
     """A running kernel's view of its parameters and of its lanes' places in the workspace."""
 
-    def __init__(self, lanes: Lanes, first_lane: Any) -> None:
+    def __init__(self, lanes: Lanes, first_lane: ir.Value) -> None:
         self.lanes, self.first_lane = lanes, first_lane
         self.slots, self.turns = 0, lanes.variable(INDEX, 0)
         self.parameters = dict(zip(PARAMETERS, lanes.function.args, strict=False))
@@ -112,17 +113,21 @@ class Frame:
             else builder.add(parameter, zero)
         )
 
-    def new(self, element: Any = None) -> Variable:
+    def new(self, element: ir.Type | None = None) -> Variable:
         """Return a variable that lasts from one launch to the next."""
         return self.keep([self.lanes.variable(element)])[0]
 
-    def new_vector(self, count: int, element: Any = None) -> list[Variable]:
+    def new_vector(self, count: int, element: ir.Type | None = None) -> list[Variable]:
         return self.keep(self.lanes.variables(count, element))
 
-    def new_slot(self, element: Any = None) -> Variable:
+    def new_slot(self, element: ir.Type | None = None) -> Variable:
         """Return a lasting variable that stays in the workspace, for one that is seldom used."""
         self.slots += 1
         return _Slot(self, self.slots - 1, element or self.lanes.real)
+
+    def new_between_steps(self, element: ir.Type | None = None) -> Variable:
+        """Return a lasting variable that no stage reads. A GPU keeps its registers for those."""
+        return self.new_slot(element) if self.lanes.width == 1 else self.new(element)
 
     def keep(self, variables: list[Variable]) -> list[Variable]:
         """Give each variable a slot, and load what the last launch left there."""
@@ -150,7 +155,7 @@ class Frame:
 class _Slot(Variable):
     alignment = 8
 
-    def __init__(self, frame: Frame, slot: int, element: Any) -> None:
+    def __init__(self, frame: Frame, slot: int, element: ir.Type) -> None:
         super().__init__(frame.lanes, None, element)
         self._frame, self._slot = frame, slot
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxpend._errors import UnsupportedError
 
@@ -122,7 +123,7 @@ class Graph:
             self._known[key] = Node(self, "const", (), value, False)
         return self._known[key]
 
-    def constants(self, values: Any) -> np.ndarray:
+    def constants(self, values: ArrayLike) -> np.ndarray:
         """Return an object array of constant nodes."""
         values = np.asarray(values, dtype=np.float64)
         return np.asarray(np.frompyfunc(self.constant, 1, 1)(values), dtype=object)

@@ -52,7 +52,7 @@ class Value:
 
     __slots__ = ("ir", "lanes")
 
-    def __init__(self, lanes: "Lanes", value: Any) -> None:
+    def __init__(self, lanes: "Lanes", value: ir.Value) -> None:
         self.lanes, self.ir = lanes, value
 
     @property
@@ -106,7 +106,7 @@ class Value:
         """Return self · factor + term, rounded once."""
         return self.lanes.intrinsic("fma", self, self.like(factor), self.like(term))
 
-    def cast(self, instruction: str, element: Any) -> "Value":
+    def cast(self, instruction: str, element: ir.Type) -> "Value":
         target = ir.VectorType(element, self.lanes.width)
         return Value(self.lanes, getattr(self.lanes.builder, instruction)(self.ir, target))
 
@@ -128,7 +128,7 @@ class Variable:
 
     alignment: int | None = None  # the vector's own
 
-    def __init__(self, lanes: "Lanes", pointer: Any, element: Any) -> None:
+    def __init__(self, lanes: "Lanes", pointer: ir.Value | None, element: ir.Type) -> None:
         self.lanes, self._pointer, self.element = lanes, pointer, element
 
     @property
@@ -166,25 +166,25 @@ class Lanes:
         self._entry.position_before(self._entry.branch(body))
         self.builder = ir.IRBuilder(body)
 
-    def constant(self, number: float, element: Any = None) -> Value:
+    def constant(self, number: float, element: ir.Type | None = None) -> Value:
         element = element or self.real
         if element == ir.FloatType():
             with np.errstate(over="ignore"):
                 number = float(np.float32(number))
         return Value(self, _Splat(ir.Constant(element, number), self.width))
 
-    def numbering(self, element: Any = INDEX) -> Value:
+    def numbering(self, element: ir.Type = INDEX) -> Value:
         """Return 0, 1, 2, … across the lanes."""
         return Value(self, ir.Constant(ir.VectorType(element, self.width), list(range(self.width))))
 
-    def splat(self, scalar: Any) -> Value:
+    def splat(self, scalar: ir.Value) -> Value:
         """Put one scalar in every lane."""
         empty = ir.Constant(ir.VectorType(scalar.type, self.width), ir.Undefined)
         first = self.builder.insert_element(empty, scalar, _INT32(0))
         zeros = ir.Constant(ir.VectorType(_INT32, self.width), None)
         return Value(self, self.builder.shuffle_vector(first, empty, zeros))
 
-    def call(self, name: str, result: Any, *arguments: Any) -> Any:
+    def call(self, name: str, result: ir.Type, *arguments: ir.Value) -> Any:
         module = self.function.module
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         function = module.globals.get(name) or ir.Function(module, signature, name)
@@ -194,49 +194,53 @@ class Lanes:
         full_name = f"llvm.{name}.{self._suffix(values[0].element)}"
         return Value(self, self.call(full_name, values[0].ir.type, *(x.ir for x in values)))
 
-    def _suffix(self, element: Any) -> str:
+    def _suffix(self, element: ir.Type) -> str:
         return f"v{self.width}{element.intrinsic_name}"
 
-    def variable(self, element: Any = None, first: Operand | None = None) -> Variable:
+    def variable(self, element: ir.Type | None = None, first: Operand | None = None) -> Variable:
         variable = self.variables(1, element)[0]
         if first is not None:
             variable.set(first)
         return variable
 
-    def variables(self, count: int, element: Any = None) -> list[Variable]:
+    def variables(self, count: int, element: ir.Type | None = None) -> list[Variable]:
         """Return `count` adjacent variables, so that the first one's pointer passes them all."""
         vector = ir.VectorType(element or self.real, self.width)
         base = self._entry.alloca(ir.ArrayType(vector, count))
         base.type = POINTER
         return self.variables_at(base, count, element)
 
-    def variables_at(self, base: Any, count: int, element: Any = None) -> list[Variable]:
+    def variables_at(
+        self, base: ir.Value, count: int, element: ir.Type | None = None
+    ) -> list[Variable]:
         element = element or self.real
         vector = ir.VectorType(element, self.width)
         places = (self._entry.gep(base, [INDEX(k)], source_etype=vector) for k in range(count))
         return [Variable(self, place, element) for place in places]
 
-    def address(self, pointer: Any, index: Any, element: Any = None) -> Any:
+    def address(self, pointer: ir.Value, index: ir.Value, element: ir.Type | None = None) -> Any:
         index = INDEX(index) if isinstance(index, int) else index
         return self.builder.gep(pointer, [index], source_etype=element or self.real)
 
-    def load_uniform(self, pointer: Any, index: int) -> Value:
+    def load_uniform(self, pointer: ir.Value, index: int) -> Value:
         """Read one float into every lane."""
         return self.splat(self.builder.load(self.address(pointer, index), typ=self.real))
 
-    def gather(self, pointer: Any, index: Value, mask: Value, otherwise: Operand = 0.0) -> Value:
+    def gather(
+        self, pointer: ir.Value, index: Value, mask: Value, otherwise: Operand = 0.0
+    ) -> Value:
         """Read `pointer[index]` in the lanes of the mask."""
         default = self.constant(0.0).like(otherwise).ir
         name = f"llvm.masked.gather.{self._suffix(self.real)}.v{self.width}p0"
         places = self._addresses(pointer, index)
         return Value(self, self.call(name, default.type, *places, mask.ir, default))
 
-    def scatter(self, pointer: Any, index: Value, value: Value, mask: Value) -> None:
+    def scatter(self, pointer: ir.Value, index: Value, value: Value, mask: Value) -> None:
         """Write `pointer[index]` in the lanes of the mask."""
         name = f"llvm.masked.scatter.{self._suffix(self.real)}.v{self.width}p0"
         self.call(name, ir.VoidType(), value.ir, *self._addresses(pointer, index), mask.ir)
 
-    def _addresses(self, pointer: Any, index: Value) -> tuple[Any, Any]:
+    def _addresses(self, pointer: ir.Value, index: Value) -> tuple[Any, Any]:
         """Return a vector of pointers and their alignment."""
         addresses = self.address(pointer, index.ir)
         addresses.type = ir.VectorType(POINTER, self.width)  # llvmlite takes it for a scalar

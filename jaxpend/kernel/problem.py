@@ -123,7 +123,7 @@ class Problem:
         """A digest that is equal for problems which compile to the same code."""
         numbers = {node: k for k, node in enumerate(reachable(self.roots()))}
 
-        def plain(x: Any) -> Any:
+        def plain(x: object) -> Any:
             if isinstance(x, Node):
                 return numbers.get(x)
             return [plain(item) for item in x] if isinstance(x, tuple) else x

@@ -36,8 +36,10 @@ class Stepper:
         self.totals = [frame.new_slot(DOUBLE) for _ in problem.totals]
 
         self.job, self.window_start = frame.new_slot(INDEX), frame.new_slot()
-        self.phase, self.steps, self.rejected = frame.new_vector(3, INDEX)
-        self.t, self.dt, self.span, self.stop, self.longest_dt = frame.new_vector(5)
+        self.phase = frame.new(INDEX)
+        self.steps, self.rejected = (frame.new_between_steps(INDEX) for _ in range(2))
+        self.t, self.dt, self.stop = frame.new_vector(3)
+        self.span, self.longest_dt = frame.new_between_steps(), frame.new_between_steps()
         self.y, self.slope = (frame.new_vector(len(problem.state)) for _ in range(2))
         if problem.saved:
             self.n_saved, self.next_output = frame.new_slot(INDEX), frame.new()
@@ -54,10 +56,10 @@ class Stepper:
             with lanes.loop() as refill_if_any:
                 refill_if_any(self.phase.value >= _EMPTY, weights=(1, 20))
                 self._report(self.phase.value >= _ENDED)
+                turns.set(turns.value + 1)  # so that `Frame.afresh` holds in this loop too
                 self._refill(self.phase.value >= _EMPTY)
             alive = self.phase.value > _DRAINED
             go_on_if_any(alive & (turns.value < self.frame["budget"]), weights=(1000, 1))
-            turns.set(turns.value + 1)
             restarting = alive & (self.phase.value < _RUNNING)
             with lanes.if_any(restarting, likely=False):
                 self._restart(restarting)
@@ -190,6 +192,7 @@ class Stepper:
         wanted = self.dt.value.at_most(self.frame["max_dt"])
         self.tolerance.measure_noise(t, y, wanted, self.steps.value, running)
         step = self.method(self.functions, t, y, slope, (t + wanted).at_most(stop), self.tolerance)
+        self.frame.turns.set(self.frame.turns.value + 1)  # no address then outlives the stages
         t_new, accepted = step.t_new, running & (step.error <= 1)
         brief = step.dt <= self.span.value * (rules.WAKING_ROUNDINGS * self.lanes.eps)
         ends = (slope, step.y_new, step.slope_new)

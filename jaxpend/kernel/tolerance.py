@@ -32,17 +32,23 @@ class Tolerance:
             for k in self.components
             if places.get(problem.rate[k], -1) > k
         }
-        self._peaks = {k: frame.new() for k in self.components}
-        self._noise = {k: frame.new() for k in self.components if k not in self.velocity}
+        self._peaks = {k: frame.new_between_steps() for k in self.components}
+        self._noise = {
+            k: frame.new_between_steps() for k in self.components if k not in self.velocity
+        }
         asked = {state for _, state in problem.sizes}
         self._travels = {
-            k: frame.new() for k in moving if k not in self._peaks and problem.state[k] in asked
+            k: frame.new_between_steps()
+            for k in moving
+            if k not in self._peaks and problem.state[k] in asked
         }
         # The noise of the state adds up in a guard that reads it. That is slight beside the guard's
         # own noise where it is as costly as the rate, and would take long to compile.
         guards = (x.g_rate for x in problem.crossings if x.guard)
         self._drifts = {x: frame.new_slot() for x in guards if cost([x]) < problem.cost}
-        self._measured_at = frame.new()  # the step at which the noise was last measured
+        self._measured_at = (
+            frame.new_between_steps()
+        )  # the step at which the noise was last measured
         self._tiny = rules.LEAST_RATE[self.lanes.dtype.name]
 
     def reset(self, mask: Value) -> None:

@@ -6,10 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxpend._errors import UnsupportedError
 from jaxpend._internals import Tracer, expansion, scan_operands
+from jaxpend._types import PyTree
 from jaxpend.kernel import arithmetic, linalg, movement
 from jaxpend.kernel.arithmetic import Rule, dtype_of, elementwise, equal, select, shape_of
 from jaxpend.kernel.graph import Graph, Node
@@ -18,7 +20,7 @@ from jaxpend.kernel.movement import constant_values
 LONGEST_LOOP = 1024  # loops are unrolled
 
 
-def trace(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
+def trace(graph: Graph, function: Callable[..., Any], *arguments: PyTree) -> Any:
     """Return `function(*arguments)`, where the leaves on both sides are arrays of nodes.
 
     Raises:
@@ -34,13 +36,15 @@ def trace(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
         return jax.tree.unflatten(jax.tree.structure(result), _run(graph, jaxpr, arrays))
 
 
-def _run(graph: Graph, closed: Any, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+def _run(
+    graph: Graph, closed: ClosedJaxpr | Jaxpr, arguments: Sequence[np.ndarray]
+) -> list[np.ndarray]:
     """Interpret a jaxpr, closed or not."""
     jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
     values = dict(zip(jaxpr.invars, arguments, strict=True))
     values |= {x: _constants(graph, c) for x, c in zip(jaxpr.constvars, consts, strict=True)}
 
-    def read(x: Any) -> np.ndarray:
+    def read(x: Var | Literal) -> np.ndarray:
         return _constants(graph, x.val) if isinstance(x, Literal) else values[x]
 
     for eqn in _needed(jaxpr):
@@ -50,7 +54,7 @@ def _run(graph: Graph, closed: Any, arguments: Sequence[np.ndarray]) -> list[np.
     return [read(x) for x in jaxpr.outvars]
 
 
-def _needed(jaxpr: Any) -> list[JaxprEqn]:
+def _needed(jaxpr: Jaxpr) -> list[JaxprEqn]:
     """Return the equations that the outputs depend on."""
     live = {x for x in jaxpr.outvars if not isinstance(x, Literal)}
     needed = []
@@ -61,14 +65,14 @@ def _needed(jaxpr: Any) -> list[JaxprEqn]:
     return needed[::-1]
 
 
-def _constants(graph: Graph, value: Any) -> np.ndarray:
+def _constants(graph: Graph, value: ArrayLike) -> np.ndarray:
     if isinstance(value, Tracer):
         raise UnsupportedError("a function reads a traced value that is not a parameter")
     _check_real(jax.typeof(value).dtype)
     return graph.constants(value)
 
 
-def _check_real(dtype: Any) -> None:
+def _check_real(dtype: DTypeLike) -> None:
     if getattr(dtype, "kind", "") not in ("b", "i", "u", "f"):
         raise UnsupportedError(f"it has no values of type {dtype}")
 

@@ -14,10 +14,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 from jax.typing import DTypeLike
 
 from jaxpend._internals import ShapedArray, Tracer, eval_jaxpr
+from jaxpend._types import PyTree
 from jaxpend.mechanics import tape
 from jaxpend.mechanics.parameters import as_jax, is_number
 from jaxpend.mechanics.records import record, static
@@ -30,7 +31,7 @@ _CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
 class Program:
     """A jaxpr with its constants. Equal ones are one object, so its identity serves as a key."""
 
-    def __init__(self, closed: ClosedJaxpr, result: Any) -> None:
+    def __init__(self, closed: ClosedJaxpr, result: PyTree) -> None:
         self.jaxpr, self.result = closed.jaxpr, result  # the result has the shapes as its leaves
         # None stands for a value of an enclosing transform. The user may overwrite an array.
         self.constants = [
@@ -51,7 +52,7 @@ class Traced:
     enclosed: list[Any]
     program: Program = static()
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: PyTree) -> Any:
         jaxpr, enclosed = self.program.jaxpr, iter(self.enclosed)
         constants = [next(enclosed) if x is None else x for x in self.program.constants]
         given = [*_numbers(arguments), *self.numbers]
@@ -85,7 +86,7 @@ def is_fixed(function: object) -> bool:
 
 
 def trace(
-    subject: str, function: Callable[..., Any], *examples: Any, dtype: DTypeLike = float
+    subject: str, function: Callable[..., Any], *examples: PyTree, dtype: DTypeLike = float
 ) -> Traced:
     """Return a function as it computes now, for arguments shaped like the examples.
 
@@ -133,7 +134,7 @@ def _programs(key: Hashable) -> list[Program]:
     return []
 
 
-def _numbers(tree: Any) -> list[Any]:
+def _numbers(tree: PyTree) -> list[Any]:
     return [x for x in jax.tree.leaves(tree) if is_number(x)]
 
 
@@ -160,7 +161,7 @@ def _key_of_jaxpr(jaxpr: Jaxpr) -> Hashable:
             [tape.contents(x.val) if isinstance(x, Literal) else numbers[x] for x in atoms]
         )
 
-    def parameters(eqn: Any) -> Hashable:
+    def parameters(eqn: JaxprEqn) -> Hashable:
         custom = eqn.primitive.name in _CUSTOM_RULES
         return _key(eqn.params["call_jaxpr"] if custom else tuple(eqn.params.items()))
 
@@ -173,7 +174,7 @@ def _key_of_rules(closed: ClosedJaxpr) -> Hashable:
     if not any(eqn.primitive.name in _CUSTOM_RULES for eqn in closed.jaxpr.eqns):
         return None
 
-    def pulled_back(*arguments: Any) -> Any:
+    def pulled_back(*arguments: PyTree) -> Any:
         values, pull = jax.vjp(jaxpr_as_fun(closed), *arguments)
         return pull(values)
 

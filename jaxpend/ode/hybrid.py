@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend._types import Matrix, Scalar, Vector
+from jaxpend._types import Matrix, Numbers, Scalar, Vector
 from jaxpend.mechanics import constraints, dynamics, euler_lagrange, events, reactions
 from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.events import Event, Level
@@ -129,7 +129,7 @@ class Trajectory:
         # An implicit step leaves rounding on what does not change.
         return parts._replace(modes=jnp.rint(parts.modes), sides=jnp.rint(parts.sides))
 
-    def state(self, y: Any) -> State:
+    def state(self, y: Numbers) -> State:
         """Return the system's state, with which y and the outputs begin."""
         return self.system._layout.unpack(y)
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import equinox as eqx
 import numpy as np
 
+from jaxpend._types import PyTree
 from jaxpend.mechanics.system import System
 from jaxpend.results.origin import Origin
 
@@ -115,7 +116,7 @@ class Declared(eqx.Module):
         return fields
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: PyTree) -> Any:
     """Return a field in JSON's types. A dict and an array are each wrapped, to be told apart."""
     if isinstance(value, dict):
         return {"dict": {key: _as_json(item) for key, item in value.items()}}
@@ -126,7 +127,7 @@ def _as_json(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _from_json(value: Any) -> Any:
+def _from_json(value: PyTree) -> Any:
     if isinstance(value, dict):
         if "array" in value:
             return np.array(value["array"], dtype=float)

@@ -35,10 +35,10 @@ class Adjoint(diffrax.AbstractAdjoint):
     def loop(  # pyright: ignore[reportIncompatibleMethodOverride]
         self,
         *,
-        saveat: Any,
-        throw: Any,
-        passed_solver_state: Any,
-        passed_controller_state: Any,
+        saveat: diffrax.SaveAt,
+        throw: bool,
+        passed_solver_state: bool,
+        passed_controller_state: bool,
         **options: Any,
     ) -> Any:
         if self.times is not None:

@@ -4,6 +4,7 @@ Beyond the error test it ends steps at the input's breaks, notes the steps that 
 ends the solve with a `Status`. A step in which a guard fails is taken again, to end just there.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
@@ -16,7 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxpend._types import PyTree, Scalar, Vector
 from jaxpend.engines.diffrax import interruption
-from jaxpend.engines.diffrax.scheme import Scheme
+from jaxpend.engines.diffrax.scheme import Scheme, Time
 from jaxpend.engines.diffrax.solver import Estimates, Orders
 from jaxpend.engines.diffrax.tolerance import ErrorScales, first_step
 from jaxpend.engines.diffrax.watching import Failure, Watch, first_failure
@@ -54,19 +55,19 @@ class StepController(diffrax.AbstractStepSizeController):
     weights: tuple[float, ...] = eqx.field(static=True)
     interruptible: bool = eqx.field(static=True)
 
-    def wrap(self, direction: Any) -> "StepController":
+    def wrap(self, direction: object) -> "StepController":
         return self
 
     def init(
         self,
         terms: PyTree,
-        t0: Any,
-        t1: Any,
-        y0: Any,
-        dt0: Any,
+        t0: Time,
+        t1: Time,
+        y0: PyTree,
+        dt0: object,
         args: Pieces,
-        func: Any,
-        error_order: Any,
+        func: Callable[..., Vector],
+        error_order: object,
     ) -> tuple[Any, ControlState]:
         dt = self._first_step(*stop_gradient((y0, func(terms, t0, y0, args))))
         finite = dt > 0
@@ -89,13 +90,13 @@ class StepController(diffrax.AbstractStepSizeController):
 
     def adapt_step_size(  # pyright: ignore[reportIncompatibleMethodOverride]
         self,
-        t0: Any,
-        t1: Any,
+        t0: Time,
+        t1: Time,
         y0: Vector,
         y1_candidate: Vector,
         args: Pieces,
         y_error: Estimates,
-        error_order: Any,
+        error_order: object,
         controller_state: ControlState,
     ) -> Any:
         last, span, tol = controller_state, stop_gradient(self.span), self.settings.tol

@@ -24,7 +24,7 @@ class Closed(eqx.Module):
     jaxpr: Any = eqx.field(static=True)
 
     @classmethod
-    def of(cls, function: Callable[..., jax.Array], *examples: Any) -> "Closed":
+    def of(cls, function: Callable[..., jax.Array], *examples: PyTree) -> "Closed":
         closed = jax.make_jaxpr(function)(*examples)
         return cls(list(closed.consts), pruned(closed.jaxpr))
 

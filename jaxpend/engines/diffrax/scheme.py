@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
@@ -11,6 +11,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxpend._types import Numbers, PyTree, Scalar, Vector
+
+# Diffrax declares its times as floats too, but a solve here has only JAX scalars.
+Time: TypeAlias = Any
 
 Rate = Callable[[Scalar, Vector], jax.Array]  # begins with dy/dt
 Allowed = Callable[[Vector], Vector]  # the error that a step may make, given where it ends
@@ -46,7 +49,7 @@ class Scheme(eqx.Module):
         """Return the state at the share x of a step."""
 
 
-def combine(weights: Any, rows: jax.Array) -> jax.Array:
+def combine(weights: Numbers, rows: jax.Array) -> jax.Array:
     """Return weights · rows. A GPU may take a matrix product at reduced precision."""
     return jnp.sum(jnp.asarray(weights[..., None], rows.dtype) * rows, axis=-2)
 
@@ -69,7 +72,7 @@ def root(
     newton: bool,
     guess: jax.Array,
     size: Callable[[jax.Array, jax.Array], Scalar],
-    enough: Any,
+    enough: Scalar | float,
     most_turns: int,
 ) -> tuple[jax.Array, Scalar]:
     """Solve miss(x) = 0 by Newton's method, or else by subtracting miss(x) again and again.
@@ -78,7 +81,7 @@ def root(
     returns x and that size. The derivative is that of the exact root.
     """
 
-    def solve(miss: Any, guess: jax.Array) -> tuple[jax.Array, Scalar]:
+    def solve(miss: Callable[[jax.Array], jax.Array], guess: jax.Array) -> tuple[jax.Array, Scalar]:
         def going(carry: PyTree) -> Any:
             turn, _, last, _, stuck = carry
             return (turn < most_turns) & (last > enough) & (stuck < 3)
@@ -93,11 +96,11 @@ def root(
         endless = jnp.asarray(jnp.inf, guess.dtype)
         return jax.lax.while_loop(going, turn, (0, guess, endless, endless, 0))[1:3]
 
-    def newtons_step(miss: Any, x: jax.Array) -> jax.Array:
+    def newtons_step(miss: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
         value, linear = jax.linearize(miss, x)
         return solve_linear(linear, value)
 
-    def solve_linear(linear: Any, y: jax.Array) -> jax.Array:
+    def solve_linear(linear: Callable[[jax.Array], jax.Array], y: jax.Array) -> jax.Array:
         matrix = jax.jacfwd(linear)(y).reshape(y.size, y.size)
         return jnp.linalg.solve(matrix, y.ravel()).reshape(y.shape)
 

@@ -7,8 +7,8 @@ import diffrax
 import jax
 import jax.numpy as jnp
 
-from jaxpend._types import PyTree, Vector
-from jaxpend.engines.diffrax.scheme import Allowed, Scheme, TrialStep
+from jaxpend._types import PyTree, Scalar, Vector
+from jaxpend.engines.diffrax.scheme import Allowed, Scheme, Time, TrialStep
 from jaxpend.ode.drive import Pieces
 
 
@@ -36,7 +36,7 @@ class Orders(NamedTuple):
         return cls._make([vector[0], *vector[1:-size].reshape(2, -1), vector[-size:]])
 
 
-def allowed_error(at_zero: Vector, tol: Any) -> Allowed:
+def allowed_error(at_zero: Vector, tol: Scalar) -> Allowed:
     at_zero, tol = jax.lax.stop_gradient((at_zero, tol))
     return lambda y: at_zero + tol * jnp.abs(y) / 2
 
@@ -50,7 +50,7 @@ class Interpolation(diffrax.AbstractLocalInterpolation):
     row: Any
     dense: Any
 
-    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Vector:
+    def evaluate(self, t0: Time, t1: Time = None, left: bool = True) -> Vector:
         if t1 is not None:
             return self.evaluate(t1) - self.evaluate(t0)
         dt = self.t1 - self.t0
@@ -80,21 +80,21 @@ class SchemeSolver(diffrax.AbstractAdaptiveSolver):
     def order(self, terms: PyTree) -> int:
         return self.scheme.order
 
-    def init(self, terms: PyTree, t0: Any, t1: Any, y0: Any, args: Any) -> None:
+    def init(self, terms: PyTree, t0: Time, t1: Time, y0: PyTree, args: PyTree) -> None:
         return None
 
-    def func(self, terms: PyTree, t0: Any, y0: Any, args: Pieces) -> Any:
+    def func(self, terms: PyTree, t0: Time, y0: PyTree, args: Pieces) -> Any:
         return terms.vf(t0, y0, args)
 
     def step(
         self,
         terms: PyTree,
-        t0: Any,
-        t1: Any,
-        y0: Any,
+        t0: Time,
+        t1: Time,
+        y0: PyTree,
         args: Pieces,
-        solver_state: Any,
-        made_jump: Any,
+        solver_state: object,
+        made_jump: PyTree,
     ) -> Any:
         row, is_zeno = args.at(t0), jnp.zeros((), y0.dtype)
         orders = Orders.unpacked(jax.lax.stop_gradient(made_jump), len(y0))

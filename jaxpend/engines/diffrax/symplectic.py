@@ -6,7 +6,7 @@ step's end is solved for as one more stage. The iteration goes on to rounding, s
 is left would add up.
 """
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -48,7 +48,7 @@ class Gauss(Scheme):
     def order(self) -> int:
         return 2 * self.stages
 
-    def step(self, field: Rate, t0: Scalar, t1: Scalar, y0: Vector, allowed: Any) -> TrialStep:
+    def step(self, field: Rate, t0: Scalar, t1: Scalar, y0: Vector, allowed: object) -> TrialStep:
         n, dt, eps = self.n, t1 - t0, jnp.finfo(y0.dtype).eps
         inner = (np.polynomial.legendre.leggauss(self.stages)[0] + 1) / 2
         nodes = np.r_[inner, 1]

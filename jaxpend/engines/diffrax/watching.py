@@ -64,7 +64,9 @@ class Watch(eqx.Module):
         fell = self.broken(g) & (g[0] <= tol) & (g[1] < -rules.GUARD_DEPTH * tol)
         return jnp.min(jnp.where(fell, jnp.minimum(x, rules.GUARD_CUT), x))
 
-    def fired(self, g: jax.Array, y0: Vector, switched: Any, switching: Any, tol: jax.Array) -> Any:
+    def fired(
+        self, g: jax.Array, y0: Vector, switched: jax.Array, switching: jax.Array, tol: jax.Array
+    ) -> Any:
         """Tell which events fire in a step. One that fires together with a guard does so once."""
         directions, near = np.array(self.directions), rules.NEAR_ZERO * tol[: len(self.directions)]
         g0, g1 = g[:, : len(directions)]
@@ -104,7 +106,7 @@ def first_failure(g: Callable[[Scalar], jax.Array], among: jax.Array, like: Scal
 def bisect(before: Callable[[Scalar], Any], zero: Scalar) -> tuple[Scalar, Scalar]:
     """Return the two neighbours in [0, 1] between which `before` turns false."""
 
-    def halve(_: Any, ends: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+    def halve(_: int, ends: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
         middle = (ends[0] + ends[1]) / 2
         early = before(middle)
         return jnp.where(early, middle, ends[0]), jnp.where(early, ends[1], middle)

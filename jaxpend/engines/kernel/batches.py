@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -80,7 +79,9 @@ def as_batch(
     )
 
 
-def as_solution(problem: Problem, reports: Any, saved: Numbers, event_times: Numbers) -> Solution:
+def as_solution(
+    problem: Problem, reports: Numbers, saved: Numbers, event_times: Numbers
+) -> Solution:
     """Name the columns of the report that `prepare` lays out."""
     t, *energies = (reports[..., k] for k in range(3))
     last_count = 3 + len(problem.outcome)
