@@ -45,6 +45,11 @@ def enable_x64() -> None:
     """Make JAX compute in float64, and so jaxpend under `jit`, `vmap` and `grad`.
 
     Outside those transforms jaxpend computes in float64 anyway. Importing it changes no setting.
+
+    Example:
+        >>> jp.enable_x64()
+        >>> print(jnp.ones(1).dtype)
+        float64
     """
     jax.config.update("jax_enable_x64", True)
 

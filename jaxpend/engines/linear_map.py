@@ -43,7 +43,7 @@ def linear_map(
     return _linear.bind(*point, *vectors, push=push, pull=pull, count=len(point), results=results)
 
 
-def _apply(*arrays: jax.Array, push: LinearMap, count: int, **_: object) -> Arrays:
+def _apply(*arrays: Any, push: LinearMap, count: int, **_: object) -> Arrays:
     return push(arrays[:count], arrays[count:])
 
 

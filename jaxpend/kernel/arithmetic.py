@@ -25,7 +25,7 @@ def shape_of(variable: Any) -> tuple[int, ...]:
     return variable.aval.shape
 
 
-def elementwise(function: Callable[..., Node], *arrays: np.ndarray | Node | float) -> np.ndarray:
+def elementwise(function: Callable[..., Node], *arrays: Any) -> np.ndarray:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 

@@ -149,7 +149,7 @@ class Function:
         self.most_blocks = max(1, resident) * gpu.multiprocessors
 
 
-def _unload(gpu: Gpu, module: ctypes.c_void_p) -> None:
+def _unload(gpu: Gpu, module: object) -> None:
     with contextlib.suppress(DeviceError), _current(gpu):
         _call("cuModuleUnload", module)
 

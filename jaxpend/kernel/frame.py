@@ -83,7 +83,7 @@ def collect(problem: Problem, arrays: dict[str, np.ndarray], workspace: np.ndarr
 class Frame:
     """A running kernel's view of its parameters and of its lanes' places in the workspace."""
 
-    def __init__(self, lanes: Lanes, first_lane: ir.Value) -> None:
+    def __init__(self, lanes: Lanes, first_lane: Any) -> None:
         self.lanes, self.first_lane = lanes, first_lane
         self.slots, self.turns = 0, lanes.variable(INDEX, 0)
         self.parameters = dict(zip(PARAMETERS, lanes.function.args, strict=False))

@@ -52,7 +52,7 @@ class Value:
 
     __slots__ = ("ir", "lanes")
 
-    def __init__(self, lanes: "Lanes", value: ir.Value) -> None:
+    def __init__(self, lanes: "Lanes", value: Any) -> None:
         self.lanes, self.ir = lanes, value
 
     @property
@@ -106,7 +106,7 @@ class Value:
         """Return self · factor + term, rounded once."""
         return self.lanes.intrinsic("fma", self, self.like(factor), self.like(term))
 
-    def cast(self, instruction: str, element: ir.Type) -> "Value":
+    def cast(self, instruction: str, element: Any) -> "Value":
         target = ir.VectorType(element, self.lanes.width)
         return Value(self.lanes, getattr(self.lanes.builder, instruction)(self.ir, target))
 
@@ -128,7 +128,7 @@ class Variable:
 
     alignment: int | None = None  # the vector's own
 
-    def __init__(self, lanes: "Lanes", pointer: ir.Value | None, element: ir.Type) -> None:
+    def __init__(self, lanes: "Lanes", pointer: Any, element: ir.Type) -> None:
         self.lanes, self._pointer, self.element = lanes, pointer, element
 
     @property
@@ -177,14 +177,14 @@ class Lanes:
         """Return 0, 1, 2, … across the lanes."""
         return Value(self, ir.Constant(ir.VectorType(element, self.width), list(range(self.width))))
 
-    def splat(self, scalar: ir.Value) -> Value:
+    def splat(self, scalar: Any) -> Value:
         """Put one scalar in every lane."""
         empty = ir.Constant(ir.VectorType(scalar.type, self.width), ir.Undefined)
         first = self.builder.insert_element(empty, scalar, _INT32(0))
         zeros = ir.Constant(ir.VectorType(_INT32, self.width), None)
         return Value(self, self.builder.shuffle_vector(first, empty, zeros))
 
-    def call(self, name: str, result: ir.Type, *arguments: ir.Value) -> Any:
+    def call(self, name: str, result: ir.Type, *arguments: Any) -> Any:
         module = self.function.module
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         function = module.globals.get(name) or ir.Function(module, signature, name)
@@ -194,7 +194,7 @@ class Lanes:
         full_name = f"llvm.{name}.{self._suffix(values[0].element)}"
         return Value(self, self.call(full_name, values[0].ir.type, *(x.ir for x in values)))
 
-    def _suffix(self, element: ir.Type) -> str:
+    def _suffix(self, element: Any) -> str:
         return f"v{self.width}{element.intrinsic_name}"
 
     def variable(self, element: ir.Type | None = None, first: Operand | None = None) -> Variable:
@@ -210,37 +210,33 @@ class Lanes:
         base.type = POINTER
         return self.variables_at(base, count, element)
 
-    def variables_at(
-        self, base: ir.Value, count: int, element: ir.Type | None = None
-    ) -> list[Variable]:
+    def variables_at(self, base: Any, count: int, element: ir.Type | None = None) -> list[Variable]:
         element = element or self.real
         vector = ir.VectorType(element, self.width)
         places = (self._entry.gep(base, [INDEX(k)], source_etype=vector) for k in range(count))
         return [Variable(self, place, element) for place in places]
 
-    def address(self, pointer: ir.Value, index: ir.Value, element: ir.Type | None = None) -> Any:
+    def address(self, pointer: Any, index: Any, element: ir.Type | None = None) -> Any:
         index = INDEX(index) if isinstance(index, int) else index
         return self.builder.gep(pointer, [index], source_etype=element or self.real)
 
-    def load_uniform(self, pointer: ir.Value, index: int) -> Value:
+    def load_uniform(self, pointer: Any, index: int) -> Value:
         """Read one float into every lane."""
         return self.splat(self.builder.load(self.address(pointer, index), typ=self.real))
 
-    def gather(
-        self, pointer: ir.Value, index: Value, mask: Value, otherwise: Operand = 0.0
-    ) -> Value:
+    def gather(self, pointer: Any, index: Value, mask: Value, otherwise: Operand = 0.0) -> Value:
         """Read `pointer[index]` in the lanes of the mask."""
         default = self.constant(0.0).like(otherwise).ir
         name = f"llvm.masked.gather.{self._suffix(self.real)}.v{self.width}p0"
         places = self._addresses(pointer, index)
         return Value(self, self.call(name, default.type, *places, mask.ir, default))
 
-    def scatter(self, pointer: ir.Value, index: Value, value: Value, mask: Value) -> None:
+    def scatter(self, pointer: Any, index: Value, value: Value, mask: Value) -> None:
         """Write `pointer[index]` in the lanes of the mask."""
         name = f"llvm.masked.scatter.{self._suffix(self.real)}.v{self.width}p0"
         self.call(name, ir.VoidType(), value.ir, *self._addresses(pointer, index), mask.ir)
 
-    def _addresses(self, pointer: ir.Value, index: Value) -> tuple[Any, Any]:
+    def _addresses(self, pointer: Any, index: Value) -> tuple[Any, Any]:
         """Return a vector of pointers and their alignment."""
         addresses = self.address(pointer, index.ir)
         addresses.type = ir.VectorType(POINTER, self.width)  # llvmlite takes it for a scalar

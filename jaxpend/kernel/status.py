@@ -6,7 +6,12 @@ import numpy as np
 
 
 class Status(enum.IntEnum):
-    """How a trajectory ended. Only `DONE` and `EVENT` count as ok."""
+    """How a trajectory ended. Only `DONE` and `EVENT` count as ok.
+
+    Example:
+        >>> jp.Status(jp.simulate(jp.systems.pendulum(), 1, t=[0, 1]).status).name
+        'DONE'
+    """
 
     DONE = 0
     """It reached the last time."""

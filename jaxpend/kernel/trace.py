@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxpend._errors import UnsupportedError
@@ -36,9 +36,7 @@ def trace(graph: Graph, function: Callable[..., Any], *arguments: PyTree) -> Any
         return jax.tree.unflatten(jax.tree.structure(result), _run(graph, jaxpr, arrays))
 
 
-def _run(
-    graph: Graph, closed: ClosedJaxpr | Jaxpr, arguments: Sequence[np.ndarray]
-) -> list[np.ndarray]:
+def _run(graph: Graph, closed: Any, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Interpret a jaxpr, closed or not."""
     jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
     values = dict(zip(jaxpr.invars, arguments, strict=True))

@@ -6,10 +6,11 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError, check_choice
-from jaxpend._types import Matrix, Params, Scalar, Vector
+from jaxpend._types import Matrix, Params, PyTree, Scalar, UserFunction, Vector
 from jaxpend.mechanics.reactions import times
 from jaxpend.mechanics.records import record, static
 
@@ -28,6 +29,10 @@ class Body(NamedTuple):
             axes, or a `jax.scipy.spatial.transform.Rotation`.
         outline: The points to join when it is drawn. By default a line leads to it from the body
             before, or from the origin.
+
+    Example:
+        >>> jp.Body(mass=2.0, position=[0.0, -1.0]).mass
+        2.0
     """
 
     mass: Any
@@ -38,7 +43,12 @@ class Body(NamedTuple):
 
 
 class Spring(NamedTuple):
-    """A linear spring between the points `a` and `b`, which is relaxed at `length`."""
+    """A linear spring between the points `a` and `b`, which is relaxed at `length`.
+
+    Example:
+        >>> jp.Spring([0, 0], [1, 0], stiffness=50).length
+        0.0
+    """
 
     a: Any
     b: Any
@@ -59,7 +69,12 @@ class Mechanism:
 
     @classmethod
     def of(
-        cls, bodies: Any, springs: Any, potential: Any, gravity: Any, params: Any
+        cls,
+        bodies: UserFunction,
+        springs: UserFunction | None,
+        potential: UserFunction | None,
+        gravity: Any,
+        params: Mapping[str, PyTree] | None,
     ) -> "Mechanism":
         for name, given in (("bodies", bodies), ("springs", springs), ("potential", potential)):
             if not callable(given) and (given is not None or name == "bodies"):
@@ -132,14 +147,14 @@ class Mechanism:
         return springs
 
 
-def _listed(name: str, given: Any, kind: type) -> list[Any]:
+def _listed(name: str, given: PyTree, kind: type) -> list[Any]:
     items = [given] if isinstance(given, kind) else given
     if not isinstance(items, list | tuple) or not items or {*map(type, items)} != {kind}:
         raise InputError(f"{name}(q, t, p) must return a list of jp.{kind.__name__}.")
     return list(items)
 
 
-def _in_arrays(item: Any, dtype: Any) -> Any:
+def _in_arrays(item: Any, dtype: DTypeLike) -> Any:
     fields = (x.as_matrix() if hasattr(x, "as_matrix") else x for x in item)
     return type(item)(*(None if x is None else jnp.asarray(x, dtype) for x in fields))
 

@@ -1,5 +1,6 @@
 """Check a system's functions as it is built, and learn its structure from them."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jaxpend._arguments import is_traced
 from jaxpend._errors import InputError
 from jaxpend._internals import used_inputs
+from jaxpend._types import Params, Scalar, UserFunction, Vector
 from jaxpend.mechanics import dynamics, euler_lagrange
 from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.events import check_events
@@ -73,17 +75,23 @@ def inspect(system: Definition) -> Findings:
     )
 
 
-def _check_of_position(name: str, function: Any, state: Any, p: Any, shapes: Any) -> Any:
+def _check_of_position(
+    name: str,
+    function: UserFunction,
+    state: tuple[np.ndarray, ...],
+    p: Params,
+    shapes: Sequence[tuple[int, ...]],
+) -> Any:
     if not callable(function):
         raise InputError(f"{name} must be a function {name}(q, t, p).")
     return check_function(name, "q, t, p", lambda q, v, t: function(q, t, p), state, shapes)
 
 
-def _check_friction(friction: Any, state: Any, p: Any) -> Any:
+def _check_friction(friction: UserFunction, state: tuple[np.ndarray, ...], p: Params) -> Any:
     if not callable(friction):
         raise InputError("friction must be a function friction(q, v, t, p) that gives the limits.")
 
-    def both(q: Any, v: Any, t: Any) -> Any:
+    def both(q: Vector, v: Vector, t: Scalar) -> Any:
         return jnp.stack(dynamics.contacts(friction, q, v, t, p))
 
     shapes = [(2, k) for k in range(1, _MOST_POINTS)]

@@ -1,13 +1,12 @@
 """Lists of names, and vectors that have a value for each."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import jax.numpy as jnp
 
 from jaxpend._arguments import real_array
 from jaxpend._errors import InputError
-from jaxpend._types import Vector
+from jaxpend._types import ArrayLike, Vector
 
 
 def as_names(argument: str, names: Iterable[str]) -> tuple[str, ...]:
@@ -24,7 +23,7 @@ def as_names(argument: str, names: Iterable[str]) -> tuple[str, ...]:
     return names
 
 
-def as_vector(name: str, value: Any, names: tuple[str, ...]) -> Vector:
+def as_vector(name: str, value: ArrayLike | None, names: tuple[str, ...]) -> Vector:
     if value is None:
         return jnp.zeros(len(names))
     vector = jnp.atleast_1d(jnp.asarray(real_array(name, value), dtype=float))

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError, unknown_name
-from jaxpend._types import Params
+from jaxpend._types import Params, PyTree
 
 
 class Declaration(NamedTuple):
@@ -21,12 +21,12 @@ class Declaration(NamedTuple):
     sign: str | None  # "positive", "nonnegative" or None
 
 
-def normalize(name: str, value: Any) -> Any:
+def normalize(name: str, value: PyTree) -> Any:
     """Return a parameter with its numbers as floats. Lists of numbers become arrays."""
     if not _is_pytree(value):
         return real_array(f"Parameter {name}", value)[()]
 
-    def leaf(x: Any) -> Any:
+    def leaf(x: PyTree) -> Any:
         if is_number(x):
             return real_array(f"Parameter {name}", x)[()]
         return x
@@ -34,27 +34,27 @@ def normalize(name: str, value: Any) -> Any:
     return jax.tree.map(leaf, value)
 
 
-def _is_pytree(value: Any) -> bool:
+def _is_pytree(value: PyTree) -> bool:
     """Tell a container, such as a network, from numbers that are written as nested lists."""
     if type(value) in (list, tuple):
         return any(_is_pytree(item) or getattr(item, "ndim", 0) > 0 for item in value)
     return value is not None and not jax.tree_util.all_leaves([value])
 
 
-def array_leaves(value: Any) -> list[Any]:
+def array_leaves(value: PyTree) -> list[Any]:
     return [leaf for leaf in jax.tree.leaves(value) if is_number(leaf)]
 
 
-def is_number(leaf: Any) -> bool:
+def is_number(leaf: object) -> bool:
     """Tell the leaves that are run-time values from those that are structure, such as a size."""
     return isinstance(leaf, float) or eqx.is_inexact_array(leaf)
 
 
-def declare(name: str, value: Any, sign: str | None) -> Declaration:
+def declare(name: str, value: PyTree, sign: str | None) -> Declaration:
     return Declaration(name, tuple(np.shape(leaf) for leaf in array_leaves(value)), sign)
 
 
-def check_sign(declaration: Declaration, value: Any) -> None:
+def check_sign(declaration: Declaration, value: PyTree) -> None:
     """Raise if a readable value breaks its declared limit."""
     if declaration.sign is None or is_traced(value):
         return

@@ -22,7 +22,9 @@ def magnitude(function: Callable[..., jax.Array], *arguments: jax.Array) -> jax.
     closed, rng = jax.make_jaxpr(function)(*arguments), np.random.default_rng(0)
 
     def perturbed(change: jax.Array) -> jax.Array:
-        def moved(x: Any) -> Any:  # each term by its own share, so that the changes do not cancel
+        def moved(
+            x: jax.Array,
+        ) -> Any:  # each term by its own share, so that the changes do not cancel
             dtype = jnp.result_type(x)
             return x * (1 + rng.uniform(0, 2, jnp.shape(x)).astype(dtype) * change.astype(dtype))
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal, Var
 
 from jaxpend._errors import InputError
+from jaxpend._types import Params, PyTree, UserFunction
 
 _INDEX_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "lt": lambda a, b: a < b,
@@ -50,7 +51,7 @@ def check_function(
     """Trace `call(*arguments)`, and raise unless it gives real numbers in one of `shapes`."""
     subject = f"{name}({signature})"
 
-    def as_array(*arguments: Any) -> jax.Array:
+    def as_array(*arguments: PyTree) -> jax.Array:
         result = call(*arguments)
         if result is None:
             raise InputError(f"{subject} returns nothing. Is a return statement missing?")
@@ -72,7 +73,11 @@ def check_function(
 
 
 def check_of_state(
-    name: str, function: Any, at: tuple[Any, ...], p: Any, shapes: Sequence[tuple[int, ...]]
+    name: str,
+    function: UserFunction,
+    at: tuple[Any, ...],
+    p: Params,
+    shapes: Sequence[tuple[int, ...]],
 ) -> ClosedJaxpr:
     """Check a function of (q, v, t, p), and of u and z too if `at` holds them after t."""
     signature = "q, v, t, p" + ", u" * (len(at) > 3) + ", z" * (len(at) > 4)

@@ -68,7 +68,7 @@ class _Value(Tracer):
     number: int
     tape: _Tape
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         if type(index) is not int or not self.tape.recorder.is_active():
             return super().__getitem__(index)  # pyright: ignore[reportAttributeAccessIssue]
         self.tape.note(operator.getitem, self, index)

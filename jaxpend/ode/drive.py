@@ -70,7 +70,7 @@ class Feedback:
 
     law: Law
     limit: Numbers | None
-    state: Numbers
+    state: Any
     size: int = static()
     width: int = static(0)  # of the law's own row
     queue: int = static(0)  # commands on their way; 0 if not sampled
@@ -80,7 +80,7 @@ class Feedback:
     def memory(self) -> int:
         return (self.size * (1 + self.queue) + np.size(self.state)) * bool(self.queue)
 
-    def command(self, t: Scalar, x: State, row: Vector, state: Vector) -> tuple[Vector, Vector]:
+    def command(self, t: Scalar, x: State, row: Vector, state: Any) -> tuple[Vector, Vector]:
         u, state = self.law(t, x, row[: self.width], state)
         u = jnp.asarray(u, x.q.dtype).reshape(self.size)
         return u if self.limit is None else jnp.clip(u, -self.limit, self.limit), state

@@ -3,7 +3,6 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -143,7 +142,7 @@ def simulate(
 
 
 def _applied_inputs(
-    drive: Drive, pieces: Pieces, t0: Numbers, times: Any, solved: Solved
+    drive: Drive, pieces: Pieces, t0: Numbers, times: Numbers, solved: Solved
 ) -> Numbers:
     """Return the input at each output time."""
     q, traced = solved.x.q, is_traced(solved.end)

@@ -72,7 +72,7 @@ def root(
     newton: bool,
     guess: jax.Array,
     size: Callable[[jax.Array, jax.Array], Scalar],
-    enough: Scalar | float,
+    enough: Scalar | np.floating | float,
     most_turns: int,
 ) -> tuple[jax.Array, Scalar]:
     """Solve miss(x) = 0 by Newton's method, or else by subtracting miss(x) again and again.

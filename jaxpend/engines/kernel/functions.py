@@ -1,6 +1,7 @@
 """Functions of points through the kernel's graph, with derivatives taken on the simplified one."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
