@@ -121,3 +121,8 @@ def test_auto_takes_diffrax_for_a_missing_primitive_and_kernel_names_it():
     assert run.ok and run.engine == "diffrax" and "'digamma'" in run.summary()
     with pytest.raises(jp.Error, match="no rule for the JAX primitive 'digamma'"):
         jp.simulate(system, 0, t=[0, 1], engine="kernel")
+
+
+def test_diffrax_refuses_what_would_exhaust_the_memory():
+    with pytest.raises(jp.Error, match=r"several GB.*29 coordinates.*engine='kernel'"):
+        jp.simulate(jp.systems.chain(29), np.zeros(29), t=[0, 1], engine="diffrax")

@@ -14,24 +14,24 @@ from jaxpend.engines.base import Engine, Ensemble, FlowJvp, OnPoints, Segments, 
 from jaxpend.engines.diffrax import batches
 from jaxpend.engines.diffrax.flow import DiffraxFlow
 from jaxpend.engines.diffrax.sweep import DiffraxSweep
-from jaxpend.engines.structure import Structure
+from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
 from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.snapshot import example_state
 from jaxpend.ode.solution import Settings, Solution
 
 _CHUNK = 128  # points
 # XLA's memory grows with the coordinates times the Lagrangian's operations. A chain of 28 links
-# has 30,000 of those and takes 2.1 GB. A derivative takes about four times as much.
-_MOST_WORK, _FOR_A_DERIVATIVE, _ALWAYS_SMALL = 32_000, 4, 8
+# has 32,000 of those and takes 2.1 GB. A derivative takes about four times as much.
+_MOST_WORK, _FOR_A_DERIVATIVE, _ALWAYS_SMALL = 33_000, 4, 8
 
 
 class DiffraxEngine(Engine):
     def solve(self, ensemble: Ensemble) -> Solution:
-        _check_size(ensemble.structure, ensemble.numbers)
+        _check_size(ensemble.structure)
         return batches.solve(ensemble, self.device)
 
     def sweep(self, structure: Structure, numbers: list[Numbers], dtype: np.dtype) -> Sweep:
-        _check_size(structure, numbers)
+        _check_size(structure)
         return DiffraxSweep(structure, numbers, dtype, self.device, self.size)
 
     def flow(self, structure: Structure, segments: Segments, settings: Settings) -> FlowJvp:
@@ -86,14 +86,20 @@ def _on_points(f: Callable[[Vector, Vector], Vector]) -> OnPoints:
     return at_points
 
 
-def _check_size(structure: Structure, numbers: list[Numbers]) -> None:
-    system: Definition = structure.combine(numbers).system
-    if (n := len(system.coords)) <= _ALWAYS_SMALL:
-        return
-    q, t, p = example_state(system)
-    operations = len(jax.make_jaxpr(lambda *at: system.lagrangian(*at, p))(q, q, t).eqns)
+def _check_size(structure: Structure) -> None:
+    n, operations = _size(structure)
     if n * operations * (_FOR_A_DERIVATIVE if under_transform() else 1) > _MOST_WORK:
         raise UnsupportedError(
             f"XLA would need several GB to compile {n} coordinates with a Lagrangian of "
             f"{operations:,} operations"
         )
+
+
+@functools.lru_cache(MOST_CACHED)
+def _size(structure: Structure) -> tuple[int, int]:
+    """Return the number of coordinates, and of the Lagrangian's operations where they matter."""
+    system: Definition = unflatten(structure, np.zeros(count(structure))).system
+    if (n := len(system.coords)) <= _ALWAYS_SMALL:
+        return n, 0
+    q, t, p = example_state(system)
+    return n, len(jax.make_jaxpr(lambda *at: system.lagrangian(*at, p))(q, q, t).eqns)
