@@ -136,7 +136,7 @@ def free_memory(gpu: Gpu) -> int:
         return _call("cuMemGetInfo")[0]
 
 
-class Function:
+class LoadedFunction:
     """A kernel that the driver has compiled for one GPU."""
 
     def __init__(self, gpu: Gpu, ptx: str, entry: str, block: int) -> None:
@@ -185,7 +185,7 @@ class Stream:
             _call("cuStreamSynchronize", self._handle)
 
     def launch(
-        self, function: Function, blocks: int, values: Sequence[Any], types: Sequence[Any]
+        self, function: LoadedFunction, blocks: int, values: Sequence[Any], types: Sequence[Any]
     ) -> None:
         grid, block, shared_memory = (blocks, 1, 1), (function.block, 1, 1), 0
         parameters = (tuple(values), tuple(types))

@@ -43,7 +43,9 @@ class GpuKernel:
         self._with_digest = with_digest(problem)
         self._code = ptx.device_function(self._with_digest, dtype)
         assembly = ptx.assembly(self._code, min(gpu.capability for gpu in gpus))
-        self._functions = {gpu: cuda.Function(gpu, assembly, ptx.ENTRY, BLOCK) for gpu in gpus}
+        self._functions = {
+            gpu: cuda.LoadedFunction(gpu, assembly, ptx.ENTRY, BLOCK) for gpu in gpus
+        }
         self._checked = False
 
     def run(

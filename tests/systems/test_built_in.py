@@ -119,7 +119,7 @@ def test_hanging_is_the_lowest_position_and_upright_the_highest(zero, relative):
         (lambda: double_pendulum(I1=2), "Unknown parameter 'I1'"),
         (lambda: chain(0), "whole number from 1"),
         (lambda: chain(2.5), "whole number from 1"),
-        (lambda: chain(10**6), "at most 200 links"),
+        (lambda: chain(10**6), "at most 64 links"),
         (lambda: chain(2, kind="rods"), "Did you mean 'rod'"),
         (lambda: chain(2, actuated=(3,)), "joints from 1 to 2"),
     ],
