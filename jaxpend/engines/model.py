@@ -124,7 +124,8 @@ def simplified_equations(
     return compile_on_cpu(lambda engine: engine.simplified(equations, shapes, dtype))[0]
 
 
-def _of_state(structure: Structure, f: Callable[[Definition, State, Scalar], Vector]) -> Function:
+def of_state(structure: Structure, f: Callable[[Definition, State, Scalar], Vector]) -> Function:
+    """Compile f for the points (x, t)."""
     layout = example(structure)._layout
 
     def at(p: Vector, point: Vector) -> Vector:
@@ -138,7 +139,7 @@ def _mass_matrix(structure: Structure) -> Function:
     def M(system: Definition, x: State, t: Scalar) -> Vector:
         return euler_lagrange.mass_matrix(dynamics.bound_lagrangian(system), x.q, x.v, t).ravel()
 
-    return _of_state(structure, M)
+    return of_state(structure, M)
 
 
 @functools.lru_cache(MOST_CACHED)
@@ -147,4 +148,4 @@ def _projection(structure: Structure) -> Function:
         everything = np.ones(2 * len(x.q), bool)  # given, it lets dependent constraints pass
         return pack([*constraints.project(system, x.q, x.v, t, movable=everything), x.z])
 
-    return _of_state(structure, step)
+    return of_state(structure, step)

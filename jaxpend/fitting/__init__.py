@@ -1,7 +1,7 @@
 """Fit parameters to recordings.
 
-`fit` runs the stages. `sensors` and `recordings` say what was measured, `first_guess` solves the
-equations of motion on the smoothed data, and `joining` tightens the joins of a multiple `shooting`
-problem, which `gauss_newton` solves. `aliases` tries faster motions through the same samples.
-`uncertainty`, `prediction` and `verdict` judge the answer.
+`fit` runs the stages. `sensors` and `recordings` say what was measured, `driven` and `hidden`
+guess the rest, `first_guess` solves the equations of motion on the smoothed data, and `joining`
+tightens the joins of a multiple `shooting` problem, which `gauss_newton` solves. `aliases` tries
+faster motions through the same samples. `uncertainty`, `prediction` and `verdict` judge the fit.
 """

@@ -5,9 +5,9 @@ within reach of the guess, it is fitted too. Nonlinearity, rates or uneven times
 """
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -19,6 +19,7 @@ from jaxpend.fitting import gauss_newton, hidden, joining, prediction
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.recordings import Survey
 from jaxpend.fitting.shooting import Model, Point, Shooting, Weights
+from jaxpend.mechanics.state import State, pack
 
 _REACH = 4.0  # how many times faster than guessed, or than fitted, the truth may be
 _SPARSE = 8  # samples to a period, below which aliases are tried; twice that after a poor fit
@@ -29,54 +30,54 @@ _DECISIVE = 25.0  # a difference in χ² of five standard deviations
 _CLEARLY_WORSE = 1.5  # of predictions, which scatter more than residuals
 
 
-class Choice(NamedTuple):
-    joined: Joined
-    rivals: list[np.ndarray]  # other w that explain the data as well
+def resolve(joined: Joined, survey: Survey) -> tuple[Joined, list[np.ndarray]]:
+    """Return the best of a fit and its aliases, and the w of those that explain the data as well.
 
-
-def resolve(joined: Joined, survey: Survey) -> Choice:
-    """Return the best of a fit and its aliases; of equal ones, the nearest to the guess."""
+    Of equal ones, the best is the nearest to the guess.
+    """
     model, recordings = joined.shooting.model, joined.shooting.recordings
     survey, frequencies = replace(survey, recordings=recordings), _Frequencies(model, survey)
     sampling = 2 * np.pi / np.median(np.concatenate([np.diff(r.t) for r in recordings]))
     seen, guessed = np.pi / survey.half_period, frequencies(model.unknowns.guess)[-1]
     fastest = max(guessed, fitted := frequencies(joined.w)[-1])
     explained = joined.closed and (joined.spread <= _AS_NOISE * survey.noise).all()
-    if sampling - seen > _REACH * fastest and sampling > seen * (
-        _SPARSE if explained else 2 * _SPARSE
-    ):
-        return Choice(joined, [])
+    dense = sampling > seen * (_SPARSE if explained else 2 * _SPARSE)
+    if dense and sampling - seen > _REACH * fastest:
+        return joined, []
     swings = guessed * sum(np.ptp(r.t) for r in recordings) / (2 * np.pi)
     if guessed > _REACH * max(sampling, fitted) and swings > _MOST_SWINGS:
-        return Choice(joined, [model.unknowns.guess])
+        return joined, [model.unknowns.guess]
 
     fits = [joined]
     for w, frequency in _starts(model, joined.w, frequencies, seen, sampling):
         with contextlib.suppress(InputError):  # it cannot be integrated
             fits.append(_fit_from(joined, w, frequency, survey))
-    chosen, *others = sorted(
-        _distinct(_as_good_as_the_best(fits, survey), frequencies, sampling),
-        key=lambda fit: abs(frequencies(fit.w)[-1] - guessed),
-    )
+    bands: dict[tuple[float, ...], Joined] = {}  # between multiples of the Nyquist frequency
+    for fit in _as_good_as_the_best(fits, survey):
+        bands.setdefault(tuple(frequencies(fit.w) // (sampling / 2)), fit)
+    chosen, *others = sorted(bands.values(), key=lambda fit: abs(frequencies(fit.w)[-1] - guessed))
     fastest = _REACH * max(guessed, frequencies(chosen.w)[-1])
-    return Choice(chosen, [fit.w for fit in others if frequencies(fit.w)[-1] < fastest])
+    return chosen, [fit.w for fit in others if frequencies(fit.w)[-1] < fastest]
 
 
 class _Frequencies:
     """The model's frequencies of small motion about states along the recording, in rising order."""
 
     def __init__(self, model: Model, survey: Survey) -> None:
-        recording, system = survey.recordings[0], model.system
+        recording, self.model = survey.recordings[0], model
         rows = np.linspace(0, len(recording.t) - 1, _STATES).astype(int)
-        self.n, self.structure = len(system.coords), model.sensor.structure
-        q = hidden.following(model, recording, 0.0)[rows, : self.n]
-        self.points = np.c_[q, np.zeros((_STATES, self.n + len(system.inputs))), recording.t[rows]]
+        x = model.layout.unpack(hidden.following(model, recording, 0.0)[rows])
+        u = np.zeros((_STATES, len(model.system.inputs)))
+        self.points = np.c_[pack(x._replace(v=0 * x.v)), u, recording.t[rows]]
 
     def __call__(self, w: np.ndarray) -> np.ndarray:
-        p, dq = w[: count(self.structure)], np.eye(self.n, self.points.shape[1])[:, None]
-        acceleration = rates(self.structure)
-        slopes = acceleration.jvp(p, self.points, np.zeros((self.n, len(p))), dq)[1]
-        squares = np.linalg.eigvals(np.where(np.isfinite(slopes), -slopes, 0).transpose(1, 2, 0))
+        structure, n = self.model.structure, self.model.layout.sizes.q
+        p, dq = (
+            w[: count(structure)],
+            np.eye(self.points.shape[1])[self.model.layout.slices.q, None],
+        )
+        J = rates(structure).jvp(p, self.points, np.zeros((n, len(p))), dq)[1][..., :n]
+        squares = np.linalg.eigvals(np.where(np.isfinite(J), -J, 0).transpose(1, 2, 0))
         return np.median(np.sort(np.sqrt(np.abs(squares))), axis=0)
 
 
@@ -118,17 +119,17 @@ def _starts(
 
 def _fit_from(like: Joined, w: np.ndarray, frequency: float, survey: Survey) -> Joined:
     """Fit a motion of this frequency: find the rates that lead from sample to sample, then all."""
-    model, n = like.shooting.model, len(survey.scales) // 2
-    faster = np.repeat([1, frequency * survey.half_period / np.pi], n)
-    fast = replace(
-        survey, half_period=np.pi / abs(frequency), scales=survey.scales * np.abs(faster)
-    )
+    model = like.shooting.model
+    faster = np.repeat(State(1, frequency * survey.half_period / np.pi, 1), model.layout.sizes)
+    fast = replace(survey, half_period=np.pi / abs(frequency), scales=survey.scales * abs(faster))
     model = replace(model, scales=fast.scales)
     states = [hidden.following(model, r, 0.0) * faster for r in survey.recordings]
     bounds = [np.arange(len(r.t)) for r in survey.recordings]
     steps = Shooting(model.fixing(), survey.recordings, bounds)
     channels = np.tile(0.01 * survey.sizes, (len(like.weights.channels), 1))
-    weights = Weights(channels, np.diag(np.repeat([10, 1], n) / fast.scales))
+    weights = Weights(
+        channels, np.diag(np.repeat(State(10, 1, 1), model.layout.sizes) / fast.scales)
+    )
     if solved := gauss_newton.at(steps, Point(w, steps.starts_from(states)), weights):
         states = steps.per_sample(gauss_newton.minimize(steps, solved, weights, 0.1, 10).values.x)
     recordings = [replace(r, x=x) for r, x in zip(survey.recordings, states, strict=True)]
@@ -149,16 +150,5 @@ def _as_good_as_the_best(fits: list[Joined], survey: Survey) -> list[Joined]:
     misfits = [misfit(fit) for fit in fits]
     best = fits[np.argmin(misfits)]
     margin = max(np.exp(_DECISIVE / 2 / best.shooting.seen.sum()), _AS_NOISE)
-    return [
-        fit
-        for fit, x in zip(fits, misfits, strict=True)
-        if x <= min(misfits) * (margin if fit.closed else max(margin, _CLEARLY_WORSE))
-    ]
-
-
-def _distinct(fits: list[Joined], frequencies: _Frequencies, sampling: float) -> list[Joined]:
-    """Keep the first fit in each band between multiples of the Nyquist frequency."""
-    bands: dict[tuple[float, ...], Joined] = {}
-    for fit in fits:
-        bands.setdefault(tuple(frequencies(fit.w) // (sampling / 2)), fit)
-    return list(bands.values())
+    limits = [min(misfits) * (margin if x.closed else max(margin, _CLEARLY_WORSE)) for x in fits]
+    return list(itertools.compress(fits, np.less_equal(misfits, limits)))

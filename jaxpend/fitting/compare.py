@@ -1,8 +1,9 @@
 """Rank candidate models by how well they predict data that they were not fitted to."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,13 +15,14 @@ from jaxpend.fitting.result import Fit, with_unit
 from jaxpend.mechanics.system import System
 from jaxpend.results.summary import Summarised, Table
 
+Pair: TypeAlias = tuple[System, Sequence[str]]  # a model and its free parameters
 _STILL_GOOD = 0.05  # of the motion; the horizon grows while the best model does better
 _TIE = 1.03
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Summarised):
-    """Candidate models, the best first.
+    """Candidate models as `jp.compare` ranks them, the best first.
 
     Attributes:
         fits: Each one's fit to all the data.
@@ -58,7 +60,7 @@ class Comparison(Summarised):
 
 @in_float64
 def compare(
-    models: Mapping[str, Any] | Sequence[Any],
+    models: Mapping[str, System | Pair] | Sequence[System | Pair],
     data: Data | Sequence[Data],
     free: Sequence[str] | None = None,
     **options: Any,
@@ -70,25 +72,34 @@ def compare(
         data: One run or several.
         free: The free parameters of the systems that name none. Each takes those that it has.
         **options: The other arguments of `jp.fit`, such as `validation`.
+
+    Returns:
+        A `jp.Comparison`, with each model's fit and prediction error.
+
+    Raises:
+        jp.Error: As for `jp.fit`, or the data are too short to hold a part out.
+
+    Example:
+        >>> t, system = np.linspace(0, 10, 200), jp.systems.pendulum()
+        >>> data = jp.Data(t, jp.simulate(system.with_params(b=0.1), [1.0], t=t).q)
+        >>> jp.compare({"free": (system, ["l"]), "damped": (system, ["l", "b"])}, data).best
+        'damped'
     """
     for option in options:
-        check_choice("option", option, fit.Options._fields)
-    outcomes = {
-        name: fit.run(system, data, names, fit.Options(**options))
-        for name, (system, names) in _candidates(models, free).items()
-    }
+        check_choice("option", option, fit.FitOptions._fields)
+    chosen = fit.FitOptions(**inspect.unwrap(fit.fit).__kwdefaults__ | options)
+    candidates = _candidates(models, free).items()
+    outcomes = {name: fit.run(system, data, names, chosen) for name, (system, names) in candidates}
     first = next(iter(outcomes.values()))
     if any(outcome.fit.units != first.fit.units for outcome in outcomes.values()):
-        raise InputError("The models measure different channels. Give them the same coordinates.")
+        raise InputError("The models measure different channels. Give them the same names.")
 
     def errors(horizon: float) -> dict[str, float]:
         return {name: _mean(x.trial.errors(horizon)) for name, x in outcomes.items()}
 
     horizon, longest = first.trial.usual, first.trial.longest
-    found, good = (
-        errors(horizon),
-        max(_STILL_GOOD * _mean(first.survey.motion), 3 * _mean(first.survey.noise)),
-    )
+    found = errors(horizon)
+    good = max(_STILL_GOOD * _mean(first.survey.motion), 3 * _mean(first.survey.noise))
     if np.isnan(list(found.values())).any():
         raise InputError(
             "The data are too short to hold a part out. Pass validation=, or more data."
@@ -105,27 +116,23 @@ def _mean(sizes: np.ndarray) -> float:
     return float(np.exp(np.log(sizes + 1e-300).mean()))
 
 
-def _candidates(models: Any, free: Any) -> dict[str, tuple[System, Any]]:
+def _candidates(models: object, free: Sequence[str] | None) -> dict[str, Pair]:
     if not isinstance(models, Mapping | list | tuple) or len(models) < 2:
         raise InputError(
             "Give two or more models, as in {'viscous': (system, ['b']), 'dry': (system, ['c'])}."
         )
-    named = (
-        models if isinstance(models, Mapping) else {f"model {k}": x for k, x in enumerate(models)}
-    )
+    if not isinstance(models, Mapping):
+        models = {f"model {k}": x for k, x in enumerate(models)}
     free, candidates = [free] if isinstance(free, str) else free, {}
-    if free is not None and not any(isinstance(model, System) for model in named.values()):
+    if free is not None and not any(isinstance(model, System) for model in models.values()):
         raise InputError("Each model names its own free parameters. Leave free= out.")
-    for name, model in named.items():
+    for name, model in models.items():
         if str(name) in candidates:
             raise InputError(f"Two models are called {name}. Give each its own name.")
         if isinstance(model, System) and free:
             model = model, [key for key in free if key in model.params]
-        if (
-            not isinstance(model, list | tuple)
-            or len(model) != 2
-            or not isinstance(model[0], System)
-        ):
+        is_pair = isinstance(model, list | tuple) and len(model) == 2
+        if not is_pair or not isinstance(model[0], System):
             raise InputError(f"{name} must be a pair (system, free), or a system with free= given.")
         candidates[str(name)] = tuple(model)
     known = {key: None for system, _ in candidates.values() for key in system.params}

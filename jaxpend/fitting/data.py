@@ -1,14 +1,17 @@
 """One recording, as users give it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from jaxpend._arguments import increasing_times, shown
 from jaxpend._errors import InputError, check_choice
 from jaxpend._text import printable
+from jaxpend._types import ArrayLike
 from jaxpend.ode.drive import Samples
+
+ColumnsLike: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | None
 
 
 class Data:
@@ -19,40 +22,46 @@ class Data:
         q: The coordinates: (T, n), (T,) for one, or a dict of some by name. Angles may be wrapped.
         v: Their rates, likewise.
         u: The inputs at those times, likewise, or `jp.hold(...)` or `jp.interpolate(...)`.
+        z: The first-order states, like q. Those that are left out are estimated.
         markers: Where the links' ends are in a picture, in any unit: (T, links, 2), or (T, 2).
         pivot: Where the pivot is in that picture, if it was tracked: (T, 2).
         y: What the `observe` function of `jp.fit` predicts: (T, k), or (T,).
         source: What messages call this run.
         notes: What a report should say about where the numbers came from.
+
+    Raises:
+        jp.Error: The times do not increase, a shape does not suit them, or nothing is measured.
+
+    Example:
+        >>> jp.Data([0, 0.1, 0.2], q=[1.0, 0.9, 0.7], z={"current": [0, 0.2, 0.3]})
+        Data of the data: q, z; 3 samples from 0 to 0.2 s
     """
 
     def __init__(
         self,
-        t: Any,
-        q: Any = None,
-        v: Any = None,
-        u: Any = None,
+        t: ArrayLike,
+        q: ColumnsLike = None,
+        v: ColumnsLike = None,
+        u: ColumnsLike | Samples = None,
         *,
-        markers: Any = None,
-        pivot: Any = None,
-        y: Any = None,
+        z: ColumnsLike = None,
+        markers: ArrayLike | None = None,
+        pivot: ArrayLike | None = None,
+        y: ArrayLike | None = None,
         source: str = "the data",
         notes: Sequence[str] = (),
     ) -> None:
         self.t: np.ndarray = increasing_times("t", t, at_least=2)
         self.source, self.notes = str(source), (notes,) if isinstance(notes, str) else tuple(notes)
         # A table's headers, so that columns named in another order are not taken by position.
-        self._headers = {
-            k: list(getattr(x, "columns", ())) for k, x in zip("qvu", (q, v, u), strict=True)
-        }
-        self.q: Any = self._named("q", q)
-        self.v: Any = self._named("v", v)
-        self.u: Any = u if isinstance(u, Samples) else self._named("u", u)
-        self.y: Any = self._array("y", y, (2,))
-        self.pivot: Any = self._array("pivot", pivot, (2,))
-        self.markers: Any = self._array("markers", markers, (2, 3))
-        if all(x is None for x in (q, v, markers, y)):
-            raise InputError("The data hold no measurement. Give q, v, markers or y.")
+        tables = {"q": q, "v": v, "z": z, "u": u}
+        self._headers = {k: list(getattr(x, "columns", ())) for k, x in tables.items()}
+        self.q, self.v, self.z = self._named("q", q), self._named("v", v), self._named("z", z)
+        self.u = u if isinstance(u, Samples) else self._named("u", u)
+        self.y, self.pivot = self._array("y", y), self._array("pivot", pivot)
+        self.markers = self._array("markers", markers, (2, 3))
+        if not self._kinds:
+            raise InputError("The data hold no measurement. Give q, v, z, markers or y.")
         if pivot is not None and markers is None:
             raise InputError("A pivot is where markers are counted from. Give markers too.")
         if self.markers is not None and self.markers.ndim == 2:
@@ -64,22 +73,19 @@ class Data:
     @property
     def _kinds(self) -> list[str]:
         """The kinds of measurement that it holds."""
-        held = {
-            "q or v": self.v if self.q is None else self.q,
-            "markers": self.markers,
-            "y": self.y,
-        }
-        return [kind for kind, x in held.items() if x is not None]
+        states = [name for name in "qvz" if getattr(self, name) is not None]
+        others = [name for name in ("markers", "y") if getattr(self, name) is not None]
+        return ["z" if states == ["z"] else "q or v"] * bool(states) + others
 
-    def _named(self, name: str, value: Any) -> Any:
+    def _named(self, name: str, value: ColumnsLike) -> Any:
         if not isinstance(value, Mapping):
-            return self._array(name, value, (2,))
-        columns = {key: self._array(f"{name}[{key!r}]", x, (2,)) for key, x in value.items()}
+            return self._array(name, value)
+        columns = {key: self._array(f"{name}[{key!r}]", x) for key, x in value.items()}
         if wide := [key for key, x in columns.items() if x is None or x.shape[1] != 1]:
             raise InputError(f"{name}[{wide[0]!r}] must be one value for each time.")
         return {key: x[:, 0] for key, x in columns.items()}
 
-    def _array(self, name: str, value: Any, ranks: tuple[int, ...]) -> Any:
+    def _array(self, name: str, value: object, ranks: tuple[int, ...] = (2,)) -> Any:
         if value is None:
             return None
         try:
@@ -100,14 +106,14 @@ class Data:
         return array
 
     def __repr__(self) -> str:
-        held = [key for key in ("q", "v", "u", "markers", "y") if getattr(self, key) is not None]
+        held = [key for key in (*"qvzu", "markers", "y") if getattr(self, key) is not None]
         times = f"{len(self.t):,} samples from {self.t[0]:g} to {self.t[-1]:g} s"
         title = f"Data of {self.source}: {', '.join(held)}; {times}"
         return printable("\n  ".join([title, *self.notes]))
 
 
 def columns_of(data: Data, field: str, names: tuple[str, ...]) -> np.ndarray:
-    """Return `q`, `v` or `u` with a column for each name, and NaN for what was not measured."""
+    """Return `q`, `v`, `z` or `u` with a column for each name, and NaN where none was given."""
     value, table = getattr(data, field), np.full((len(data.t), len(names)), np.nan)
     if isinstance(value, dict):
         given: set[str] = set()
@@ -130,7 +136,7 @@ def columns_of(data: Data, field: str, names: tuple[str, ...]) -> np.ndarray:
     return table
 
 
-def as_runs(name: str, data: Any) -> list[Data]:
+def as_runs(name: str, data: object) -> list[Data]:
     runs = list(data) if isinstance(data, list | tuple) else [data]
     runs = [run for item in runs for run in (item if isinstance(item, list) else [item])]
     if not runs or not all(isinstance(run, Data) for run in runs):

@@ -3,15 +3,15 @@
 A gradient costs the same for any number of parameters, which suits a network.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError
+from jaxpend._types import PyTree, Scalar, UserFunction, Vector
 from jaxpend.engines.structure import count
 from jaxpend.fitting import gauss_newton, joining
 from jaxpend.fitting.joining import Joined
@@ -20,6 +20,9 @@ from jaxpend.fitting.shooting import Model, Point, Shooting, cuts
 from jaxpend.fitting.unknowns import places
 from jaxpend.mechanics.parameters import is_number
 from jaxpend.mechanics.signatures import check_function
+
+if TYPE_CHECKING:
+    from optax import GradientTransformation
 
 _TOL = 1e-7
 _MOST_SAMPLES = 50  # of a segment
@@ -31,9 +34,9 @@ def descend(
     start: Joined,
     seen: list[np.ndarray],
     survey: Survey,
-    optimizer: Any,
+    optimizer: "GradientTransformation",
     steps: int,
-    loss: Callable[..., Any] | None,
+    loss: UserFunction | None,
 ) -> np.ndarray:
     """Return the best w that `steps` steps reach from the fit `start`, which had all samples.
 
@@ -48,26 +51,25 @@ def descend(
     bounds = [cuts(r.t[: edges[-1] + 1], survey.half_period) for r, edges in ends]
     shooting = Shooting(replace(model, tol=_TOL), recordings, bounds, _MOST_SAMPLES)
     first = shooting.starts_from(start.shooting.per_sample(start.solved.values.x)[: len(seen)])
-    sizes = joining.join_scale(first, survey.half_period, survey)
-    weights = start.weights._replace(
-        joins=np.diag(1 / sizes) / np.max(start.weights.channels / survey.sizes)
-    )
-    scales, p = _scales(start, model), count(model.sensor.structure)
+    sizes = joining.join_scale(model, first, survey.half_period)
+    joins = np.diag(1 / sizes) / np.max(start.weights.channels / survey.sizes)
+    weights = start.weights._replace(joins=joins)
+    scales, p = _scales(start, model), count(model.structure)
     per_chi_square = 0.0
     if loss is not None:
         check_function("loss", "residuals", loss, (shooting.y,), ((),))
         # The joins weigh as much beside this loss as they would beside χ².
-        residuals = shooting.evaluate(Point(start.w, first), slopes=False).residuals
+        residuals = shooting.evaluate(Point(start.w, first), jacobian=False).residuals
         per_chi_square = abs(float(loss(residuals))) / shooting.seen.sum() / shooting.thinning
 
-    def w_of(z: Any) -> Any:
-        return jnp.asarray(start.w).at[unknowns.free].add(scales * z[0])
+    def w_of(moves: PyTree) -> Vector:
+        return jnp.asarray(start.w).at[unknowns.free].add(scales * moves[0])
 
-    def objective(z: Any) -> Any:
-        w, starts = w_of(z), first + _UNIT * sizes * z[1]
+    def objective(moves: PyTree) -> Scalar:
+        w, starts = w_of(moves), first + _UNIT * sizes * moves[1]
         x = shooting.flow.differentiable(w[:p], starts)
         y = jax.vmap(model.sensor.predict, (None, 0))(w, x)
-        residuals, defects = shooting.differences(y, x[shooting.edges[1:] - 1], starts, jnp)
+        residuals, defects = shooting.differences(y, x, starts, jnp)
         if loss is None:
             return shooting.cost(w, residuals, defects, weights, jnp) / (shooting.thinning * y.size)
         joins_and_priors = shooting.cost(w, jnp.zeros_like(residuals), defects, weights, jnp)
@@ -75,30 +77,28 @@ def descend(
 
     lower = np.maximum(unknowns.lower, np.where(unknowns.positive, 1e-3 * start.w, -np.inf))
     room = [(bound - start.w)[unknowns.free] / scales for bound in (lower, unknowns.upper)]
-    optimizer = optax.with_extra_args_support(optimizer)
+    update = optax.with_extra_args_support(optimizer).update
 
     @jax.jit
-    def step(z: Any, state: Any) -> Any:
-        value, slope = jax.value_and_grad(objective)(z)
-        updates, state = optimizer.update(
-            slope, state, z, value=value, grad=slope, value_fn=objective
-        )
-        numbers, starts = jax.tree.map(jnp.add, z, updates)
+    def step(moves: PyTree, state: PyTree) -> tuple[Scalar, PyTree, PyTree]:
+        value, grad = jax.value_and_grad(objective)(moves)
+        updates, state = update(grad, state, moves, value=value, grad=grad, value_fn=objective)
+        numbers, starts = jax.tree.map(jnp.add, moves, updates)
         return value, (jnp.clip(numbers, *room), starts), state
 
-    z = (jnp.zeros(len(scales)), jnp.zeros_like(first))
+    moves = (jnp.zeros(len(scales)), jnp.zeros_like(first))
     # With its types settled first, the state does not make the step compile twice.
-    state = jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), optimizer.init(z))
-    best, least = z, np.inf
+    state = jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), optimizer.init(moves))
+    best, least = moves, np.inf
     for taken in range(steps + 1):
-        value, following, state = step(z, state)
+        value, following, state = step(moves, state)
         if not np.isfinite(value):
             raise InputError(
                 f"The loss is not finite after {taken} steps of the optimizer. "
                 + ("Lower its learning rate." if taken else "Check the loss at zero residuals.")
             )
-        best, least = (z, value) if value < least else (best, least)
-        z = following
+        best, least = (moves, value) if value < least else (best, least)
+        moves = following
     return np.clip(w_of(best), unknowns.lower, unknowns.upper)
 
 
@@ -107,7 +107,7 @@ def _scales(start: Joined, model: Model) -> np.ndarray:
     fitted = start.shooting.model.unknowns.free
     held = gauss_newton.parameter_scales(start.shooting, start.solved)
     scales = np.ones(len(start.w))
-    for name, at in places(model.sensor.structure).items():
+    for name, at in places(model.structure).items():
         if is_number(model.system.params[name]) and start.w[at].any():
             scales[at] = np.abs(start.w[at]).max()
     scales[fitted] = np.maximum(np.abs(start.w[fitted]), np.sqrt(start.shooting.seen.sum()) / held)

@@ -19,8 +19,7 @@ def notes(joined: Joined, runs: list[Data]) -> list[str]:
     if joined.closed:
         return []
     shooting, found = joined.shooting, []
-    ends = shooting.edges[1:] - 1
-    gaps = np.linalg.norm(joined.solved.values.defects @ joined.weights.joins.T, axis=1)
+    ends, gaps = shooting.ends, np.linalg.norm(joined.gaps, axis=1)
     for k, data in enumerate(runs):
         own = shooting.joined & (shooting.run[ends] == k)
         t, sizes = shooting.t[ends[own]], gaps[own]

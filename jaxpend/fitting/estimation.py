@@ -16,11 +16,13 @@ from jaxpend.ode.drive import Samples
 _PLAIN_OFFSET = 0.02  # of the motion; a smaller one is left alone unless it is asked for
 _GROSS = 5  # times that, to be believed of the first guess, which a flaw in the model also shifts
 _CLEARLY_BETTER = 0.9
+_DECISIVE = 25.0  # a difference in χ² of five standard deviations
 
 
 class Estimate(NamedTuple):
     joined: Joined
-    held: bool  # the inputs are held between their samples
+    held: bool  # the inputs follow a zero-order hold
+    doubt: np.ndarray | None  # how w changes with the other hold, if the data allow either
     rivals: list[np.ndarray]  # aliases: other w that explain the data as well
 
 
@@ -28,11 +30,11 @@ def estimate(
     model: Model, survey: Survey, loss: Loss, doubtful: list[int], may_hold: bool
 ) -> Estimate:
     """Fit. The `doubtful` channels get an offset if they plainly need one."""
-    system, sensor = model.system, model.sensor
-    offsets, least = sensor.first_offset + np.array(doubtful, int), _PLAIN_OFFSET * survey.sizes
-    guess, hinted = first_guess(system, sensor, model.unknowns, survey), bool(doubtful)
+    offsets = model.sensor.first_offset + np.array(doubtful, int)
+    least = _PLAIN_OFFSET * survey.sizes
+    guess, hinted = first_guess(model, survey), bool(doubtful)
     if doubtful and np.isfinite(guess.misfit):
-        other = first_guess(system, sensor, model.unknowns.freeing(offsets), survey)
+        other = first_guess(model.freeing(offsets), survey)
         size = np.max(np.abs(other.w[offsets]) / least[doubtful])
         hinted = size > 1 / _GROSS
         if other.misfit < _CLEARLY_BETTER * guess.misfit and size > _GROSS:
@@ -40,13 +42,12 @@ def estimate(
     recordings = guess.recordings
     joined = joining.join(model, guess.w, recordings, survey, loss)
 
-    held = may_hold and _holding_is_better(joined)
-    recordings = holding(recordings) if held else recordings
+    held, doubt = _choose_hold(joined) if may_hold else (False, None)
+    recordings = _zero_order_hold(recordings) if held else recordings
     seen = np.maximum(joined.shooting.seen.sum(axis=0), 1)
     mean = np.abs(joined.solved.values.residuals.sum(axis=0) / seen)
-    off = (mean > np.maximum(least, joined.spread * np.maximum(0.2, 5 / np.sqrt(seen))))[
-        doubtful
-    ].any()
+    plain = np.maximum(least, joined.spread * np.maximum(0.2, 5 / np.sqrt(seen)))
+    off = (mean > plain)[doubtful].any()
     if held or off:
         model = model.freeing(offsets) if off else model
         joined = joining.join(model, joined.w, recordings, survey, loss)
@@ -55,28 +56,37 @@ def estimate(
         other = joining.join(model.freeing(offsets), joined.w, recordings, survey, loss)
         joined = other if other.closed else joined
     joined, rivals = aliases.resolve(joining.with_all_samples(joined, survey), survey)
-    return Estimate(joined, held, rivals)
+    return Estimate(joined, held, doubt, rivals)
 
 
 def follow(estimate: Estimate, survey: Survey) -> Joined:
     """Find the states along other runs, with the estimate's parameters held."""
     model, w = estimate.joined.shooting.model.fixing(), estimate.joined.w
     model = replace(model, unknowns=replace(model.unknowns, guess=w), scales=survey.scales)
-    recordings = first_guess(model.system, model.sensor, model.unknowns, survey).recordings
-    recordings = holding(recordings) if estimate.held else recordings
+    recordings = first_guess(model, survey).recordings
+    recordings = _zero_order_hold(recordings) if estimate.held else recordings
     joined = joining.join(model, w, recordings, survey, estimate.joined.weights.loss)
-    return aliases.resolve(joining.with_all_samples(joined, survey), survey).joined
+    return aliases.resolve(joining.with_all_samples(joined, survey), survey)[0]
 
 
-def holding(recordings: list[Recording]) -> list[Recording]:
+def _zero_order_hold(recordings: list[Recording]) -> list[Recording]:
     return [replace(r, u=r.u and Samples(r.u.t, r.u.values, linear=False)) for r in recordings]
 
 
-def _holding_is_better(joined: Joined) -> bool:
+def _choose_hold(joined: Joined) -> tuple[bool, np.ndarray | None]:
+    """Tell whether the inputs are held rather than linear, and the `doubt` that remains.
+
+    A held input comes half a sample later, for which the lag of a first-order state can make up.
+    """
     shooting = joined.shooting
     if not any(r.u for r in shooting.recordings):
-        return False
-    other = Shooting(shooting.model, holding(shooting.recordings), shooting.bounds, joining.THINNED)
+        return False, None
+    recordings = _zero_order_hold(shooting.recordings)
+    other = Shooting(shooting.model, recordings, shooting.bounds, joining.THINNED)
     held = joining.again(joined, other, joined.weights, 0.1 * other.thinning)
-    margin = max(4 * other.thinning, 0.02 * joined.solved.cost * (not joined.closed))
-    return held is not None and held.solved.cost < joined.solved.cost - margin
+    if held is None:
+        return False, None
+    cost = joined.solved.cost
+    gain, flaw = cost - held.solved.cost, 0.02 * cost * (not joined.closed)
+    is_open = shooting.model.system.states and abs(gain) < max(_DECISIVE * other.thinning, flaw)
+    return gain > max(4 * other.thinning, flaw), held.w - joined.w if is_open else None

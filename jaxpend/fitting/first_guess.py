@@ -1,29 +1,27 @@
 """A first guess from the equations of motion, which needs no integration.
 
 Over a short window, the change in the smoothed rates must equal the integral of the model's
-acceleration along the smoothed motion. That misfit has few local minima, however chaotic or long
-the recording is.
+acceleration along the smoothed motion, and likewise for measured first-order states. This equation
+error has few local minima, however chaotic or long the recording is.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from scipy.integrate import cumulative_trapezoid
-from scipy.interpolate import CubicHermiteSpline
+from scipy.interpolate import CubicHermiteSpline, make_interp_spline
 from scipy.optimize import least_squares
 
-from jaxpend._precision import FLOAT64
 from jaxpend.engines.model import rates
 from jaxpend.engines.structure import count
 from jaxpend.fitting.recordings import Recording, Survey
 from jaxpend.fitting.scales import floored
-from jaxpend.fitting.sensors import Sensor
-from jaxpend.fitting.unknowns import Unknowns
+from jaxpend.fitting.shooting import Model
 from jaxpend.mechanics.angles import wrap
+from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
-from jaxpend.simulation import inputs
 
 _MOST_WINDOWS, _WINDOW = 400, 0.3  # the window is this share of a half period
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
@@ -35,10 +33,11 @@ _STRETCH, _CONSTANTS = 12, 200  # half periods over which a rate is integrated; 
 
 
 class _Windows(NamedTuple):
-    points: np.ndarray  # (windows · nodes, q v u t)
-    change: np.ndarray  # the mean acceleration over each, (windows, n)
-    scales: np.ndarray  # of the coordinates
-    units: np.ndarray  # the same, but a radian for angles
+    points: np.ndarray  # (windows · nodes, x u t)
+    change: np.ndarray  # the mean rate of change over each, of v and of the measured z
+    columns: np.ndarray  # the places of those among the model's `rates`
+    scales: np.ndarray  # their amplitudes
+    units: np.ndarray  # those of the coordinates, but a radian for angles
 
 
 class Guess(NamedTuple):
@@ -47,34 +46,35 @@ class Guess(NamedTuple):
     misfit: float  # relative to the acceleration; NaN where a coordinate is hidden
 
 
-def first_guess(system: System, sensor: Sensor, unknowns: Unknowns, survey: Survey) -> Guess:
-    n, rng = len(system.coords), np.random.default_rng(0)
-    w, recordings, misfit = unknowns.guess, survey.recordings, np.nan
-    from_rates = any(_only_rates(r.x).any() for r in recordings)
-    for attempt in range(1 + 2 * from_rates):
-        recordings = [_with_positions(system, sensor, w, r, survey, rng) for r in survey.recordings]
-        windows = _windows(system, recordings, survey)
-        if windows is not None:
-            w, misfit = _Equations(system, sensor, unknowns, windows).search(w, rng, attempt == 0)
-    shift = np.zeros(2 * n)
-    for index, direction in sensor.shifts().items():
-        shift[:n] += direction * (w[index] - unknowns.guess[index])
+def first_guess(model: Model, survey: Survey) -> Guess:
+    """Fit the equations, in turns with the states that they alone can give."""
+    system, rng = model.system, np.random.default_rng(0)
+    w, recordings, misfit = model.unknowns.guess, survey.recordings, np.nan
+    in_turns = any(_only_rates(system, r).any() or r.unmeasured.any() for r in recordings)
+    for attempt in range(1 + 2 * in_turns):
+        recordings = [_with_positions(model, w, r, survey, rng) for r in survey.recordings]
+        recordings = [r.driven(model.sensor, w, survey.half_period) for r in recordings]
+        if windows := _windows(system, recordings, survey):
+            w, misfit = _Equations(model, windows).search(w, rng, attempt == 0)
+    shift = np.zeros(model.layout.size)
+    for index, direction in model.sensor.shifts().items():
+        shift[model.layout.slices.q] += direction * (w[index] - model.unknowns.guess[index])
     return Guess(w, [replace(r, x=r.x + shift) for r in recordings], misfit)
 
 
-def _only_rates(x: np.ndarray) -> np.ndarray:
-    q, v = np.hsplit(np.isfinite(x).any(axis=0), 2)
-    return v & ~q
+def _only_rates(system: System, recording: Recording) -> np.ndarray:
+    known = system._layout.unpack(np.isfinite(recording.x).any(axis=0))
+    return known.v & ~known.q
 
 
 def _windows(system: System, recordings: list[Recording], survey: Survey) -> _Windows | None:
-    n, length = len(system.coords), _WINDOW * survey.half_period
-    units = np.where(np.isin(system.coords, system.angles), 1.0, survey.scales[:n])
+    scales, length = system._layout.unpack(survey.scales), _WINDOW * survey.half_period
+    units = np.where(np.isin(system.coords, system.angles), 1.0, scales.q)
     total = sum(r.t[-1] - r.t[0] for r in recordings)
     points, changes = [], []
     for r in recordings:
         known = np.isfinite(r.x).all(axis=1)
-        t, q, v = r.t[known], r.x[known, :n], r.x[known, n:]
+        t, (q, v, z) = r.t[known], system._layout.unpack(r.x[known])
         if len(t) < 8:
             continue
         begin = np.arange(t[2], t[-3] - length, max(length / 2, total / _MOST_WINDOWS))
@@ -83,19 +83,24 @@ def _windows(system: System, recordings: list[Recording], survey: Survey) -> _Wi
         broken = (np.diff(t) > max(length, 3 * np.median(np.diff(t)))) | (slip > _SLIP).any(axis=1)
         faults = np.interp([begin, begin + length], t, np.r_[0, np.cumsum(broken)])
         begin = begin[faults[0] == faults[1]]
-        curve = CubicHermiteSpline(t, q, v)
+        curve, line = CubicHermiteSpline(t, q, v), make_interp_spline(t, z, k=1)
         at = (begin[:, None] + length * (_NODES + 1) / 2).ravel()
-        drive, pieces = inputs.prepare(r.u, system, [0.0], FLOAT64)
-        u = drive.sampled(at[:, None], pieces.at(at)) if r.u else np.zeros((len(at), drive.size))
-        points.append(np.column_stack([curve(at), curve(at, 1), u, at]))
-        changes.append((curve(begin + length, 1) - curve(begin, 1)) / length)
+        points.append(
+            np.c_[pack(State(curve(at), curve(at, 1), line(at))), r.inputs(system, at), at]
+        )
+        before, after = (pack([curve(end, 1), line(end)]) for end in (begin, begin + length))
+        changes.append((after - before) / length)
     if sum(map(len, changes)) < 2:
         return None
-    return _Windows(np.concatenate(points), np.concatenate(changes), survey.scales[:n], units)
+    measured = ~np.any([r.unmeasured for r in recordings], axis=0)
+    columns = np.flatnonzero(np.r_[np.ones(len(units)), measured])
+    change, sizes = np.concatenate(changes)[:, columns], np.r_[scales.v, scales.z][columns]
+    return _Windows(np.concatenate(points), change, columns, sizes, units)
 
 
-def _means(values: np.ndarray) -> np.ndarray:
-    """Average (..., windows · nodes, n) over each window."""
+def _means(rate: np.ndarray, windows: _Windows) -> np.ndarray:
+    """Average the model's rates, (..., windows · nodes, rates), over each window."""
+    values = rate[..., windows.columns]
     by_window = values.reshape(*values.shape[:-2], -1, len(_NODES), values.shape[-1])
     return np.einsum("...kn,k->...n", by_window, _WEIGHTS / 2)
 
@@ -105,29 +110,25 @@ def _scale(change: np.ndarray, windows: _Windows) -> np.ndarray:
 
 
 class _Equations:
-    def __init__(
-        self, system: System, sensor: Sensor, unknowns: Unknowns, windows: _Windows
-    ) -> None:
-        self.system, self.unknowns, self.windows = system, unknowns, windows
-        self.acceleration = rates(sensor.structure)
-        self.count, shifts = count(sensor.structure), sensor.shifts()
+    def __init__(self, model: Model, windows: _Windows) -> None:
+        self.system, self.unknowns, self.windows = model.system, model.unknowns, windows
+        unknowns, self.q, shifts = model.unknowns, model.layout.slices.q, model.sensor.shifts()
+        self.rates, self.count = rates(model.structure), count(model.structure)
         self.free = np.array([k for k in unknowns.free if k < self.count or k in shifts], int)
         self.shifts = np.zeros((len(self.free), windows.points.shape[1]))
         for row, index in zip(self.shifts, self.free, strict=True):
-            row[: len(system.coords)] = shifts.get(index, 0.0)
+            row[self.q] = shifts.get(index, 0.0)
         self.scale = _scale(windows.change, windows) * np.sqrt(windows.change.size)
         self.dp = np.eye(len(unknowns.guess))[self.free, : self.count]
-        shifted = np.max(np.abs(self.shifts[:, : len(system.coords)]) * windows.units, axis=1)
+        shifted = np.max(np.abs(self.shifts[:, self.q]) * windows.units, axis=1)
         size = np.where(shifted > 0, 0.1 * shifted, unknowns.size[self.free])
         self.tether = _TETHER / np.where(size > 0, size, np.inf)
 
-    def search(
-        self, w: np.ndarray, rng: np.random.Generator, widely: bool
-    ) -> tuple[np.ndarray, float]:
+    def search(self, w: np.ndarray, rng: Generator, widely: bool) -> tuple[np.ndarray, float]:
         if not len(self.free):
-            return w, float(np.linalg.norm(self._misfit(np.zeros(0))))
+            return w, float(np.linalg.norm(self._residuals(np.zeros(0))))
         starts = [w, *self._centred(w)]
-        starts.sort(key=lambda w: np.linalg.norm(self._misfit(w[self.free])))
+        starts.sort(key=lambda w: np.linalg.norm(self._residuals(w[self.free])))
         sure = len(starts)
         for k in range(_STARTS * widely):
             starts.append(self.unknowns.scattered(rng, _SCATTER))
@@ -144,13 +145,12 @@ class _Equations:
 
     def _centred(self, w: np.ndarray) -> list[np.ndarray]:
         """Return w with offsets that put each angle's mean direction at its hanging position."""
-        n = len(self.system.coords)
-        mean = np.angle(np.exp(1j * self.windows.points[:, :n]).mean(axis=0))
+        mean = np.angle(np.exp(1j * self.windows.points[:, self.q]).mean(axis=0))
         away = wrap(mean - self.system.hanging) * np.isin(self.system.coords, self.system.angles)
         centred = self.unknowns.guess.copy()
         centred[: self.count] = w[: self.count]
-        centred[self.free] -= np.linalg.lstsq(self.shifts[:, :n].T, away)[0]
-        shift = (centred - w)[self.free] @ self.shifts[:, :n]
+        centred[self.free] -= np.linalg.lstsq(self.shifts[:, self.q].T, away)[0]
+        shift = (centred - w)[self.free] @ self.shifts[:, self.q]
         return [centred] if np.abs(shift / self.windows.units).max() > 0.1 else []
 
     def _solve(self, start: np.ndarray) -> tuple[np.ndarray, float]:
@@ -160,13 +160,13 @@ class _Equations:
         anchor = np.where(self.shifts.any(axis=1), start[free], unknowns.guess[free])
         first = np.maximum(start[free], lower)
         # SciPy's tolerances are absolute. Count a number of unknown size by its effect.
-        effect = np.linalg.norm(self._slopes(first), axis=0)
+        effect = np.linalg.norm(self._jacobian(first), axis=0)
         unit = np.divide(1, effect, out=np.where(first, np.abs(first), 1.0), where=effect > 0)
         unit = np.where(unknowns.size[free] > 0, unknowns.size[free], unit)
         fitted = least_squares(
-            lambda z: np.r_[self._misfit(unit * z), self.tether * (unit * z - anchor)],
+            lambda z: np.r_[self._residuals(unit * z), self.tether * (unit * z - anchor)],
             first / unit,
-            lambda z: unit * np.vstack([self._slopes(unit * z), np.diag(self.tether)]),  # pyright: ignore[reportArgumentType]
+            lambda z: unit * np.vstack([self._jacobian(unit * z), np.diag(self.tether)]),  # pyright: ignore[reportArgumentType]
             (lower / unit, unknowns.upper[free] / unit),
             x_scale="jac",  # pyright: ignore[reportArgumentType]
             ftol=1e-4,
@@ -183,69 +183,57 @@ class _Equations:
         shift, w[self.free] = (x - w[self.free]) @ self.shifts, x
         return w[: self.count], self.windows.points + shift
 
-    def _misfit(self, x: np.ndarray) -> np.ndarray:
-        misfit = (_means(self.acceleration(*self._arguments(x))) - self.windows.change) / self.scale
-        return np.nan_to_num(misfit, nan=1e3, posinf=1e3, neginf=-1e3).ravel()
+    def _residuals(self, x: np.ndarray) -> np.ndarray:
+        means = _means(self.rates(*self._arguments(x)), self.windows)
+        residuals = (means - self.windows.change) / self.scale
+        return np.nan_to_num(residuals, nan=1e3, posinf=1e3, neginf=-1e3).ravel()
 
-    def _slopes(self, x: np.ndarray) -> np.ndarray:
-        slopes = self.acceleration.jvp(*self._arguments(x), self.dp, self.shifts[:, None])[1]
-        slopes = (_means(slopes) / self.scale).reshape(len(x), -1).T
-        return np.where(np.isfinite(slopes), slopes, 0.0)
+    def _jacobian(self, x: np.ndarray) -> np.ndarray:
+        columns = self.rates.jvp(*self._arguments(x), self.dp, self.shifts[:, None])[1]
+        J = (_means(columns, self.windows) / self.scale).reshape(len(x), -1).T
+        return np.where(np.isfinite(J), J, 0.0)
 
 
 def _with_positions(
-    system: System,
-    sensor: Sensor,
-    w: np.ndarray,
-    recording: Recording,
-    survey: Survey,
-    rng: np.random.Generator,
+    model: Model, w: np.ndarray, recording: Recording, survey: Survey, rng: Generator
 ) -> Recording:
     """Integrate rates that stand alone, with the constants that best suit the equations."""
-    n, t, x = len(system.coords), recording.t, recording.x.copy()
-    lone = np.flatnonzero(_only_rates(x))
-    if not len(lone):
+    system, unpack, t, x = model.system, model.layout.unpack, recording.t, recording.x.copy()
+    if not len(lone := np.flatnonzero(_only_rates(system, recording))):
         return recording
-    acceleration, p = (
-        rates(sensor.structure),
-        w[: count(sensor.structure)],
-    )
     angles = lone[np.isin(system.coords, system.angles)[lone]]
     stretches = max(1, round((t[-1] - t[0]) / (_STRETCH * survey.half_period)))
-    for rows in np.array_split(np.flatnonzero(np.isfinite(x[:, n + lone]).all(axis=1)), stretches):
+    known = np.flatnonzero(np.isfinite(unpack(x).v[:, lone]).all(axis=1))
+    for rows in np.array_split(known, stretches):
         if len(rows) < 2:
             continue
         times, part = t[rows] - t[rows].mean(), recording.part(rows)
-        q = cumulative_trapezoid(part.x[:, n + lone], times, axis=0, initial=0)
+        turned = cumulative_trapezoid(unpack(part.x).v[:, lone], times, axis=0, initial=0)
         # The trend is a gyroscope's bias if the link swings, and is real if it tumbles.
         found = []
-        for bias in (times @ q / (times @ times), np.zeros(len(lone))):
-            states = part.x.copy()
-            states[:, lone] = q - q.mean(axis=0) - np.outer(times, bias) + system.hanging[lone]
-            states[:, n + lone] -= bias
-            windows = _windows(system, [replace(part, x=states)], survey)
-            misfit = 0.0
-            if windows is not None:
-                constants, misfit = _constants(lambda x: acceleration(p, x), windows, angles, rng)
-                states[:, angles] += constants
-            found.append((misfit, states))
+        for bias in (times @ turned / (times @ times), np.zeros(len(lone))):
+            (q, v, z), misfit = unpack(part.x.copy()), 0.0
+            q[:, lone] = turned - turned.mean(axis=0) - np.outer(times, bias) + system.hanging[lone]
+            v[:, lone] -= bias
+            if windows := _windows(system, [replace(part, x=pack([q, v, z]))], survey):
+                constants, misfit = _constants(model, w, windows, angles, rng)
+                q[:, angles] += constants
+            found.append((misfit, pack([q, v, z])))
         x[rows] = min(found, key=lambda pair: pair[0])[1]
     return replace(recording, x=x)
 
 
 def _constants(
-    acceleration: Callable[[np.ndarray], np.ndarray],
-    windows: _Windows,
-    angles: np.ndarray,
-    rng: np.random.Generator,
+    model: Model, w: np.ndarray, windows: _Windows, angles: np.ndarray, rng: Generator
 ) -> tuple[np.ndarray, float]:
     """Search for what to add to the angles: at first anywhere, then ever nearer to the best."""
     best, least = np.zeros(len(angles)), np.inf
+    rate, p = rates(model.structure), w[: count(model.structure)]
     for k in range(_CONSTANTS if len(angles) else 1):
         reach = np.pi * min(1, 2 - 2 * k / _CONSTANTS) ** 2 * (k > 0)
         constants, points = best + reach * rng.uniform(-1, 1, len(angles)), windows.points.copy()
-        points[:, angles] += constants
-        a = _means(acceleration(points))
+        model.layout.unpack(points).q[:, angles] += constants
+        a = _means(rate(p, points), windows)
         # Compare shapes, since the sizes are off while the parameters are.
         shapes = [x / _scale(x, windows) for x in (a, windows.change)]
         misfit = float(np.linalg.norm(shapes[0] - shapes[1]))

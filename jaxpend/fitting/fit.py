@@ -1,8 +1,8 @@
 """Fit a system's parameters to recordings."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -10,10 +10,12 @@ from threadpoolctl import threadpool_limits
 from jaxpend._arguments import check_fits_in_memory, flag, positive_integer, positive_number
 from jaxpend._errors import InputError, check_choice
 from jaxpend._precision import FLOAT64, check_tolerance, in_float64
+from jaxpend._types import UserFunction
 from jaxpend.engines.structure import Structure, flat, flatten
 from jaxpend.fitting import descent, joining, prediction, reporting
 from jaxpend.fitting.data import Data, as_runs
 from jaxpend.fitting.estimation import estimate, follow
+from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.losses import LOSSES
 from jaxpend.fitting.markers import Markers
 from jaxpend.fitting.observed import Observed
@@ -22,26 +24,31 @@ from jaxpend.fitting.recordings import Survey, survey
 from jaxpend.fitting.result import Fit
 from jaxpend.fitting.sensors import Direct, Sensor
 from jaxpend.fitting.shooting import Model
-from jaxpend.fitting.unknowns import declare
+from jaxpend.fitting.unknowns import Pairs, declare
 from jaxpend.mechanics.system import System
 from jaxpend.ode.drive import Samples
 from jaxpend.simulation.checks import check_single
 from jaxpend.systems._catalogue import with_terms
 
+if TYPE_CHECKING:
+    from optax import GradientTransformation
+
+Runs: TypeAlias = Data | Sequence[Data]
+Offsets: TypeAlias = bool | str | Sequence[str]
 MOST_FREE = 300  # numbers for which the Jacobian is formed
 _STEPS = 500
 
 
-class Options(NamedTuple):
-    observe: Callable[..., Any] | None = None
-    offsets: Any = "auto"
-    bounds: Any = None
-    priors: Any = None
-    loss: Any = "squared"
-    optimizer: Any = None
-    steps: int | None = None
-    validation: Any = None
-    tol: float = 1e-10
+class FitOptions(NamedTuple):
+    observe: UserFunction | None
+    offsets: Offsets
+    bounds: Pairs | None
+    priors: Pairs | None
+    loss: str | UserFunction
+    optimizer: "GradientTransformation | None"
+    steps: int | None
+    validation: Runs | None
+    tol: float
 
 
 class Outcome(NamedTuple):
@@ -53,29 +60,30 @@ class Outcome(NamedTuple):
 @in_float64
 def fit(
     system: System,
-    data: Data | Sequence[Data],
+    data: Runs,
     free: Sequence[str],
     *,
-    observe: Callable[..., Any] | None = None,
-    offsets: Any = "auto",
-    bounds: Mapping[str, Any] | None = None,
-    priors: Mapping[str, Any] | None = None,
-    loss: str | Callable[..., Any] = "squared",
-    optimizer: Any = None,
+    observe: UserFunction | None = None,
+    offsets: Offsets = "auto",
+    bounds: Pairs | None = None,
+    priors: Pairs | None = None,
+    loss: str | UserFunction = "squared",
+    optimizer: "GradientTransformation | None" = None,
     steps: int | None = None,
-    validation: Data | Sequence[Data] | None = None,
+    validation: Runs | None = None,
     tol: float = 1e-10,
 ) -> Fit:
-    """Return the parameters that best explain the data, with their standard errors.
+    """Fit parameters to recordings by multiple shooting, and give their standard errors.
 
     The system's values are the first guess, and may be a few times off, or zero. A model that does
     not explain the data raises nothing: the result's `ok` is false. The work is in float64.
+    Coordinates and first-order states that were not measured are estimated along the way.
 
     Args:
         system: The model.
         data: One run or several, from `jp.read` or `jp.Data`.
         free: The parameters to fit. Naming `c1` or `a1` gives a built-in that friction term.
-        observe: What the data's `y` measures, as a function `observe(q, v, p)`.
+        observe: What the data's `y` measures, as `observe(q, v, p)` or `observe(q, v, p, z)`.
         offsets: The channels whose zero is fitted too: names, True for all or False for none.
             "auto" takes a gyroscope's, and angles that are plainly off.
         bounds: `(low, high)` by parameter, with None for no bound. Masses, lengths, inertias and
@@ -88,12 +96,24 @@ def fit(
         validation: Runs on which to measure the predictions. By default that is the last fifth of
             the data, with parameters fitted to the rest.
         tol: The tolerance of an integration step.
+
+    Returns:
+        A `jp.Fit`, with the values, their errors, the states along the data and a verdict.
+
+    Raises:
+        jp.Error: A name is unknown, the data show too little, or the guess cannot be integrated.
+
+    Example:
+        >>> t = np.linspace(0, 5, 200)
+        >>> data = jp.Data(t, jp.simulate(jp.systems.pendulum(l=0.9), [1.0], t=t).q)
+        >>> print(f"{jp.fit(jp.systems.pendulum(), data, free=['l']).params['l']:.3f}")
+        0.900
     """
-    options = Options(observe, offsets, bounds, priors, loss, optimizer, steps, validation, tol)
+    options = FitOptions(observe, offsets, bounds, priors, loss, optimizer, steps, validation, tol)
     return run(system, data, free, options).fit
 
 
-def run(system: System, data: Any, free: Any, options: Options) -> Outcome:
+def run(system: System, data: Runs, free: Sequence[str], options: FitOptions) -> Outcome:
     check_single(system, "fit")
     runs, free = as_runs("data", data), _names("free", free)
     others = None if options.validation is None else as_runs("validation", options.validation)
@@ -130,27 +150,27 @@ def run(system: System, data: Any, free: Any, options: Options) -> Outcome:
         return Outcome(reporting.as_fit(found, runs, surveyed, trial, free), trial, surveyed)
 
 
-def _descended(model: Model, start: joining.Joined, surveyed: Survey, options: Options) -> Any:
+def _descended(model: Model, start: Joined, surveyed: Survey, options: FitOptions) -> Joined:
     """Descend on the data that are not held out, and follow all the data with what is found."""
     recordings, custom = start.shooting.recordings, options.loss if callable(options.loss) else None
     bounds = start.shooting.bounds if options.validation else prediction.seen_bounds(start.shooting)
     steps = options.steps or _STEPS
+    assert options.optimizer
     w = descent.descend(model, start, bounds, surveyed, options.optimizer, steps, custom)
     followed = joining.join(model.fixing(), w, recordings, surveyed, start.weights.loss)
     followed = joining.with_all_samples(followed, surveyed)
-    return (
-        joining.relinearized(followed, model) if len(model.unknowns.free) <= MOST_FREE else followed
-    )
+    has_errors = len(model.unknowns.free) <= MOST_FREE
+    return joining.relinearized(followed, model) if has_errors else followed
 
 
-def _names(argument: str, names: Any) -> list[str]:
+def _names(argument: str, names: object) -> list[str]:
     listed = [names] if isinstance(names, str) else names
     if not isinstance(listed, list | tuple | set) or not listed:
         raise InputError(f"{argument} must list names, as in {argument}=['l', 'b'], not {names!r}.")
     return sorted(listed) if isinstance(listed, set) else list(dict.fromkeys(listed))
 
 
-def _checked(options: Options) -> Options:
+def _checked(options: FitOptions) -> FitOptions:
     if options.observe is not None and not callable(options.observe):
         raise InputError("observe must be a function observe(q, v, p).")
     if not callable(options.loss):
@@ -168,7 +188,9 @@ def _checked(options: Options) -> Options:
     return options._replace(tol=tol, steps=positive_integer("steps", options.steps))
 
 
-def _sensor(system: System, structure: Structure, runs: list[Data], observe: Any) -> Sensor:
+def _sensor(
+    system: System, structure: Structure, runs: list[Data], observe: UserFunction | None
+) -> Sensor:
     if observe is not None:
         return Observed(observe, system, structure, runs)
     for data in runs:
@@ -177,41 +199,37 @@ def _sensor(system: System, structure: Structure, runs: list[Data], observe: Any
                 f"{data.source} holds {' and '.join(data._kinds)}, but one fit takes one kind of "
                 "measurement. Leave one out, or give them all as y, with observe=."
             )
-    if all(data.q is None and data.v is None for data in runs):
+    if all(data.q is None and data.v is None and data.z is None for data in runs):
         if runs[0].markers is None:
             raise InputError("The data hold only y. Say what it measures with observe=.")
         return Markers.of(system, structure, runs)
     return Direct.of(system, structure, runs)
 
 
-def _offsets(sensor: Sensor, offsets: Any) -> tuple[list[int], list[int]]:
+def _offsets(sensor: Sensor, offsets: Offsets) -> tuple[list[int], list[int]]:
     """Return the channels that get an offset, and those that may."""
     names = [channel.name for channel in sensor.channels]
     if isinstance(offsets, str) and offsets == "auto":
-        likely = sensor.likely_offsets()
-        return [k for k in likely if not sensor.wrapped[k]], [
-            k for k in likely if sensor.wrapped[k]
-        ]
+        likely, wrapped = sensor.likely_offsets(), sensor.wrapped
+        return [k for k in likely if not wrapped[k]], [k for k in likely if wrapped[k]]
     if not isinstance(offsets, str | list | tuple | set):
         return list(range(len(names) * flag("offsets, if it lists no names,", offsets))), []
-    if not isinstance(offsets, str) and not offsets:
-        return [], []
-    for name in _names("offsets", offsets):
+    chosen = _names("offsets", offsets) if offsets or offsets == "" else []
+    for name in chosen:
         check_choice("measured channel in offsets:", name, names)
-    return [names.index(name) for name in _names("offsets", offsets)], []
+    return list(map(names.index, chosen)), []
 
 
-def _check_size(model: Model, surveyed: Survey, options: Options) -> None:
-    size, free = 2 * len(model.system.coords), len(model.unknowns.free)
+def _check_size(model: Model, surveyed: Survey, options: FitOptions) -> None:
+    size, free = model.layout.size, len(model.unknowns.free)
     if free > MOST_FREE and options.optimizer is None:
         raise InputError(
             f"{free:,} numbers are free, past the limit of {MOST_FREE} for Gauss–Newton. Pass an "
             "optimizer, as in optimizer=optax.adam(1e-2)."
         )
     values = sum(np.isfinite(r.y).sum() for r in surveyed.recordings)
-    if options.optimizer is None and values < (
-        least := 2 * (free + size * len(surveyed.recordings))
-    ):
+    least = 2 * (free + size * len(surveyed.recordings))
+    if options.optimizer is None and values < least:
         raise InputError(
             f"There are too few samples: {values} values, where {free} free numbers and the start "
             f"need at least {least}. Record for longer, or free fewer parameters."

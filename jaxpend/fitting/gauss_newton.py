@@ -16,12 +16,14 @@ _MOST_SHRINKING = 0.25  # of a positive parameter in one step
 _NO_EFFECT = 1e-4
 
 
-class Solved(NamedTuple):
+class Iterate(NamedTuple):
+    """A point, with its residuals, its χ² and the problem linearized there."""
+
     point: Point
     values: Values
     cost: float
     problem: Linearized
-    start_scales: np.ndarray
+    start_scales: np.ndarray  # how strongly the data hold each start, with a floor
     converged: bool = False
 
     def reduced(self) -> Reduced:
@@ -30,7 +32,7 @@ class Solved(NamedTuple):
 
 def at(
     shooting: Shooting, point: Point, weights: Weights, values: Values | None = None
-) -> Solved | None:
+) -> Iterate | None:
     """Return the problem as it stands at a point, or None if a segment fails there."""
     values = values or shooting.evaluate(point)
     with np.errstate(all="ignore"):
@@ -38,15 +40,16 @@ def at(
         if not np.isfinite(cost):
             return None
         problem = shooting.linearized(point.w, values, weights)
-    finite = np.isfinite(problem.data).all() and np.isfinite(problem.joins).all()
-    return (
-        Solved(point, values, cost, problem, _start_scales(shooting, problem)) if finite else None
-    )
+    if not (np.isfinite(problem.data).all() and np.isfinite(problem.joins).all()):
+        return None
+    scales = shooting.model.scales
+    held = np.linalg.norm(problem.data[..., : len(scales)], axis=1)
+    return Iterate(point, values, cost, problem, floored(held, 1 / scales, 1e-3))
 
 
 def minimize(
-    shooting: Shooting, start: Solved, weights: Weights, enough: float, most_steps: int
-) -> Solved:
+    shooting: Shooting, start: Iterate, weights: Weights, enough: float, most_steps: int
+) -> Iterate:
     """Step until χ² can fall by less than `enough`."""
     best, damping, slow = start, _LEAST_DAMPING, 0
     for _ in range(most_steps):
@@ -59,10 +62,7 @@ def minimize(
             trial = at(shooting, _step(shooting, trial, damping)[0], weights)
         if trial and trial.cost < best.cost:
             slow = slow + 1 if best.cost - trial.cost < _CREEPING * best.cost else 0
-            best, damping = (
-                trial,
-                max(damping / 10, _LEAST_DAMPING) if damping > 1e-7 else _LEAST_DAMPING,
-            )
+            best, damping = trial, damping / 10 if damping > 1e-7 else _LEAST_DAMPING
             if slow == 3:  # as on the kinks that dry friction makes
                 return best._replace(converged=True)
         elif (damping := max(30 * damping, 1e-5)) > _MOST_DAMPING:
@@ -70,31 +70,27 @@ def minimize(
     return best._replace(converged=False)
 
 
-def _start_scales(shooting: Shooting, problem: Linearized) -> np.ndarray:
-    """Return how strongly the data hold each start, or a floor where they do not."""
-    scales = shooting.model.scales
-    return floored(np.linalg.norm(problem.data[..., : len(scales)], axis=1), 1 / scales, 1e-3)
-
-
-def parameter_scales(shooting: Shooting, solved: Solved) -> np.ndarray:
+def parameter_scales(shooting: Shooting, solved: Iterate) -> np.ndarray:
     """Return how strongly the data hold each free number. A floor covers mere rounding."""
     unknowns, size = shooting.model.unknowns, solved.point.starts.shape[1]
-    data = solved.problem.data
+    data, spread = solved.problem.data, solved.point.starts.std(axis=0)
     scales = np.linalg.norm(data[..., size:-1], axis=(0, 1))
-    signal = np.linalg.norm(
-        np.linalg.norm(data[..., :size], axis=1) * solved.point.starts.std(axis=0)
-    )
+    signal = np.linalg.norm(np.linalg.norm(data[..., :size], axis=1) * spread)
     sizes = np.where(unknowns.size > 0, np.maximum(unknowns.size, np.abs(solved.point.w)), np.inf)
     scales = np.maximum(scales, _NO_EFFECT * signal / sizes[unknowns.free])
     w = np.abs(solved.point.w[unknowns.free])
     return np.where(scales > 0, scales, 1 / np.where(w > 0, w, 1.0))
 
 
-def _step(shooting: Shooting, solved: Solved, damping: float) -> tuple[Point, float]:
+def _step(shooting: Shooting, solved: Iterate, damping: float) -> tuple[Point, float]:
     """Return the next point, and the fall in χ² that the linear problem promises."""
     unknowns, (w, starts) = shooting.model.unknowns, solved.point
     root, free = np.sqrt(damping), unknowns.free
-    reduced = eliminate(solved.problem, root * solved.start_scales)
+    # The data barely see how a fast z began, and undamped it would run far off to fit their noise.
+    held, first = root * solved.start_scales, np.roll(~shooting.joined, 1)
+    z = shooting.model.layout.slices.z
+    held[first, z] += 1 / shooting.model.scales[z]
+    reduced = eliminate(solved.problem, held)
     scales = parameter_scales(shooting, solved)
     A = np.vstack([reduced.R[:, :-1] / scales, root * np.eye(len(free))])
     b = np.r_[-reduced.R[:, -1], np.zeros(len(free))]
@@ -105,6 +101,5 @@ def _step(shooting: Shooting, solved: Solved, damping: float) -> tuple[Point, fl
     gain = now - np.sum((A @ step - b) ** 2)
     w = w.copy()
     w[free] += step / scales
-    return Point(
-        np.clip(w, lower, unknowns.upper), starts + reduced.starts @ np.r_[step / scales, 1]
-    ), gain
+    starts = starts + reduced.starts @ np.r_[step / scales, 1]
+    return Point(np.clip(w, lower, unknowns.upper), starts), gain

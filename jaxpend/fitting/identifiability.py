@@ -91,13 +91,10 @@ def _written(
     if exact or (may_multiply and not simple(factors) and (x > 0).all()):
         powers = np.round(2 * powers) / 2 if exact else powers
         value = float(np.prod(np.sign(x) ** powers.round() * np.abs(x) ** powers))
-        parts = [
-            name if abs(p) == 1 else f"{name}^{abs(p):.3g}"
-            for name, p in zip(names, powers, strict=True)
-        ]
-        above, below = (
-            [s for s, p in zip(parts, powers, strict=True) if p * side > 0] for side in (1, -1)
-        )
+        above, below = [], []
+        for name, p in zip(names, powers, strict=True):
+            if p:
+                (above if p > 0 else below).append(name if abs(p) == 1 else f"{name}^{abs(p):.3g}")
         divisor = f"/({' '.join(below)})" if len(below) > 1 else "".join(f"/{s}" for s in below)
         return Combination(" ".join(above) + divisor, value, abs(error * value / x[0]), exact)
     text = names[0]

@@ -10,17 +10,20 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from jaxpend._errors import InputError
 from jaxpend.fitting import gauss_newton, hidden
-from jaxpend.fitting.gauss_newton import Solved
-from jaxpend.fitting.losses import LOSSES, Loss
+from jaxpend.fitting.gauss_newton import Iterate
+from jaxpend.fitting.losses import Loss
 from jaxpend.fitting.recordings import Recording, Survey
 from jaxpend.fitting.scales import floored
 from jaxpend.fitting.shooting import Model, Point, Shooting, Weights, cuts
+from jaxpend.mechanics.state import State, pack
 
 # The gap that a join allows, as a share of the motion.
 _SLACKS = 0.3 * 10 ** -np.arange(0, 6.6, 0.5)
+_UNMEASURED = 0.003  # the most for an unmeasured z, whose gaps could stand in for any force
 _MOST_GROWTH = 2.0  # of the residuals
 _OVERSTATED = 1.5
 _STUCK = 10  # the joins' χ² over the data's, past which the steps have failed to close them
@@ -30,9 +33,7 @@ _CLOSED = 0.05  # the joins' χ² when they no longer give
 _FREE, _DRIVEN, _LEAST_SAMPLES = 0.25, 0.5, 8
 THINNED = 12  # samples of a segment, until the last steps
 _LEAST_NOISE = 1e-6  # of the motion; well above the error of integration
-_POOLED = (
-    10  # an estimate of noise is drawn toward what is usual with the weight of so many samples
-)
+_POOLED = 10  # samples, with whose weight an estimate of noise is drawn toward the usual
 # The correlation of the changes in q and in v under a random force.
 _FROM_A_FORCE = np.array([[1, 0.75**0.5], [0.75**0.5, 1]])
 _ATTEMPTS, _SCATTER = 6, 2.0
@@ -41,7 +42,7 @@ _SETTLED = 0.005  # a slack that a wrong guess of hidden coordinates does not re
 
 class Joined(NamedTuple):
     shooting: Shooting
-    solved: Solved
+    solved: Iterate
     weights: Weights
     slack: float
     closed: bool  # each recording is one trajectory
@@ -52,8 +53,13 @@ class Joined(NamedTuple):
         return self.solved.point.w
 
     @property
+    def gaps(self) -> np.ndarray:
+        """The defects at the joins, in standard deviations."""
+        return self.solved.values.defects @ self.weights.joins.T
+
+    @property
     def spread(self) -> np.ndarray:
-        return self.shooting.spread(self.solved.values, self.weights.loss != LOSSES["squared"])
+        return self.shooting.spread(self.solved.values, self.weights.robust)
 
 
 def join(
@@ -68,7 +74,7 @@ def join(
         if attempt < 2:
             states = [hidden.following(model, r, share=1 - attempt) for r in recordings]
         else:
-            start = w if attempt == 2 else _scattered(model, w, rng)
+            start = w if attempt == 2 else replace(model.unknowns, guess=w).scattered(rng, _SCATTER)
             start, states = hidden.searched(model, start, recordings, survey, rng)
         if joined := _tighten(shooting, Point(start, shooting.starts_from(states)), survey, loss):
             found.append(joined)
@@ -79,14 +85,10 @@ def join(
             "The system cannot be integrated along the data with its present parameters: the mass "
             "matrix is singular there, or the motion blows up. Give it a nearer first guess, and "
             "check the data's units."
+            + " A state that is far faster than the samples is best left out."
+            * bool(model.system.states)
         )
-    return min(found, key=lambda joined: (not joined.closed, _gaps(joined)))
-
-
-def _gaps(joined: Joined) -> float:
-    return float(
-        np.linalg.norm(joined.solved.values.defects @ joined.weights.joins.T) * joined.slack
-    )
+    return min(found, key=lambda x: (not x.closed, np.linalg.norm(x.gaps) * x.slack))
 
 
 def _length(recordings: list[Recording], half_period: float) -> float:
@@ -96,34 +98,32 @@ def _length(recordings: list[Recording], half_period: float) -> float:
 
 def _bounds(recordings: list[Recording], half_period: float) -> list[np.ndarray]:
     least = _length(recordings, half_period)
-    enough = (_LEAST_SAMPLES * np.median(np.diff(r.t)) for r in recordings)
-    return [
-        cuts(r.t, float(np.clip(x, least, half_period)))
-        for r, x in zip(recordings, enough, strict=True)
-    ]
+    enough = [_LEAST_SAMPLES * np.median(np.diff(r.t)) for r in recordings]
+    return list(map(cuts, [r.t for r in recordings], np.clip(enough, least, half_period)))
 
 
-def _scattered(model: Model, w: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return replace(model.unknowns, guess=w).scattered(rng, _SCATTER)
-
-
-def join_scale(starts: np.ndarray, length: float, survey: Survey) -> np.ndarray:
+def join_scale(model: Model, starts: np.ndarray, length: float) -> np.ndarray:
     """Return the size of each component of the state: what a force that is missed would change."""
-    rates = np.sqrt(np.mean(np.hsplit(starts, 2)[1] ** 2, axis=0))
-    scales = survey.scales[len(rates) :]
-    rates = floored(rates, scales, 0.1) if rates.any() else scales
-    return np.r_[rates * length / 2, rates]
+    rates = np.sqrt(np.mean(model.layout.unpack(starts).v ** 2, axis=0))
+    scales = model.layout.unpack(model.scales)
+    rates = floored(rates, scales.v, 0.1) if rates.any() else scales.v
+    return pack(State(rates * length / 2, rates, scales.z))
 
 
 def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Joined | None:
-    scale = join_scale(point.starts, _length(shooting.recordings, survey.half_period), survey)
+    model = shooting.model
+    scale = join_scale(model, point.starts, _length(shooting.recordings, survey.half_period))
+    unmeasured = np.any([r.unmeasured for r in shooting.recordings], axis=0)
+    widest = np.full(len(scale), np.inf)
+    model.layout.unpack(widest).z[unmeasured] = _UNMEASURED
     least = least_noise(survey)
     runs = 1 + max(r.run for r in shooting.recordings)
     channels = np.tile(np.maximum(survey.noise, 1e3 * least), (runs, 1))
     best, values, baseline = None, None, np.inf
     for slack in _SLACKS:
         gaps = best.solved.values.defects[shooting.joined] if best else np.zeros((0, len(scale)))
-        weights = Weights(channels, _whitening(gaps / scale) / (slack * scale), loss)
+        allowed = np.minimum(slack, widest) * scale
+        weights = Weights(channels, _whitening(gaps / allowed, model.layout.sizes) / allowed, loss)
         if not (solved := gauss_newton.at(shooting, point, weights, values)):
             break
         solved = gauss_newton.minimize(shooting, solved, weights, 0.1 * shooting.thinning, 25)
@@ -134,7 +134,7 @@ def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Jo
         baseline = np.minimum(baseline, np.max([joined.spread / kept**0.5, survey.noise, least], 0))
         if best and np.sqrt(np.mean((joined.spread / baseline) ** 2)) > _MOST_GROWTH:
             break
-        giving = np.sum((values.defects @ weights.joins.T) ** 2) / shooting.thinning
+        giving = np.sum(joined.gaps**2) / shooting.thinning
         if best and giving > shooting.seen.sum() * _STUCK:
             break
         tight = slack < 0.1 * np.min(baseline / survey.sizes) and giving < _CLOSED
@@ -148,13 +148,12 @@ def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Jo
     return best
 
 
-def _whitening(gaps: np.ndarray) -> np.ndarray:
+def _whitening(gaps: np.ndarray, sizes: State) -> np.ndarray:
     """Return the matrix of determinant 1 that makes gaps like these independent and of one size.
 
     What a model misses is mostly a force on one joint, which opens a join in one direction.
     """
-    size = gaps.shape[1]
-    shape = _POOLED * np.kron(_FROM_A_FORCE, np.eye(size // 2))
+    shape = _POOLED * block_diag(np.kron(_FROM_A_FORCE, np.eye(sizes.q)), np.eye(sizes.z))
     if gaps.any():
         shape += gaps.T @ gaps / np.mean(gaps**2)
     factor = np.linalg.cholesky(shape)
@@ -167,16 +166,15 @@ def least_noise(survey: Survey) -> np.ndarray:
 
 def _noise(joined: Joined, survey: Survey) -> np.ndarray:
     """Return each run's and channel's standard deviation, from the residuals."""
-    shooting, robust = joined.shooting, joined.weights.loss != LOSSES["squared"]
+    shooting, robust = joined.shooting, joined.weights.robust
     channels, pooled = joined.weights.channels.copy(), joined.spread
     for run in np.unique(shooting.run):
         own = shooting.spread(joined.solved.values, robust, run)
         count = shooting.seen[shooting.run == run].sum(axis=0)
         channels[run] = np.sqrt((count * own**2 + _POOLED * pooled**2) / (count + _POOLED))
     # No channel may win all the weight by being fitted exactly.
-    return np.maximum(
-        channels, np.maximum(survey.noise / 2 * (not joined.closed), least_noise(survey))
-    )
+    least = np.maximum(survey.noise / 2 * (not joined.closed), least_noise(survey))
+    return np.maximum(channels, least)
 
 
 def again(joined: Joined, shooting: Shooting, weights: Weights, enough: float) -> Joined | None:
@@ -200,13 +198,10 @@ def with_all_samples(joined: Joined, survey: Survey) -> Joined:
 
 
 def relinearized(joined: Joined, model: Model) -> Joined:
-    """Return the same fit with the slopes by the free numbers of `model`."""
+    """Return the same fit with its Jacobian by the free numbers of `model`."""
     shooting = Shooting(model, joined.shooting.recordings, joined.shooting.bounds)
     solved = gauss_newton.at(shooting, joined.solved.point, joined.weights)
     if solved is None:
         return joined
-    return joined._replace(
-        shooting=shooting,
-        least_squares=False,
-        solved=solved._replace(converged=joined.solved.converged),
-    )
+    solved = solved._replace(converged=joined.solved.converged)
+    return joined._replace(shooting=shooting, solved=solved, least_squares=False)

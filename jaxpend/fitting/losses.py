@@ -1,18 +1,21 @@
 """Losses of a residual z, in standard deviations, that are z² near zero."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
+
+from jaxpend._types import Numbers
 
 # These keep 95% of the efficiency of squares on normal noise.
 _HUBER, _CAUCHY = 1.345, 2.385
 
 
 class Loss(NamedTuple):
-    value: Callable[[Any, Any], Any]  # of z and the array namespace
-    weight: Callable[[np.ndarray], Any]  # value′ / 2z
-    bend: Callable[[np.ndarray], Any]  # value″ / 2
+    value: Callable[[Numbers, ModuleType], Numbers]  # of z and the array namespace
+    weight: Callable[[np.ndarray], np.ndarray]  # value′ / 2z
+    bend: Callable[[np.ndarray], np.ndarray]  # value″ / 2
 
 
 LOSSES = {

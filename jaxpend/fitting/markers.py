@@ -1,13 +1,13 @@
 """Markers on the links, seen by a camera whose pivot, scale and tilt are unknown."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import least_squares
 
 from jaxpend._errors import InputError
+from jaxpend._types import Vector
 from jaxpend.engines.structure import Structure, count
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.sensors import Channel, Sensor
@@ -30,7 +30,6 @@ class Markers(Sensor):
     structure: Structure
     channels: tuple[Channel, ...]
     own_names: tuple[str, ...]
-    hanging: tuple[float, ...]
     relative: bool
     tracks_pivot: bool
     down: float = 1.0  # the sign of y below the pivot
@@ -51,8 +50,7 @@ class Markers(Sensor):
         channels = tuple(Channel(f"{axis}{i}", "px") for i in numbers for axis in "xy")
         own = ("pivot_x", "pivot_y", "tilt", *(f"radius{i}" for i in numbers))
         relative = isinstance(system.lagrangian, Chain) and system.lagrangian.relative
-        hanging = tuple(system.hanging.tolist())
-        sensor = cls(structure, channels, own, hanging, relative, runs[0].pivot is not None)
+        sensor = cls(structure, channels, own, relative, runs[0].pivot is not None)
         tilt = sensor.first_guess([sensor.measured(run) for run in runs])[_TILT]
         return replace(sensor, down=-1.0 if np.cos(tilt) < -0.5 else 1.0)
 
@@ -66,9 +64,9 @@ class Markers(Sensor):
         points = data.markers if data.pivot is None else data.markers - data.pivot[:, None]
         return points.reshape(len(points), -1)
 
-    def ideal(self, p: Any, own: Any, x: Any) -> Any:
+    def ideal(self, p: Vector, own: Vector, x: Vector) -> Vector:
         radii = own[_TILT + 1 :]
-        turned = (x[: len(self.hanging)] - np.array(self.hanging))[: len(radii)]
+        turned = (self.layout.unpack(x).q - self.system.hanging)[: len(radii)]
         angles = own[_TILT] + (jnp.cumsum(turned) if self.relative else turned)
         links = radii[:, None] * jnp.stack([jnp.sin(angles), self.down * jnp.cos(angles)], axis=1)
         return (own[:_TILT] + jnp.cumsum(links, axis=0)).ravel()
@@ -88,15 +86,15 @@ class Markers(Sensor):
         links = self._links(y, own[:_TILT])
         angles = np.arctan2(links[..., 0], links[..., 1]) - own[_TILT]
         angles = wrap(np.diff(angles, axis=1, prepend=0) if self.relative else angles)
-        states = np.full((len(y), 2 * len(self.hanging)), np.nan)
-        states[:, : angles.shape[1]] = angles + self.hanging[: angles.shape[1]]
+        states, seen = np.full((len(y), self.layout.size), np.nan), angles.shape[1]
+        self.layout.unpack(states).q[:, :seen] = angles + self.system.hanging[:seen]
         return states
 
     def channel_scales(self, scales: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.ones(len(self.channels))
 
     def shifts(self) -> dict[int, np.ndarray]:
-        n = len(self.hanging)
+        n = self.layout.sizes.q
         return {count(self.structure) + _TILT: -(np.eye(n)[0] if self.relative else np.ones(n))}
 
     def _links(self, y: np.ndarray, pivot: np.ndarray) -> np.ndarray:

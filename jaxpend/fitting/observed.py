@@ -1,16 +1,15 @@
-"""A user's own `observe(q, v, p)`."""
+"""A user's own `observe(q, v, p)` or `observe(q, v, p, z)`."""
 
-from collections.abc import Callable
-from typing import Any
+import inspect
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError
-from jaxpend.engines.functions import Function
+from jaxpend._types import Params, UserFunction, Vector
 from jaxpend.engines.structure import Structure, unflatten
 from jaxpend.fitting.data import Data
-from jaxpend.fitting.sensors import Channel, Sensor
+from jaxpend.fitting.sensors import Channel, Sensor, angle_mask, at_rest, compiled
 from jaxpend.mechanics.parameters import SuggestingDict, as_jax
 from jaxpend.mechanics.signatures import check_function
 from jaxpend.mechanics.system import System
@@ -22,24 +21,25 @@ _DETERMINED = 0.99  # the share of a component that must lie in the Jacobian's r
 
 
 class Observed(Sensor):
+    own_names = ()
+
     def __init__(
-        self, observe: Callable[..., Any], system: System, structure: Structure, runs: list[Data]
+        self, observe: UserFunction, system: System, structure: Structure, runs: list[Data]
     ) -> None:
-        self.structure, self._observe, self._system = structure, observe, system
-        self.own_names = ()
-        k, q = _values(runs[0]).shape[1], system.hanging
+        self.structure, k = structure, _values(runs[0]).shape[1]
         self.channels = tuple(Channel(f"y{i}", "") for i in range(k))
+        self._rest, self._angles = at_rest(system), angle_mask(system)
+        self._observe, self._reads_z = observe, bool(system.states) and _needs_z(observe)
 
-        def call(q: Any, v: Any) -> Any:
-            return observe(q, v, SuggestingDict(as_jax(system.params)))
+        def call(x: Vector) -> Vector:
+            return self._at(x, SuggestingDict(as_jax(system.params)))
 
-        check_function("observe", "q, v, p", call, (q, q), ((k,), ())[: 1 + (k == 1)])
-        self._rest = np.r_[q, np.zeros(len(q))]
-        self._angles = np.isin(system.coords + system.rates, system.angles)
-        self._function = self.compile(2 * len(q))
+        signature = "q, v, p" + ", z" * self._reads_z
+        check_function("observe", signature, call, (self._rest,), ((k,), ())[: 1 + (k == 1)])
 
-    def function(self, size: int) -> Function:
-        return self._function
+    def _at(self, x: Vector, params: Params) -> Vector:
+        q, v, z = self.layout.unpack(x)
+        return self._observe(q, v, params, *[z] * self._reads_z)
 
     def measured(self, data: Data) -> np.ndarray:
         if _values(data).shape[1] != len(self.channels):
@@ -48,9 +48,9 @@ class Observed(Sensor):
             )
         return _values(data)
 
-    def ideal(self, p: Any, own: Any, x: Any) -> Any:
+    def ideal(self, p: Vector, own: Vector, x: Vector) -> Vector:
         params = as_jax(unflatten(self.structure, p).params)
-        return jnp.asarray(self._observe(*jnp.split(x, 2), params), x.dtype).reshape(-1)
+        return jnp.asarray(self._at(x, params), x.dtype).reshape(-1)
 
     def channel_scales(self, scales: np.ndarray, y: np.ndarray) -> np.ndarray:
         return _variation(y)
@@ -62,7 +62,7 @@ class Observed(Sensor):
             centre = self._rest + 0.3 * reach
             moved = centre + (np.eye(size)[:, None] * _DISTANCES[:, None]).reshape(-1, size)
             with np.errstate(all="ignore"):
-                change = np.abs(self._function(w, moved) - self._function(w, centre[None]))
+                change = np.abs(compiled(self)(w, moved) - compiled(self)(w, centre[None]))
                 change = np.nan_to_num(change / _variation(y)).max(axis=1).reshape(size, -1)
             for k in np.flatnonzero((reach == 0) & change.any(axis=1)):
                 enough = min(1, change[k].max() / 2)
@@ -73,34 +73,43 @@ class Observed(Sensor):
 
     def states(self, w: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Invert row by row, from several starts. Of equal answers, keep the first start's."""
-        n, whole = len(self._system.coords), np.isfinite(y).all(axis=1)
-        states, y = np.full((len(y), 2 * n), np.nan), y[whole]
+        size, whole = self.layout.size, np.isfinite(y).all(axis=1)
+        states, y = np.full((len(y), size), np.nan), y[whole]
         if not whole.any():
             return states
         scale, reach, rest, angles = _variation(y), self.reach(w, y), self._rest, self._angles
-        rng, seeds = np.random.default_rng(0), (np.zeros((2 * n, len(w))), np.diag(reach)[:, None])
-        best, least, share = np.tile(rest, (len(y), 1)), np.full(len(y), np.inf), np.zeros(2 * n)
+        rng, seeds = np.random.default_rng(0), (np.zeros((size, len(w))), np.diag(reach)[:, None])
+        best, least, share = np.tile(rest, (len(y), 1)), np.full(len(y), np.inf), np.zeros(size)
         for start in range(_STARTS):
             x = rest + rng.normal(size=best.shape) * np.where(angles & (start > 0), 2, 0.01 * reach)
             for _ in range(_ITERATIONS):
-                value, slopes = self._function.jvp(w, x, *seeds)
-                J = np.nan_to_num(slopes.transpose(1, 2, 0)) / scale[:, None]
+                value, columns = compiled(self).jvp(w, x, *seeds)
+                J = np.nan_to_num(columns.transpose(1, 2, 0)) / scale[:, None]
                 normal = J.mT @ J
                 damping = 1e-6 * np.trace(normal, axis1=1, axis2=2)[:, None, None] + 1e-30
-                inverse = np.linalg.solve(normal + damping * np.eye(2 * n), J.mT)
+                inverse = np.linalg.solve(normal + damping * np.eye(size), J.mT)
                 step = (inverse @ np.nan_to_num((y - value) / scale)[..., None])[..., 0]
                 longest = np.abs(step * angles).max(axis=1, keepdims=True)
                 x += reach * step / np.maximum(1, longest / _LONGEST_STEP)
                 share = np.median(np.einsum("nij,nji->ni", inverse, J), axis=0)
                 if np.quantile(np.abs(step), 0.99) < 1e-6:
                     break
-            error = np.linalg.norm((self._function(w, x) - y) / scale, axis=1)
+            error = np.linalg.norm((compiled(self)(w, x) - y) / scale, axis=1)
             better = error < least - 0.05
             best[better], least[better] = x[better], error[better]
             if (least < 0.05).all():
                 break
         states[whole] = np.where(share > _DETERMINED, best, np.nan)
         return states
+
+
+def _needs_z(observe: UserFunction) -> bool:
+    """Tell whether it needs more than q, v and p. One that does not suits any model."""
+    try:
+        inspect.signature(observe).bind(*"qvp")
+    except TypeError:
+        return True
+    return False
 
 
 def _variation(y: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxpend.fitting import gauss_newton, joining
 from jaxpend.fitting.joining import Joined
-from jaxpend.fitting.losses import LOSSES
 from jaxpend.fitting.recordings import Recording, Survey
 from jaxpend.fitting.shooting import Model, Point, Shooting, Weights
 
@@ -40,8 +39,10 @@ class Trial:
         return min(self.longest, _HALF_PERIODS * self.half_period)
 
     def _lead(self, recording: Recording) -> float:
-        partial = len(self.model.sensor.channels) < len(self.model.system.coords)
-        least = (_LEAST_SAMPLES + len(recording.x[0])) * np.median(np.diff(recording.t))
+        """Return the length of a lead-in. It ignores z, so that compared models share windows."""
+        sizes = self.model.layout.sizes
+        partial = self.model.sensor.of_motion.sum() < sizes.q
+        least = (_LEAST_SAMPLES + sizes.q + sizes.v) * np.median(np.diff(recording.t))
         return max(self.half_period, least) * (1 + partial)
 
     def errors(self, horizon: float) -> np.ndarray:
@@ -63,8 +64,8 @@ class Trial:
         if solved is None:
             return np.full(len(self.model.sensor.channels), np.inf)
         solved = gauss_newton.minimize(lead, solved, self.weights, 0.1, 10)
-        values = ahead.evaluate(Point(self.w, solved.values.x[lead.edges[1:] - 1]), slopes=False)
-        errors = ahead.spread(values, self.weights.loss != LOSSES["squared"])
+        values = ahead.evaluate(Point(self.w, solved.values.x[lead.ends]), jacobian=False)
+        errors = ahead.spread(values, self.weights.robust)
         return np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
 
     def _whole(self, parts: list[Recording]) -> Shooting:

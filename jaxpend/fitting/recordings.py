@@ -1,17 +1,20 @@
 """Runs made ready for a fit: their channels, inputs and a sketch of their motion."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend._precision import FLOAT64
+from jaxpend.fitting import driven
 from jaxpend.fitting.data import Data, columns_of, stretch
-from jaxpend.fitting.scales import floored, state_scales
-from jaxpend.fitting.sensors import Sensor
-from jaxpend.fitting.smoothing import LEAST_SAMPLES, Smooth, smooth_without_outliers
+from jaxpend.fitting.scales import first_order_scales, floored, motion_scales
+from jaxpend.fitting.sensors import Sensor, at_rest
+from jaxpend.fitting.smoothing import LEAST_SAMPLES, smooth_without_outliers
 from jaxpend.mechanics.angles import wrap
+from jaxpend.mechanics.definition import Definition
+from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
 from jaxpend.ode.drive import Samples
 from jaxpend.simulation import inputs
@@ -20,7 +23,7 @@ _GAP = 8  # usual sample intervals; a curve is not drawn across more
 _BLOCK, _MARGIN = 1500, 100  # samples
 _STILL = 4.0  # a motion of fewer standard deviations of the noise is none
 _LEAST_SIZE = 1e-3  # of a channel, beside the one that moves most
-_RAD = "rad"
+Curve = tuple[np.ndarray, float]  # its values and two derivatives, (3, T), and the noise about it
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,32 @@ class Recording:
     u: Samples | None
     run: int
     x: np.ndarray  # the state at each time as far as it is known, else NaN
+    unmeasured: np.ndarray  # the first-order states that come from the model, and not from y
 
-    def part(self, rows: Any) -> "Recording":
+    def part(self, rows: slice | np.ndarray) -> Self:
         return replace(self, t=self.t[rows], y=self.y[rows], x=self.x[rows])
+
+    def bridged(self) -> np.ndarray:
+        """Return x with straight lines across its gaps."""
+        return _bridged(self.t, self.x)
+
+    def inputs(self, system: Definition, t: np.ndarray) -> np.ndarray:
+        if self.u is None:
+            return np.zeros((len(t), len(system.inputs)))
+        drive, pieces = inputs.prepare(self.u, system, [0.0], FLOAT64)
+        return np.asarray(drive.sampled(t[:, None], pieces.at(t)))
+
+    def points(self, system: Definition) -> np.ndarray:
+        """Return (x, u, t) at each sample, with what is unknown at rest."""
+        x = self.bridged()
+        return np.c_[np.where(np.isnan(x), at_rest(system), x), self.inputs(system, self.t), self.t]
+
+    def driven(self, sensor: Sensor, w: np.ndarray, lead: float) -> Self:
+        """Return the recording with the unmeasured first-order states that w gives."""
+        if not self.unmeasured.any():
+            return self
+        z = driven.integrated(sensor, w, self.points(sensor.system), self.unmeasured, lead)
+        return replace(self, x=pack(sensor.layout.unpack(self.x)._replace(z=z)))
 
 
 @dataclass(frozen=True)
@@ -63,24 +89,20 @@ def survey(system: System, sensor: Sensor, w: np.ndarray, runs: list[Data]) -> S
                 f"{data.source} has too few samples: {len(t)}. A fit needs at least "
                 f"{LEAST_SAMPLES}, and better a few swings of 20 samples each."
             )
-        y = np.column_stack(
-            [
-                _unwrapped(x) if c.unit == _RAD else x
-                for x, c in zip(y.T, sensor.channels, strict=True)
-            ]
-        )
-        known: dict[bytes, Any] = {}
+        y[:, sensor.wrapped] = _unwrapped(y[:, sensor.wrapped])
+        known: dict[bytes, Curve] = {}
         curves = [_curves(t, column, known) for column in y.T]
         moments.append([_moments(*curve) for curve in curves])
         x = _sketch(system, t, sensor.states(w, y), known)
-        recording = Recording(t, y, _input(system, data, notes), k, x)
+        unmeasured = np.isnan(sensor.layout.unpack(x).z).all(axis=0)
+        recording = Recording(t, y, _input(system, data, notes), k, x, unmeasured)
         whole.append(_in_motion(recording, curves, data.source, notes))
 
     size, noise, spread, pace, bend = np.sum(moments, axis=0).T
     size = np.maximum(size, 1)
     noise, motion = np.sqrt(noise / size), np.sqrt(spread / size)
-    moving = (motion > _STILL / 2 * noise) & (pace > 0)
-    moving = moving if moving.any() else pace > 0
+    clear = (motion > _STILL / 2 * noise) & (pace > 0)
+    moving = next((x for x in (clear & sensor.of_motion, clear) if x.any()), pace > 0)
     spans = [r.t[-1] - r.t[0] for r in whole]
     frequency = np.sqrt(np.median(bend[moving] / pace[moving]))
     half_period = np.pi / max(frequency, np.pi / max(spans))
@@ -89,49 +111,62 @@ def survey(system: System, sensor: Sensor, w: np.ndarray, runs: list[Data]) -> S
     parts = [part for part in parts if len(part.t) >= LEAST_SAMPLES and np.isfinite(part.y).any()]
     if not parts:
         raise InputError(f"{runs[0].source} has no {LEAST_SAMPLES} samples between its long gaps.")
+    parts = [part.driven(sensor, w, half_period) for part in parts]
     x, y = np.concatenate([r.x for r in parts]), np.concatenate([r.y for r in parts])
-    scales = state_scales(system, x, parts[0].t[0], half_period, sensor.reach(w, y))
+    reach = sensor.layout.unpack(sensor.reach(w, y))
+    q, v = motion_scales(system, x, parts[0].t[0], half_period, reach)
+    z = _z_scales(sensor, w, parts, v * np.pi / half_period) if system.states else np.zeros(0)
+    scales = pack(State(q, v, z))
     sizes = floored(motion, sensor.channel_scales(scales, y), _LEAST_SIZE)
     notes = list(dict.fromkeys(notes))
     return Survey(parts, noise, motion, sizes, scales, float(half_period), notes)
+
+
+def _z_scales(sensor: Sensor, w: np.ndarray, parts: list[Recording], a: np.ndarray) -> np.ndarray:
+    """Return an amplitude for each first-order state, given those of the accelerations."""
+    points = np.concatenate([part.points(sensor.system) for part in parts])
+    effects = np.abs(driven.z_jacobian(sensor, w, points)[1][:, : len(a)]).mean(axis=0) / a[:, None]
+    return first_order_scales(sensor.layout.unpack(points).z, effects.max(axis=0))
+
+
+def _bridged(t: np.ndarray, table: np.ndarray) -> np.ndarray:
+    table = table.copy()
+    for column in table.T:
+        if (known := np.isfinite(column)).any():
+            column[:] = np.interp(t, t[known], column[known])
+    return table
 
 
 def _between_gaps(t: np.ndarray, gap: float) -> list[np.ndarray]:
     return np.split(np.arange(len(t)), np.flatnonzero(np.diff(t) > gap) + 1)
 
 
-def _unwrapped(angle: np.ndarray) -> np.ndarray:
-    angle, known = angle.copy(), np.isfinite(angle)
-    angle[known] = np.unwrap(angle[known])
-    return angle
+def _unwrapped(angles: np.ndarray) -> np.ndarray:
+    angles = angles.copy()
+    for column in np.atleast_2d(angles.T):
+        column[np.isfinite(column)] = np.unwrap(column[np.isfinite(column)])
+    return angles
 
 
-def _curves(t: np.ndarray, y: np.ndarray, known: dict[bytes, Any]) -> tuple[np.ndarray, float]:
-    """Return a smooth curve and its two derivatives at the times t, (3, T), and the noise."""
+def _curves(t: np.ndarray, y: np.ndarray, known: dict[bytes, Curve]) -> Curve:
+    """Return a smooth curve through the samples, unless it is `known` already."""
     if y.tobytes() in known:
         return known[y.tobytes()]
     values, seen = np.full((3, len(t)), np.nan), np.isfinite(y)
-    fits: list[tuple[int, Smooth]] = []
-    if seen.sum() >= LEAST_SAMPLES:
-        times, known_y = t[seen], y[seen]
-        for rows in _between_gaps(times, _GAP * np.quantile(np.diff(times), 0.75)):
-            # In blocks, with margins that are not used: SciPy's time grows faster than the samples.
-            for block in (
-                np.array_split(rows, 1 + len(rows) // _BLOCK) if len(rows) >= LEAST_SAMPLES else ()
-            ):
-                wider = slice(
-                    max(rows[0], block[0] - _MARGIN), min(rows[-1], block[-1] + _MARGIN) + 1
-                )
-                near = fits[-1][1].level if fits and len(rows) > _BLOCK else None
-                fits.append(
-                    (len(block), smooth_without_outliers(times[wider], known_y[wider], near))
-                )
-                first, last = np.searchsorted(t, times[[block[0], min(block[-1] + 1, rows[-1])]])
-                values[:, first : last + 1] = [
-                    fits[-1][1].curve(t[first : last + 1], k) for k in range(3)
-                ]
-    variance = sum(size * fit.noise**2 for size, fit in fits) / max(1, sum(x for x, _ in fits))
-    known[y.tobytes()] = values, float(np.sqrt(variance))
+    times, samples, level, squares, count = t[seen], y[seen], None, 0.0, 0
+    gap = _GAP * np.quantile(np.diff(times), 0.75) if len(times) > 1 else 0.0
+    for rows in _between_gaps(times, gap):
+        if len(rows) < LEAST_SAMPLES:
+            continue
+        # In blocks, with margins that are not used: SciPy's time grows faster than the samples.
+        for block in np.array_split(rows, 1 + len(rows) // _BLOCK):
+            wider = slice(max(rows[0], block[0] - _MARGIN), min(rows[-1], block[-1] + _MARGIN) + 1)
+            near = level if len(rows) > _BLOCK else None
+            curve, noise, level = smooth_without_outliers(times[wider], samples[wider], near)
+            first, last = np.searchsorted(t, times[[block[0], min(block[-1] + 1, rows[-1])]])
+            values[:, first : last + 1] = [curve(t[first : last + 1], k) for k in range(3)]
+            squares, count = squares + len(block) * noise**2, count + len(block)
+    known[y.tobytes()] = values, float(np.sqrt(squares / max(1, count)))
     return known[y.tobytes()]
 
 
@@ -145,22 +180,22 @@ def _moments(curve: np.ndarray, noise: float) -> list[float]:
     return [len(value), len(value) * noise**2, len(value) * spread, *sums]
 
 
-def _sketch(system: System, t: np.ndarray, states: np.ndarray, known: Any) -> np.ndarray:
+def _sketch(system: System, t: np.ndarray, x: np.ndarray, known: dict[bytes, Curve]) -> np.ndarray:
     """Smooth the states. A coordinate gives its rate too."""
-    n = len(system.coords)
-    x = np.full_like(states, np.nan)
-    for k, name in enumerate(system.coords):
-        q = states[:, k]
-        if np.isfinite(q).sum() < LEAST_SAMPLES:
-            x[:, n + k] = _curves(t, states[:, n + k], known)[0][0]
+    raw, (q, v, z) = system._layout.unpack(x), system._layout.unpack(np.full_like(x, np.nan))
+    for k, (name, own) in enumerate(zip(system.coords, raw.q.T, strict=True)):
+        if np.isfinite(own).sum() < LEAST_SAMPLES:
+            v[:, k] = _curves(t, raw.v[:, k], known)[0][0]
             continue
         is_angle = name in system.angles
-        x[:, k], x[:, n + k], _ = _curves(t, _unwrapped(q) if is_angle else q, known)[0]
+        q[:, k], v[:, k], _ = _curves(t, _unwrapped(own) if is_angle else own, known)[0]
         # A swing that was recorded modulo 2π belongs to the turn that holds the hanging position.
-        if is_angle and np.nanmax(q) - np.nanmin(q) < 2 * np.pi and np.isfinite(x[:, k]).any():
-            away = np.nanmedian(x[:, k]) - system.hanging[k]
-            x[:, k] += wrap(away) - away
-    return x
+        if is_angle and np.nanmax(own) - np.nanmin(own) < 2 * np.pi and np.isfinite(q[:, k]).any():
+            away = np.nanmedian(q[:, k]) - system.hanging[k]
+            q[:, k] += wrap(away) - away
+    for k, own in enumerate(raw.z.T):
+        z[:, k] = _curves(t, own, known)[0][0]
+    return pack(State(q, v, _bridged(t, z)))
 
 
 def _input(system: System, data: Data, notes: list[str]) -> Samples | None:
@@ -174,24 +209,24 @@ def _input(system: System, data: Data, notes: list[str]) -> Samples | None:
             f"{data.source} holds inputs, but the system has none. Build it with inputs= and "
             "force=, or a chain with actuated= or cart=True."
         )
-    table = columns_of(data, "u", system.inputs).copy()
-    for name, column in zip(system.inputs, table.T, strict=True):
-        seen = np.isfinite(column)
-        if not seen.any():
-            notes.append(f"The input {name} was not recorded, and is taken as zero.")
-        column[:] = np.interp(data.t, data.t[seen], column[seen]) if seen.any() else 0.0
+    table = _bridged(data.t, columns_of(data, "u", system.inputs))
+    for name in np.compress(np.isnan(table[0]), system.inputs):
+        notes.append(f"The input {name} was not recorded, and is taken as zero.")
+    table = np.nan_to_num(table)
     return inputs.interpolate(data.t, table) if table.any() else None
 
 
-def _in_motion(recording: Recording, curves: list[Any], source: str, notes: list[str]) -> Recording:
+def _in_motion(r: Recording, curves: list[Curve], source: str, notes: list[str]) -> Recording:
     """Cut off a rest at either end: the mechanism may be held there, or stuck."""
-    t, moved = recording.t, np.zeros((2, len(recording.t)), bool)
-    anything = False
-    for (curve, noise), y in zip(curves, recording.y.T, strict=True):
+    t, moved = r.t, np.zeros((2, len(r.t)), bool)
+    anything, speeds = False, []
+    for (curve, noise), y in zip(curves, r.y.T, strict=True):
         seen = np.flatnonzero(np.isfinite(curve[0]))
         if not len(seen):
             continue
-        value = curve[0, seen]
+        value, pace, _ = curve[:, seen]
+        if np.ptp(value):
+            speeds.append(np.abs(pace).max() / np.ptp(value))
         # A sensor at rest flickers between two or three of its steps.
         levels = len(np.unique(y[np.isfinite(y)]))
         anything |= levels > 3 and value.std() > max(noise, 1e-12 * np.abs(value).max())
@@ -206,23 +241,14 @@ def _in_motion(recording: Recording, curves: list[Any], source: str, notes: list
             f"{source} is at rest, or holds only noise: nothing in it moves smoothly. A fit needs "
             "a recording of a swing, with at least 8 samples to the period. Check the columns."
         )
-    if recording.u is not None or not moved.any(axis=1).all():
-        return recording
+    if r.u is not None or not moved.any(axis=1).all():
+        return r
     first, last = np.argmax(moved[0]), len(t) - 1 - np.argmax(moved[1, ::-1])
     # A turning point is as still for a moment, so only a far longer rest counts.
-    speeds = [
-        np.nanmax(np.abs(c[1])) / np.ptp(c[0][np.isfinite(c[0])]) for c, _ in curves if _moves(c)
-    ]
     long = 0.5 / max(speeds)
-    first, last = (
-        first if t[first] - t[0] > long else 0,
-        last if t[-1] - t[last] > long else len(t) - 1,
-    )
+    first = first if t[first] - t[0] > long else 0
+    last = last if t[-1] - t[last] > long else len(t) - 1
     if last - first < LEAST_SAMPLES or (first, last) == (0, len(t) - 1):
-        return recording
+        return r
     notes.append(f"{source} rests at its ends; {stretch(t[first], t[last])} is used.")
-    return recording.part(slice(first, last + 1))
-
-
-def _moves(curve: np.ndarray) -> bool:
-    return bool(np.isfinite(curve[0]).any() and np.nanmax(curve[0]) > np.nanmin(curve[0]))
+    return r.part(slice(first, last + 1))

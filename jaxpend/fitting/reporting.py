@@ -1,15 +1,13 @@
 """Gather what a fit found into its result."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
+from jaxpend._types import PyTree
 from jaxpend.engines.structure import count, unflatten
 from jaxpend.fitting import disturbances, identifiability, uncertainty, verdict
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.estimation import Estimate
-from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.prediction import Trial
 from jaxpend.fitting.recordings import Survey
 from jaxpend.fitting.result import Fit
@@ -17,24 +15,27 @@ from jaxpend.fitting.sensors import Direct
 from jaxpend.fitting.unknowns import places
 from jaxpend.mechanics.definition import with_raw_params
 from jaxpend.mechanics.parameters import is_number
+from jaxpend.ode.drive import Samples
 from jaxpend.results.result import provenance
 
 
-def _notes(runs: list[Data], joined: Joined, survey: Survey, held: bool) -> list[str]:
+def _notes(runs: list[Data], estimate: Estimate, survey: Survey) -> list[str]:
     found = [note for data in runs for note in data.notes] + survey.notes
-    sensor = joined.shooting.model.sensor
+    sensor = estimate.joined.shooting.model.sensor
     names = [channel.name for channel in sensor.channels]
     had_rates = isinstance(sensor, Direct) and any(data.v is not None for data in runs)
     if had_rates and not any(name.endswith("_dot") for name in names):
         found.append("The rates are left out: they add nothing to the coordinates.")
     if any(len(data._kinds) > 1 and data.y is not None for data in runs):
         found.append("Only y is fitted, since observe is given.")
-    if any(r.u for r in survey.recordings) and all(
-        isinstance(x.u, np.ndarray | dict) for x in runs
-    ):
+    if estimate.doubt is not None:
         found.append(
-            f"The inputs fit best as {'held' if held else 'linear'} between their samples."
+            "The inputs may be held or linear between their samples, and the errors allow for "
+            "both.\nSay which, with u=jp.hold(t, u) or u=jp.interpolate(t, u)."
         )
+    elif any(r.u for r in survey.recordings) and not any(isinstance(x.u, Samples) for x in runs):
+        between = "held" if estimate.held else "linear"
+        found.append(f"The inputs fit best as {between} between their samples.")
     return list(dict.fromkeys(found))
 
 
@@ -52,26 +53,20 @@ def as_fit(
     if names:
         found = uncertainty.assess(joined)
         undetermined = identifiability.undetermined(joined, found)
-        combinations = identifiability.combinations(
-            names, values, unknowns.size[unknowns.free], found
-        )
-        covariance, widening = found.covariance.copy(), found.widening
-        covariance[undetermined] = covariance[:, undetermined] = np.nan
-        covariance[undetermined, undetermined] = np.inf
+        sizes = unknowns.size[unknowns.free]
+        combinations = identifiability.combinations(names, values, sizes, found)
+        doubt = 0.0 if estimate.doubt is None else estimate.doubt[unknowns.free]
+        covariance = _without(found.covariance + np.outer(doubt, doubt), undetermined)
+        widening = found.widening
         stderr[unknowns.free] = np.sqrt(np.diag(covariance))
         # A mass or a length whose error is its own size is not determined either.
-        lost = np.isinf(stderr) | (
-            (unknowns.size > 0) & (stderr > np.maximum(unknowns.size, abs(w)))
-        )
+        vague = (unknowns.size > 0) & (stderr > np.maximum(unknowns.size, abs(w)))
+        lost = np.isinf(stderr) | vague
         problems = verdict.about_values(estimate, stderr, lost, bool(combinations))
         if estimate.rivals:  # the errors hold only within one alias
-            lost |= np.any(
-                np.abs(np.array(estimate.rivals) - w) > verdict.DECISIVE * stderr, axis=0
-            )
-            between = lost[unknowns.free]
-            covariance[between] = covariance[:, between] = np.nan
-            covariance[between, between] = stderr[lost] = np.inf
-            combinations = []
+            lost |= (np.abs(estimate.rivals - w) > verdict.DECISIVE * stderr).any(axis=0)
+            covariance, combinations = _without(covariance, lost[unknowns.free]), []
+            stderr[lost] = np.inf
 
     fitted = unflatten(sensor.structure, w[:p]).params
     system = with_raw_params(model.system, {name: fitted[name] for name in model.system.params})
@@ -80,9 +75,8 @@ def as_fit(
     predicted = trial.errors(trial.usual)
     touched = disturbances.notes(joined, runs)
     problems += verdict.problems(joined, survey, trial, predicted)
-    problems += ["Part of the data was disturbed. Fit the stretch that the notes name."] * bool(
-        touched
-    )
+    if touched:
+        problems.append("Part of the data was disturbed. Fit the stretch that the notes name.")
     channels = [channel.name for channel in sensor.channels]
 
     def by_channel(numbers: np.ndarray) -> dict[str, float]:
@@ -92,11 +86,11 @@ def as_fit(
         return np.concatenate(shooting.per_sample(rows))
 
     measured = by_sample(np.where(shooting.seen, shooting.y, np.nan))
+    x = model.layout.unpack(by_sample(joined.solved.values.x))
+    own = unknowns.free[unknowns.free >= p]
     return Fit(
         stderr={name: _plain(errors[name]) for name in free},
-        sensor={
-            unknowns.names[k]: (float(w[k]), float(stderr[k])) for k in unknowns.free if k >= p
-        },
+        sensor={unknowns.names[k]: (float(w[k]), float(stderr[k])) for k in own},
         names=tuple(names),
         covariance=covariance,
         widening=widening,
@@ -110,18 +104,25 @@ def as_fit(
         rms_residual=by_channel(joined.spread),
         prediction_error=by_channel(predicted),
         horizon=float(trial.usual),
-        notes=(*_notes(runs, joined, survey, estimate.held), *touched),
+        notes=(*_notes(runs, estimate, survey), *touched),
         t=by_sample(shooting.t),
         run=by_sample(shooting.run),
         measured=measured,
         residuals=np.where(np.isnan(measured), np.nan, -by_sample(joined.solved.values.residuals)),
-        q=by_sample(joined.solved.values.x)[:, : len(system.coords)],
-        v=by_sample(joined.solved.values.x)[:, len(system.coords) :],
+        q=x.q,
+        v=x.v,
+        z=x.z if system.states else None,
         **provenance(system, shooting.flow.choice, model.tol),
     )
 
 
-def _plain(errors: Any) -> Any:
+def _without(covariance: np.ndarray, undetermined: np.ndarray) -> np.ndarray:
+    covariance = np.where(undetermined | undetermined[:, None], np.nan, covariance)
+    covariance[undetermined, undetermined] = np.inf
+    return covariance
+
+
+def _plain(errors: PyTree) -> float | np.ndarray:
     """Return a number's error as a float, and those of a pytree as one vector."""
     if is_number(errors):
         return float(errors) if np.ndim(errors) == 0 else errors

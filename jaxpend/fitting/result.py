@@ -104,9 +104,8 @@ class Fit(Result):
 
     def _table(self) -> Table:
         runs = len(np.unique(self.run))
-        title = (
-            f"Fit of {self._origin.name} to {len(self.t):,} samples in {runs} run{'s' * (runs > 1)}"
-        )
+        title = f"Fit of {self._origin.name} to {len(self.t):,} samples in {runs} run"
+        title += "s" * (runs > 1)
         rows = {"verdict": "\n".join(["NOT OK", *self.problems]) if self.problems else "ok"}
         rows["values"] = self._values()
         if held := self._held():
@@ -118,9 +117,8 @@ class Fit(Result):
             lines = [f"the data cannot determine {', '.join(self.unidentifiable)}"]
             lines[0] += ". They do fix" * bool(self.combinations)
             for formula, value, error, exact in self.combinations:
-                lines.append(
-                    f"{formula} = {with_error(value, error)}" + " (near these values)" * (not exact)
-                )
+                near = "" if exact else " (near these values)"
+                lines.append(f"{formula} = {with_error(value, error)}{near}")
             rows["open"] = "\n".join([*lines, "Hold some at known values, or give priors."])
         if strong := self._correlations():
             rows["linked"] = strong
@@ -128,17 +126,14 @@ class Fit(Result):
         rows["errors"] = "one standard deviation"
         if widest > 1:
             rows["errors"] += f", widened up to {widest:.1f} times for correlated residuals"
-        how = (
-            "each run as one trajectory" if self.joined else "with small gaps left between segments"
-        )
+        how = "with small gaps left between segments"
+        how = "each run as one trajectory" if self.joined else how
         rows["residual"] = f"{self._sizes(self.rms_residual)}, {how}"
         rows["noise"] = self._sizes(self.noise)
         rows["predicts"] = "not measured: the data are too short to hold a part out"
         if not np.isnan(list(self.prediction_error.values())).all():
-            rows["predicts"] = (
-                f"{self._sizes(self.prediction_error)} over {self.horizon:.3g} s, on data not "
-                "fitted"
-            )
+            errors = self._sizes(self.prediction_error)
+            rows["predicts"] = f"{errors} over {self.horizon:.3g} s, on data not fitted"
         rows["engine"] = self._origin.engine_line("float64")
         return Table(title, rows | ({"notes": "\n".join(self.notes)} if self.notes else {}))
 
@@ -199,29 +194,19 @@ class Fit(Result):
             for axes in column:
                 axes.axvline(t[first], color="0.8", linewidth=0.6, zorder=0)
         broken = np.union1d(firsts, np.flatnonzero(np.diff(t) > 20 * np.median(np.diff(t))) + 1)
-        dots, labels, units = (
-            slice(None, None, 1 + len(t) // _MOST_DOTS),
-            [[] for _ in above],
-            set(),
-        )
+        dots, labels, units = np.s_[:: 1 + len(t) // _MOST_DOTS], [[] for _ in above], set()
+        line_t = np.insert(t, broken, t[broken])
         for place, k in enumerate(shown):
             unit, axes = self.units[names[k]], above[place % panels]
             unit = f" (°{unit[3:]})" if unit.startswith("rad") else ""
-            measured, residuals = (
-                x[:, k] * (180 / np.pi if unit else 1) for x in (self.measured, self.residuals)
-            )
+            factor = 180 / np.pi if unit else 1
+            measured, residuals = factor * self.measured[:, k], factor * self.residuals[:, k]
             style = {"color": f"C{place}", "linestyle": "", "marker": ".", "rasterized": True}
             axes.plot(t[dots], measured[dots], label="measured", markersize=3, **style)
             below.plot(t[dots], residuals[dots], markersize=2, **style)
             model = np.insert(measured - residuals, broken, np.inf)
             seen = ~np.isnan(model)
-            axes.plot(
-                np.insert(t, broken, t[broken])[seen],
-                model[seen],
-                "k",
-                linewidth=0.5,
-                label="model",
-            )
+            axes.plot(line_t[seen], model[seen], "k", linewidth=0.5, label="model")
             labels[place % panels].append(literal(names[k]) + unit)
             units.add(unit)
         for axes, texts in zip(above, labels, strict=True):
@@ -229,18 +214,14 @@ class Fit(Result):
         if self.z is not None:
             names = list(map(literal, self._origin.states))
             z = np.insert(self.z, broken, np.nan, axis=0)
-            lines = column[-2].plot(np.insert(t, broken, t[broken]), z, linewidth=0.8)
+            lines = column[-2].plot(line_t, z, linewidth=0.8)
             column[-2].set_ylabel("model's " + (names[0] if len(names) == 1 else "states"))
             if len(names) > 1:
                 column[-2].legend(lines, names, frameon=False, fontsize="small")
-        top = above[0]
-        handles = top.get_legend_handles_labels()[0][:2]
-        top.legend(
-            handles=handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False
-        )
-        top.set_title(
-            f"Fit of {literal(self._origin.name)}" + ": NOT OK" * (not self.ok), loc="left"
-        )
+        top, corner = above[0], {"loc": "lower right", "bbox_to_anchor": (1, 1)}
+        top.legend(handles=top.get_legend_handles_labels()[0][:2], ncols=2, frameon=False, **corner)
+        verdict = "" if self.ok else ": NOT OK"
+        top.set_title(f"Fit of {literal(self._origin.name)}{verdict}", loc="left")
         below.axhline(0, color="k", linewidth=0.6)
         below.set_xlabel("time (s)" + ", run after run" * bool(len(firsts)))
         below.set(ylabel="residual" + min(units) * (len(units) == 1), xlim=(t[0], t[-1]))
@@ -248,11 +229,8 @@ class Fit(Result):
 
     def _columns(self) -> Iterator[Columns]:
         columns, model = [("run", self.run), ("t (s)", self.t)], self.measured - self.residuals
-        for kind, x in {
-            "measured": self.measured,
-            "model": model,
-            "residual": self.residuals,
-        }.items():
+        kinds = {"measured": self.measured, "model": model, "residual": self.residuals}
+        for kind, x in kinds.items():
             names = (f"{k} {kind}" + f" ({unit})" * bool(unit) for k, unit in self.units.items())
             columns += zip(names, x.T, strict=True)
         if self.z is not None:

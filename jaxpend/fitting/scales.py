@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from jaxpend.mechanics.state import State
 from jaxpend.mechanics.system import System
+
+_CONSTANT = 1e-9  # of a state's size: a variation that is only rounding
 
 
 def floored(sizes: np.ndarray, scales: np.ndarray, share: float) -> np.ndarray:
@@ -10,27 +13,38 @@ def floored(sizes: np.ndarray, scales: np.ndarray, share: float) -> np.ndarray:
     return np.maximum(sizes, share * np.max(sizes / scales) * scales)
 
 
-def state_scales(
-    system: System, x: np.ndarray, t: float, half_period: float, reach: np.ndarray
-) -> np.ndarray:
+def motion_scales(
+    system: System, x: np.ndarray, t: float, half_period: float, reach: State
+) -> tuple[np.ndarray, np.ndarray]:
     """Return an amplitude for each coordinate and each rate, from a sketch x of the states.
 
     Angles share the largest of theirs. Another coordinate gets the one at which it would carry as
     much kinetic energy as any does. `reach` stands in for amplitudes that the sketch lacks.
     """
-    n, frequency = len(system.coords), np.pi / half_period
-    known = np.maximum(np.isfinite(x).sum(axis=0), 1)
-    own = np.sqrt(2 * np.nansum(x**2, axis=0) / known)[n:] / frequency
+    (q, v, _), frequency = system._layout.unpack(x), np.pi / half_period
+    own = np.sqrt(2 * _mean(v**2, 0.0)) / frequency
     angles = np.isin(system.coords, system.angles)
-    own = np.where(own > 0, own, np.maximum(reach[:n], reach[n:] / frequency))
+    own = np.where(own > 0, own, np.maximum(reach.q, reach.v / frequency))
     scales = np.where(angles, own[angles].max(initial=0) or 1.0, own)
-    if n > 1 and not angles.all():
-        q = np.where(
-            np.isfinite(x[:, :n]).any(axis=0), (np.nansum(x, 0) / known)[:n], system.hanging
-        )
+    if len(own) > 1 and not angles.all():
         with np.errstate(all="ignore"):
-            roots = np.sqrt(np.diag(system.mass_matrix(q, t=t)))
+            roots = np.sqrt(np.diag(system.mass_matrix(_mean(q, system.hanging), t=t)))
             alike = np.max(own * roots) / roots
         scales = np.where(angles | ~np.isfinite(alike), scales, np.maximum(own, alike))
     scales = np.where(scales > 0, scales, scales.max() or 1.0)
-    return np.r_[scales, frequency * scales]
+    return scales, frequency * scales
+
+
+def first_order_scales(z: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    """Return the amplitude of each first-order state, or less if less would make all the motion.
+
+    `effects` are the shares of the motion's acceleration that a unit of each makes.
+    """
+    own, size = np.sqrt(2) * z.std(axis=0), np.abs(z).max(axis=0)
+    per_unit = np.maximum(effects, 1 / np.where(own > _CONSTANT * size, own, np.inf))
+    return np.divide(1, per_unit, out=np.where(size > 0, size, 1.0), where=per_unit > 0)
+
+
+def _mean(x: np.ndarray, default: np.ndarray | float) -> np.ndarray:
+    known = np.isfinite(x).sum(axis=0)
+    return np.where(known, np.nansum(x, axis=0) / np.maximum(known, 1), default)

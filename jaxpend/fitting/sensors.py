@@ -6,17 +6,20 @@ channel.
 
 import abc
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._errors import InputError
+from jaxpend._types import Vector
 from jaxpend.engines.functions import Function
+from jaxpend.engines.model import example
 from jaxpend.engines.structure import MOST_CACHED, Structure, count
 from jaxpend.fitting.data import Data, columns_of
+from jaxpend.mechanics.definition import RATE_SUFFIX, Definition
+from jaxpend.mechanics.state import Layout, State, pack
 from jaxpend.mechanics.system import System
 
 _ROUGHER = 4.0
@@ -39,7 +42,7 @@ class Sensor(abc.ABC):
         """Return the channels of a run, (T, C)."""
 
     @abc.abstractmethod
-    def ideal(self, p: Any, own: Any, x: Any) -> Any:
+    def ideal(self, p: Vector, own: Vector, x: Vector) -> Vector:
         """Return the channels at the state x, without offsets, in JAX."""
 
     @abc.abstractmethod
@@ -56,7 +59,7 @@ class Sensor(abc.ABC):
 
     def reach(self, w: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return how far each component of the state must move to make y vary; 0 if unknown."""
-        return np.zeros(self.states(w, y[:1]).shape[1])
+        return np.zeros(self.layout.size)
 
     def shifts(self) -> dict[int, np.ndarray]:
         """Return the entries of w that shift `states`, each with its shift of the coordinates."""
@@ -66,6 +69,20 @@ class Sensor(abc.ABC):
         """Return the channels whose zero is often wrong."""
         return []
 
+    @functools.cached_property
+    def system(self) -> Definition:
+        """The system, good for its names and sizes only."""
+        return example(self.structure)
+
+    @property
+    def layout(self) -> Layout[State]:
+        return self.system._layout
+
+    @property
+    def of_motion(self) -> np.ndarray:
+        """Which channels show the motion, and not a first-order state."""
+        return np.array([channel.name not in self.system.states for channel in self.channels])
+
     @property
     def first_offset(self) -> int:
         return count(self.structure) + len(self.own_names)
@@ -74,63 +91,54 @@ class Sensor(abc.ABC):
     def wrapped(self) -> np.ndarray:
         return np.array([channel.unit == "rad" for channel in self.channels])
 
-    def predict(self, w: Any, x: Any) -> Any:
+    def predict(self, w: Vector, x: Vector) -> Vector:
         p, own, offsets = jnp.split(w, [count(self.structure), self.first_offset])
         return self.ideal(p, own, x) + offsets
 
-    def compile(self, size: int) -> Function:
-        return Function(self.predict, self.first_offset + len(self.channels), size)
 
-    def function(self, size: int) -> Function:
-        """Return `predict` for states of this size, compiled once."""
-        return _compiled(self, size)
-
-
-_compiled: Callable[[Sensor, int], Function] = functools.lru_cache(MOST_CACHED)(Sensor.compile)
+@functools.lru_cache(MOST_CACHED)
+def compiled(sensor: Sensor) -> Function:
+    """Return the sensor's `predict`, at many states at once."""
+    return Function(sensor.predict, sensor.first_offset + len(sensor.channels), sensor.layout.size)
 
 
 @dataclass(frozen=True)
 class Direct(Sensor):
-    """Some of the coordinates and rates themselves."""
+    """Some of the coordinates, rates and first-order states themselves."""
 
     structure: Structure
     channels: tuple[Channel, ...]
-    coords: tuple[str, ...]
     components: tuple[int, ...]
     own_names: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, system: System, structure: Structure, runs: list[Data]) -> "Direct":
-        seen = np.any(
-            [np.isfinite(_state_table(run, system.coords)).any(axis=0) for run in runs], 0
-        )
-        n = len(system.coords)
+        seen = np.array([np.isfinite(_state_table(run, system)).any(axis=0) for run in runs])
         useless = np.mean([_adds_nothing(run, system) for run in runs], axis=0) > 0.5
-        useless &= np.all(
-            [np.isfinite(columns_of(run, "q", system.coords)).any(axis=0) for run in runs], axis=0
-        )
-        seen[n:] &= ~useless
-        angular = [name in system.angles for name in system.coords]
-        units = ["rad" * a for a in angular] + ["rad/s" * a for a in angular]
-        channels = list(map(Channel, system.coords + system.rates, units))
+        useless &= system._layout.unpack(seen).q.all(axis=0)
+        seen = seen.any(axis=0)
+        seen[system._layout.slices.v] &= ~useless
+        units = {name: "rad" for name in system.angles}
+        units |= {name + RATE_SUFFIX: "rad/s" for name in system.angles}
+        channels = [Channel(name, units.get(name, "")) for name in system.variables]
         if not seen.any():
             raise InputError(f"{runs[0].source} has too few samples: all its values are missing.")
         components = tuple(np.flatnonzero(seen).tolist())
-        return cls(structure, tuple(channels[k] for k in components), system.coords, components)
+        return cls(structure, tuple(channels[k] for k in components), components)
 
     def measured(self, data: Data) -> np.ndarray:
-        if data.q is None and data.v is None:
+        if data.q is None and data.v is None and data.z is None:
             raise InputError(
                 f"{data.source} holds no coordinate or rate, as the other runs do. One fit takes "
                 "one kind of measurement: fit it apart."
             )
-        return _state_table(data, self.coords)[:, self.components]
+        return _state_table(data, self.system)[:, self.components]
 
-    def ideal(self, p: Any, own: Any, x: Any) -> Any:
+    def ideal(self, p: Vector, own: Vector, x: Vector) -> Vector:
         return jnp.stack([x[k] for k in self.components])
 
     def states(self, w: np.ndarray, y: np.ndarray) -> np.ndarray:
-        states = np.full((len(y), 2 * len(self.coords)), np.nan)
+        states = np.full((len(y), self.layout.size), np.nan)
         states[:, self.components] = y - w[self.first_offset :]
         return states
 
@@ -138,14 +146,22 @@ class Direct(Sensor):
         return scales[list(self.components)]
 
     def shifts(self) -> dict[int, np.ndarray]:
-        n, pairs = len(self.coords), enumerate(self.components, self.first_offset)
-        return {index: -np.eye(n)[k] for index, k in pairs if k < n}
+        moved = self.layout.unpack(np.eye(self.layout.size)[list(self.components)]).q
+        return {index: -q for index, q in enumerate(moved, self.first_offset) if q.any()}
 
     def likely_offsets(self) -> list[int]:
         """Return the angles, and the rates that stand alone, as a gyroscope's do."""
-        n = len(self.coords)
-        lone = [k >= n and k - n not in self.components for k in self.components]
-        return np.flatnonzero(self.wrapped | lone).tolist()
+        names = [channel.name for channel in self.channels]
+        lone = [name + RATE_SUFFIX for name in self.system.coords if name not in names]
+        return np.flatnonzero(self.wrapped | np.isin(names, lone)).tolist()
+
+
+def at_rest(system: Definition) -> np.ndarray:
+    return pack(State(system.hanging, 0 * system.hanging, np.zeros(len(system.states))))
+
+
+def angle_mask(system: Definition) -> np.ndarray:
+    return np.isin(system.variables, system.angles)
 
 
 def _adds_nothing(data: Data, system: System) -> np.ndarray:
@@ -156,16 +172,13 @@ def _adds_nothing(data: Data, system: System) -> np.ndarray:
         q = np.unwrap(q) if coords[k] in system.angles else q
         if len(q) >= max(10, 0.8 * len(v)):
             # Sixth differences pass noise and stop the motion.
-            roughness = [
-                np.abs(np.diff(x, 6)).mean() / (x.std() or 1) for x in (q, v) if len(x) > 6
-            ]
-            useless[k] = (
-                len(roughness) < 2
-                or roughness[1] > _ROUGHER * roughness[0]
-                or (roughness[0] < _SMOOTH and v.std() < _FASTER * np.std(np.diff(q) / np.diff(t)))
-            )
+            rough = [np.abs(np.diff(x, 6)).mean() / (x.std() or 1) for x in (q, v) if len(x) > 6]
+            agrees = len(rough) == 2 and v.std() < _FASTER * np.std(np.diff(q) / np.diff(t))
+            precise = agrees and rough[0] < _SMOOTH
+            useless[k] = len(rough) < 2 or rough[1] > _ROUGHER * rough[0] or precise
     return useless
 
 
-def _state_table(data: Data, coords: tuple[str, ...]) -> np.ndarray:
-    return np.hstack([columns_of(data, field, coords) for field in "qv"])
+def _state_table(data: Data, system: Definition) -> np.ndarray:
+    names = State(system.coords, system.coords, system.states)
+    return pack(columns_of(data, field, own) for field, own in names._asdict().items())

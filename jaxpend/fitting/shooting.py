@@ -2,21 +2,25 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from jaxpend._types import ArrayLike
 from jaxpend.engines.flow import Flow, Segment
-from jaxpend.engines.structure import count, unflatten
+from jaxpend.engines.structure import Structure, count
 from jaxpend.fitting.elimination import Linearized, triangle
 from jaxpend.fitting.losses import LOSSES, Loss
 from jaxpend.fitting.recordings import Recording
-from jaxpend.fitting.sensors import Sensor
+from jaxpend.fitting.sensors import Sensor, angle_mask, compiled
 from jaxpend.fitting.smoothing import MAD_TO_DEVIATION
 from jaxpend.fitting.unknowns import Unknowns
 from jaxpend.mechanics.angles import wrap
+from jaxpend.mechanics.state import A, Layout, State
 from jaxpend.mechanics.system import System
 from jaxpend.ode.solution import Settings
+from jaxpend.simulation.options import with_default_max_dt
 
 # A wild trial step must fail soon. Each sample of an input may take a few steps more.
 _MOST_STEPS, _STEPS_PER_SAMPLE = 5000, 20
@@ -24,23 +28,27 @@ _MOST_STEPS, _STEPS_PER_SAMPLE = 5000, 20
 
 class Point(NamedTuple):
     w: np.ndarray
-    starts: np.ndarray  # (segments, 2n)
+    starts: np.ndarray  # (segments, size)
 
 
 class Weights(NamedTuple):
     channels: np.ndarray  # standard deviations, (runs, channels)
-    joins: np.ndarray  # turns a join's gap into standard deviations, (2n, 2n)
+    joins: np.ndarray  # turns a join's gap into standard deviations, (size, size)
     loss: Loss = LOSSES["squared"]
+
+    @property
+    def robust(self) -> bool:
+        return self.loss != LOSSES["squared"]
 
 
 class Values(NamedTuple):
-    """Model less data, and ends less next starts. The slopes have a leading axis of directions."""
+    """Model less data, and ends less next starts. A Jacobian's columns are its first axis."""
 
-    x: np.ndarray  # (rows, 2n)
+    x: np.ndarray  # (rows, size)
     residuals: np.ndarray  # (rows, channels); zero where nothing was measured
-    defects: np.ndarray  # (segments, 2n); zero at the end of a recording
-    residual_slopes: np.ndarray
-    end_slopes: np.ndarray
+    defects: np.ndarray  # (segments, size); zero at the end of a recording
+    residual_jacobian: np.ndarray
+    end_jacobian: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -53,13 +61,24 @@ class Model:
     tol: float
     scales: np.ndarray  # an amplitude for each component of the state
 
-    def fixing(self, indices: Any = None) -> "Model":
-        """Return the model with some numbers held, or all."""
-        held = self.unknowns.free if indices is None else indices
-        return replace(self, unknowns=self.unknowns.fixing(held))
+    @property
+    def structure(self) -> Structure:
+        return self.sensor.structure
 
-    def freeing(self, indices: Any) -> "Model":
-        return replace(self, unknowns=self.unknowns.freeing(indices))
+    @property
+    def layout(self) -> Layout[State]:
+        return self.system._layout
+
+    def fixing(self, indices: ArrayLike | None = None) -> Self:
+        """Return the model with some numbers held, or all."""
+        free = self.unknowns.free
+        kept = free[:0] if indices is None else free[~np.isin(free, indices)]
+        return replace(self, unknowns=replace(self.unknowns, free=kept))
+
+    def freeing(self, indices: ArrayLike) -> Self:
+        order = self.unknowns.order
+        free = order[np.isin(order, np.append(self.unknowns.free, indices))]
+        return replace(self, unknowns=replace(self.unknowns, free=free))
 
 
 def cuts(t: np.ndarray, length: float) -> np.ndarray:
@@ -95,22 +114,12 @@ class Shooting:
         self.joined, self.run = np.array(joined), np.concatenate(runs)
         self.t = np.concatenate([segment.t for segment in segments])
         self.edges = np.cumsum([0, *map(len, ys)])
-        y = np.concatenate(ys)
+        self.ends, y = self.edges[1:] - 1, np.concatenate(ys)
         self.seen, self.y = np.isfinite(y), np.nan_to_num(y)
         self.thinning = every / (len(y) - len(ys))
 
-        system, longest = model.system, max(np.ptp(segment.t) for segment in segments)
-        self.angles = np.isin(system.coords + system.rates, system.angles)
-        breaks = max(
-            np.diff(np.searchsorted(s.u.t, s.t[[0, -1]]))[0] if s.u else 0 for s in segments
-        )
-        most_steps = _MOST_STEPS + _STEPS_PER_SAMPLE * int(breaks)
-        interval = np.median(np.diff(recordings[0].t))
-        structure = model.sensor.structure
-        timed = unflatten(structure, model.unknowns.guess)._time_dependent  # traced already
-        max_dt = max(3 * interval, longest / 100) if timed else np.inf
-        self.flow = Flow(structure, segments, Settings(model.tol, max_dt, most_steps))
-        self._observe = model.sensor.function(len(self.angles))
+        self.angles, self._observe = angle_mask(model.system), compiled(model.sensor)
+        self.flow = Flow(model.structure, segments, _settings(model, segments, recordings[0].t))
 
     def starts_from(self, states: list[np.ndarray]) -> np.ndarray:
         """Pick the segments' starts from a state for each sample of each recording."""
@@ -118,54 +127,49 @@ class Shooting:
 
     def per_sample(self, rows: np.ndarray) -> list[np.ndarray]:
         """Return a value for each row as one for each sample of each recording; not if thinned."""
-        kept = np.delete(rows, self.edges[1:][self.joined] - 1, axis=0)
+        kept = np.delete(rows, self.ends[self.joined], axis=0)
         return np.split(kept, np.cumsum([edges[-1] - edges[0] + 1 for edges in self.bounds])[:-1])
 
-    def evaluate(self, point: Point, slopes: bool = True) -> Values:
+    def evaluate(self, point: Point, jacobian: bool = True) -> Values:
         """Integrate. The directions are the components of the starts, then the free numbers."""
-        size, p = len(self.angles), count(self.model.sensor.structure)
-        free = self.model.unknowns.directions()
+        size, p = self.model.layout.size, count(self.model.structure)
+        free = self.model.unknowns.free[:, None] == np.arange(len(point.w))
         dw = np.vstack([np.zeros((size, len(point.w))), free])
         dstart = np.eye(len(dw), size)
-        if not slopes:
+        if not jacobian:
             dw, dstart = dw[:1], 0 * dstart[:1]
         moving = max(1, np.count_nonzero(dw[:, :p].any(axis=1) | dstart.any(axis=1)))
         x, dx = self.flow.jvp(point.w[:p], point.starts, dw[:moving, :p], dstart[:moving])
         if moving < len(dw):
             dx = np.concatenate([dx, np.zeros((len(dw) - moving, *x.shape))])
         y, dy = self._observe.jvp(point.w, x, dw, dx)
-        ends = self.edges[1:] - 1
         with np.errstate(invalid="ignore"):
-            residuals, defects = self.differences(y, x[ends], point.starts, np)
-        return Values(x, residuals, defects, dy, dx[:, ends])
+            residuals, defects = self.differences(y, x, point.starts, np)
+        return Values(x, residuals, defects, dy, dx[:, self.ends])
 
-    def differences(self, y: Any, ends: Any, starts: Any, xp: Any) -> tuple[Any, Any]:
+    def differences(self, y: A, x: A, starts: A, xp: ModuleType) -> tuple[A, A]:
         """Return the residuals and the defects, with angles modulo 2π."""
-        residuals, defects = y - self.y, ends - xp.roll(starts, -1, axis=0)
+        residuals, defects = y - self.y, x[self.ends] - xp.roll(starts, -1, axis=0)
         residuals = xp.where(self.model.sensor.wrapped, wrap(residuals), residuals)
         defects = xp.where(self.angles, wrap(defects), defects)
         return xp.where(self.seen, residuals, 0), defects * self.joined[:, None]
 
-    def cost(self, w: Any, residuals: Any, defects: Any, weights: Weights, xp: Any = np) -> Any:
+    def cost(self, w: A, residuals: A, defects: A, weights: Weights, xp: ModuleType = np) -> A:
         """Return χ². Thinned samples stand for those between them."""
         unknowns = self.model.unknowns
         data = weights.loss.value(residuals / weights.channels[self.run], xp).sum() * self.thinning
         priors = (w - unknowns.prior_mean) * unknowns.prior_weight
         return data + ((defects @ weights.joins.T) ** 2).sum() + (priors**2).sum()
 
-    def row_weights(self, values: Values, weights: Weights) -> np.ndarray:
-        deviations = weights.channels[self.run]
-        robust = weights.loss.weight(values.residuals / deviations)
-        return self.seen * np.sqrt(robust * self.thinning) / deviations
-
     def linearized(self, w: np.ndarray, values: Values, weights: Weights) -> Linearized:
-        scale = self.row_weights(values, weights)
-        data = []
+        deviations, data = weights.channels[self.run], []
+        robust = weights.loss.weight(values.residuals / deviations)
+        scale = self.seen * np.sqrt(robust * self.thinning) / deviations
         for a, b in zip(self.edges, self.edges[1:], strict=False):
-            rows = np.concatenate([values.residual_slopes[:, a:b], values.residuals[None, a:b]])
+            rows = np.concatenate([values.residual_jacobian[:, a:b], values.residuals[None, a:b]])
             data.append(triangle((rows * scale[a:b]).reshape(len(rows), -1).T))
         join_weights = self.joined[:, None, None] * weights.joins
-        joins = np.concatenate([values.end_slopes, values.defects[None]]).transpose(1, 2, 0)
+        joins = np.concatenate([values.end_jacobian, values.defects[None]]).transpose(1, 2, 0)
         unknowns = self.model.unknowns
         misfit = (w - unknowns.prior_mean)[unknowns.free]
         priors = np.c_[np.eye(len(misfit)), misfit] * unknowns.prior_weight[unknowns.free, None]
@@ -180,3 +184,12 @@ class Shooting:
             rms = np.sqrt(np.mean(sizes**2))
             spreads.append(MAD_TO_DEVIATION * np.median(sizes) if robust else rms)
         return np.array(spreads)
+
+
+def _settings(model: Model, segments: list[Segment], t: np.ndarray) -> Settings:
+    longest, timed = max(np.ptp(s.t) for s in segments), model.sensor.system._time_dependent
+    unset = Settings(model.tol, None, 0)
+    settings = with_default_max_dt(unset, timed, longest, np.median(np.diff(t)))
+    breaks = max(np.diff(np.searchsorted(s.u.t, s.t[[0, -1]]))[0] if s.u else 0 for s in segments)
+    needed = _STEPS_PER_SAMPLE * breaks + longest / settings.max_dt
+    return settings._replace(max_steps=_MOST_STEPS + int(needed))

@@ -1,6 +1,6 @@
 """Smooth curves through noisy, uneven samples."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import BSpline, make_lsq_spline
@@ -13,7 +13,7 @@ MAD_TO_DEVIATION = 1.4826  # for a normal distribution
 
 
 class Smooth(NamedTuple):
-    curve: Any  # a BSpline
+    curve: BSpline
     noise: float  # the standard deviation of the samples about it
     level: int = 0  # how sparse its knots are
 
@@ -30,16 +30,15 @@ def smooth(t: np.ndarray, y: np.ndarray, near: int | None = None) -> Smooth:
         if level not in fits:
             fits[level] = _fit(t, y, count)._replace(level=level)
         free = count + _DEGREE + 1
-        return len(t) * np.log(
-            max(fits[level].noise ** 2 * (len(t) - free), 1e-300)
-        ) + free * np.log(len(t))
+        squares = max(fits[level].noise ** 2 * (len(t) - free), 1e-300)
+        return len(t) * np.log(squares) + free * np.log(len(t))
 
     best, ahead, behind = (0, 4, 0) if near is None else (near, 1, 1)
-    while (
-        better := min([best, *range(max(0, best - behind), best + ahead + 1)], key=score)
-    ) != best:
+    while True:
+        better = min([best, *range(max(0, best - behind), best + ahead + 1)], key=score)
+        if better == best:
+            return fits[best]
         best = better
-    return fits[best]
 
 
 def smooth_without_outliers(t: np.ndarray, y: np.ndarray, near: int | None) -> Smooth:
@@ -65,7 +64,6 @@ def _fit(t: np.ndarray, y: np.ndarray, count: int) -> Smooth:
         # SciPy's QR method takes time quadratic in the samples.
         curve = make_lsq_spline(t, y, knots, _DEGREE, method="norm-eq")
     except np.linalg.LinAlgError:  # too many knots for times this uneven
-        return (
-            _fit(t, y, count // 2) if count else Smooth(BSpline(t[[0, -1]], [y.mean()], 0), y.std())
-        )
+        mean = Smooth(BSpline(t[[0, -1]], [y.mean()], 0), y.std())
+        return _fit(t, y, count // 2) if count else mean
     return Smooth(curve, float(np.sqrt(np.sum((curve(t) - y) ** 2) / (len(t) - len(curve.c)))))

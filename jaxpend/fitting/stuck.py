@@ -7,7 +7,7 @@ from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.unknowns import places
 from jaxpend.mechanics.parameters import is_number
 
-_NO_SLOPE = 1e-7  # of the usual one; rounding leaves far less
+_NO_DERIVATIVE = 1e-7  # of the usual one; rounding leaves far less
 _FACTORS = (1.01, 0.99, 1.25, 0.8, 4.0, 0.25, 0.01)
 _FROM_ZERO = [sign * 10.0**k for k in range(-36, 37, 3) for sign in (1, -1)]  # in any unit
 
@@ -17,9 +17,9 @@ def stuck(joined: Joined) -> list[str]:
     shooting, solved = joined.shooting, joined.solved
     unknowns, (w, starts) = shooting.model.unknowns, solved.point
     rows = np.concatenate([solved.problem.data, solved.problem.joins], axis=1)
-    slopes = np.linalg.norm(rows[..., starts.shape[1] : -1], axis=(0, 1))
-    flat = slopes < _NO_SLOPE * gauss_newton.parameter_scales(shooting, solved)
-    for name, at in places(shooting.model.sensor.structure).items():
+    derivatives = np.linalg.norm(rows[..., starts.shape[1] : -1], axis=(0, 1))
+    flat = derivatives < _NO_DERIVATIVE * gauss_newton.parameter_scales(shooting, solved)
+    for name, at in places(shooting.model.structure).items():
         if not is_number(shooting.model.system.params[name]):  # a network may have idle units
             flat &= ~np.isin(unknowns.free, at)
 
@@ -27,7 +27,7 @@ def stuck(joined: Joined) -> list[str]:
         moved = np.where(np.arange(len(w)) == k, value, w)
         if not unknowns.lower[k] <= value <= unknowns.upper[k]:
             return False
-        values = shooting.evaluate(solved.point._replace(w=moved), slopes=False)
+        values = shooting.evaluate(solved.point._replace(w=moved), jacobian=False)
         with np.errstate(all="ignore"):
             cost = shooting.cost(w, values.residuals, values.defects, joined.weights)
         return bool(abs(cost - solved.cost) > 1)

@@ -13,7 +13,7 @@ from scipy.ndimage import uniform_filter1d
 
 from jaxpend.fitting import gauss_newton
 from jaxpend.fitting.elimination import Reduced
-from jaxpend.fitting.gauss_newton import Solved
+from jaxpend.fitting.gauss_newton import Iterate
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.shooting import Shooting
 
@@ -30,9 +30,7 @@ class Uncertainty(NamedTuple):
     widening: np.ndarray
 
 
-def decompose(
-    shooting: Shooting, solved: Solved, reduced: Reduced
-) -> tuple[np.ndarray, np.ndarray]:
+def decompose(shooting: Shooting, solved: Iterate, reduced: Reduced) -> tuple[np.ndarray, ...]:
     """Return the pseudo-inverse of JᵀJ, and the null directions of J."""
     scales = gauss_newton.parameter_scales(shooting, solved)
     _, sizes, axes = np.linalg.svd(reduced.R[:-1, :-1] / scales)
@@ -44,15 +42,14 @@ def assess(joined: Joined) -> Uncertainty:
     shooting, solved, weights = joined[:3]
     values, problem, reduced = solved.values, solved.problem, solved.reduced()
     inverse, null = decompose(shooting, solved, reduced)
-    size, follow = len(shooting.angles), reduced.starts[..., :-1]
+    size, follow = shooting.model.layout.size, reduced.starts[..., :-1]
 
     # How the estimate moves with each weighted residual, the starts following.
-    scale, slopes = shooting.seen / weights.channels[shooting.run], values.residual_slopes
+    scale, J = shooting.seen / weights.channels[shooting.run], values.residual_jacobian
     data = np.empty((*scale.shape, len(inverse)))
     for a, b, start in zip(shooting.edges, shooting.edges[1:], follow, strict=False):
-        data[a:b] = slopes[:, a:b].transpose(1, 2, 0) @ (
-            np.vstack([start, np.eye(len(inverse))]) @ inverse
-        )
+        moved = np.vstack([start, np.eye(len(inverse))]) @ inverse
+        data[a:b] = J[:, a:b].transpose(1, 2, 0) @ moved
     data *= scale[..., None]
     joins = problem.joins[..., :size] @ follow + problem.joins[..., size:-1]
     joins = (joins - problem.join_weights @ np.roll(follow, -1, axis=0)) @ inverse
@@ -70,13 +67,11 @@ def assess(joined: Joined) -> Uncertainty:
     from_priors = priors.T @ priors
     plain = variance * (inverse - from_priors) + from_priors
 
-    rows = np.delete(np.arange(len(data)), shooting.edges[1:][shooting.joined] - 1)
+    rows = np.delete(np.arange(len(data)), shooting.ends[shooting.joined])
     by_spectrum = _by_spectrum(data[rows], residuals[rows]) + _by_spectrum(joins, defects)
     moves = np.add.reduceat(np.einsum("rcp,rc->rp", data, residuals), shooting.edges[:-1])
     moves += np.einsum("kip,ki->kp", joins, defects)
-    stretches = np.array(
-        [x.sum(axis=0) for x in np.array_split(moves, min(_STRETCHES, len(moves)))]
-    )
+    stretches = [x.sum(axis=0) for x in np.array_split(moves, min(_STRETCHES, len(moves)))]
     by_scatter = np.var(stretches, axis=0) * len(stretches) ** 2 / max(1, len(stretches) - 1)
     wider = gain * np.maximum(by_spectrum, by_scatter) + np.diag(from_priors)
     widening = np.sqrt(wider / np.where(np.diag(plain) > 0, np.diag(plain), np.inf))
@@ -94,10 +89,8 @@ def _by_spectrum(influence: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """Return each number's variance if the residuals, (N, C), are stationary noise."""
     length = next_fast_len(len(residuals), real=True)
     spectrum = np.asarray(rfft(residuals, length, axis=0))
-    cross = spectrum[:, :, None] * spectrum[:, None].conj() / len(residuals)
-    cross = uniform_filter1d(cross.real, _BINS, axis=0) + 1j * uniform_filter1d(
-        cross.imag, _BINS, axis=0
-    )
+    cross = np.multiply(spectrum[:, :, None], spectrum[:, None].conj(), order="C") / len(residuals)
+    cross = uniform_filter1d(cross.view(float), _BINS, axis=0).view(complex)
     response = np.asarray(rfft(influence, length, axis=0))
     power = np.sum(response.conj() * (cross @ response), axis=1).real
     return np.maximum(2 * power.sum(axis=0) - power[0], 0) / length

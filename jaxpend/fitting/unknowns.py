@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -11,11 +11,14 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxpend._arguments import bound_pair, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
+from jaxpend._types import Numbers, Scalar, UserFunction, Vector
 from jaxpend.engines.structure import Structure, count, unflatten
 from jaxpend.fitting.sensors import Sensor
 from jaxpend.mechanics.dynamics import contacts
 from jaxpend.mechanics.parameters import array_leaves
 from jaxpend.mechanics.system import System
+
+Pairs: TypeAlias = Mapping[str, Sequence[Any]]  # of numbers, or of None for no bound
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,6 @@ class Unknowns:
     size: np.ndarray  # the guess's, or 0 for those that may well be zero, as friction may
     prior_mean: np.ndarray
     prior_weight: np.ndarray  # one over the standard deviation; 0 for no prior
-
-    def fixing(self, indices: Any) -> "Unknowns":
-        return replace(self, free=self.free[~np.isin(self.free, indices)])
-
-    def freeing(self, indices: Any) -> "Unknowns":
-        return replace(self, free=self.order[np.isin(self.order, [*self.free, *indices])])
-
-    def directions(self) -> np.ndarray:
-        """Return a unit vector in w for each free number."""
-        directions = np.zeros((len(self.free), len(self.guess)))
-        directions[np.arange(len(self.free)), self.free] = 1
-        return directions
 
     def scattered(self, rng: np.random.Generator, factor: float) -> np.ndarray:
         """Return the guess with its free sizes each off by up to `factor`."""
@@ -67,8 +58,8 @@ def declare(
     guess: np.ndarray,
     free: Sequence[str],
     offsets: Sequence[int],
-    bounds: Mapping[str, Any] | None,
-    priors: Mapping[str, Any] | None,
+    bounds: Pairs | None,
+    priors: Pairs | None,
 ) -> Unknowns:
     """Check a fit's arguments, and return what they say."""
     where, frictions = places(sensor.structure), _friction_numbers(sensor.structure)
@@ -102,7 +93,7 @@ def declare(
     return Unknowns(order[np.isin(order, indices)], order, tuple(names), *arrays)
 
 
-def _pairs(argument: str, given: Any, free: Sequence[str], form: str) -> Mapping[str, Any]:
+def _pairs(argument: str, given: object, free: Sequence[str], form: str) -> Pairs:
     given = {} if given is None else given
     if not isinstance(given, Mapping) or any(np.shape(x) != (2,) for x in given.values()):
         raise InputError(f"{argument} must be a dict of pairs, as in {{'l': {form}}}.")
@@ -116,11 +107,11 @@ def _friction_numbers(structure: Structure) -> np.ndarray:
     numbers = [np.zeros(shape) for shape in structure.shapes]
     system: System = structure.combine(numbers)
 
-    def read_by(function: Any) -> np.ndarray:
+    def read_by(function: UserFunction | None) -> np.ndarray:
         if function is None:
             return np.zeros(count(structure), bool)
 
-        def call(numbers: Any, q: Any, t: Any) -> Any:
+        def call(numbers: list[Numbers], q: Vector, t: Scalar) -> Vector:
             return function(q, q, t, structure.combine(numbers).params)
 
         jaxpr = jax.make_jaxpr(call)(numbers, system.hanging, np.zeros(())).jaxpr

@@ -1,22 +1,25 @@
 """Does the model explain the data, and do the data settle its values?"""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpend._types import Scalar, Vector
 from jaxpend.engines.functions import Function
-from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
+from jaxpend.engines.model import of_state
+from jaxpend.engines.structure import MOST_CACHED, Structure, count
 from jaxpend.fitting.estimation import Estimate
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.prediction import Trial
 from jaxpend.fitting.recordings import Survey
 from jaxpend.fitting.stuck import stuck
 from jaxpend.mechanics import euler_lagrange
+from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.dynamics import bound_lagrangian
 from jaxpend.mechanics.parameters import as_jax
+from jaxpend.mechanics.state import State, pack
 
 # Shares of the motion, beyond the noise, that a model may miss.
 _MOST_RESIDUAL, _MOST_PREDICTED = 0.15, 0.2
@@ -45,16 +48,12 @@ def problems(joined: Joined, survey: Survey, trial: Trial, predicted: np.ndarray
         missed = np.sqrt(np.maximum(np.nan_to_num(errors) ** 2 - 4 * survey.noise**2, 0)) / sizes
         if missed.max() > most:
             name, share = channels[missed.argmax()].name, f"{missed.max():.0%}"
-            return [
-                *found,
-                f"{what} {share if missed.max() < 1 else 'all'} of the motion of {name}. {_CURE}",
-            ]
+            share = share if missed.max() < 1 else "all"
+            return [*found, f"{what} {share} of the motion of {name}. {_CURE}"]
     if not joined.closed and abs(gained := _energy_at_joins(joined)) > _MOST_ENERGY:
         cure = _friction_cure(joined) if gained < 0 else "Is an input missing?"
-        found.append(
-            f"The motion {'loses' if gained < 0 else 'gains'} energy that the model does not. "
-            f"{cure}"
-        )
+        change = "loses" if gained < 0 else "gains"
+        found.append(f"The motion {change} energy that the model does not. {cure}")
     return found
 
 
@@ -92,7 +91,7 @@ def _friction_cure(joined: Joined) -> str:
     if (dissipation := system.dissipation) is None:
         return "Give it friction, and free that."
     q, p = jnp.asarray(system.hanging), as_jax(system.params)
-    at = (q, scales[len(q) :] * jnp.arange(1.0, len(q) + 1), jnp.zeros(()))
+    at = (q, system._layout.unpack(scales).v * jnp.arange(1.0, len(q) + 1), jnp.zeros(()))
     zeros = {name: 0.0 for name, x in system.params.items() if np.isscalar(x) and x == 0}
     slopes = jax.jacfwd(lambda zeros: dissipation(*at, p | zeros))(zeros) if zeros else {}
     names = [name for name in zeros if slopes[name] > 0]
@@ -102,25 +101,25 @@ def _friction_cure(joined: Joined) -> str:
 def _energy_at_joins(joined: Joined) -> float:
     """Return the energy that the joins add, as a share of the motion's, if that is no chance."""
     shooting, (w, starts) = joined.shooting, joined.solved.point
-    structure, edges = shooting.model.sensor.structure, shooting.edges
-    ends, n = joined.solved.values.x[edges[1:] - 1], starts.shape[1] // 2
+    model, ends, firsts = shooting.model, shooting.ends, shooting.edges[:-1]
+    x, state = joined.solved.values.x[ends], model.layout.unpack(starts)
 
     def energy(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return _energy(structure, n)(w[: count(structure)], np.c_[x, shooting.t[rows]])[:, 0]
+        p = w[: count(model.structure)]
+        return _energy(model.structure)(p, np.c_[x, shooting.t[rows]])[:, 0]
 
-    before, begun = energy(ends, edges[1:] - 1), energy(starts, edges[:-1])
-    jumps = energy(ends - joined.solved.values.defects, edges[1:] - 1) - before
+    before, begun = energy(x, ends), energy(starts, firsts)
+    jumps = energy(x - joined.solved.values.defects, ends) - before
     if abs(jumps.sum()) < 4 * np.linalg.norm(jumps):
         return 0.0
-    kinetic = begun - energy(starts * (np.arange(2 * n) < n), edges[:-1])
+    kinetic = begun - energy(pack(state._replace(v=0 * state.v)), firsts)
     peaks = np.maximum.reduceat(kinetic, np.r_[0, np.flatnonzero(~shooting.joined)[:-1] + 1])
     return float(jumps.sum() / (peaks.sum() + np.abs(before - begun).sum()))
 
 
 @functools.lru_cache(MOST_CACHED)
-def _energy(structure: Structure, n: int) -> Function:
-    def energy(p: Any, x: Any) -> Any:
-        L = bound_lagrangian(unflatten(structure, p))
-        return euler_lagrange.energy(L, x[:n], x[n:-1], x[-1])[None]
+def _energy(structure: Structure) -> Function:
+    def energy(system: Definition, x: State, t: Scalar) -> Vector:
+        return euler_lagrange.energy(bound_lagrangian(system), x.q, x.v, t)[None]
 
-    return Function(energy, count(structure), 2 * n + 1)
+    return of_state(structure, energy)

@@ -22,10 +22,8 @@ _CHUNK, _LEAST_TIMES = 16, 64  # segments in one call, and output times of each
 
 class DiffraxFlow:
     def __init__(self, structure: Structure, segments: Segments, settings: Settings) -> None:
-        times, ends = _stacked(segments.times, _LEAST_TIMES), (t[-1] for t in segments.times)
-        closed = [
-            np.append(x.breaks, 2 * end) for x, end in zip(segments.pieces, ends, strict=True)
-        ]
+        times = _stacked(segments.times, _LEAST_TIMES)
+        closed = [np.r_[x.breaks, 2 * t[-1]] for x, t in zip(segments.pieces, times, strict=True)]
         pieces = Pieces(_stacked(closed)[:, :-1], _stacked([x.table for x in segments.pieces]))
         self._kept = np.arange(times.shape[1]) < np.array([*map(len, segments.times)])[:, None]
         self._tables, self._settings = (segments.t0, times, pieces), settings
@@ -60,13 +58,9 @@ def _programs(
 ) -> tuple[Callable[..., Matrix], Callable[..., PyTree]]:
     def states(p: Vector, starts: Matrix, tables: PyTree, settings: Settings) -> Matrix:
         def one(x0: Vector, t0: Scalar, times: Vector, pieces: Pieces) -> Matrix:
-            ode, limits = (
-                trajectory(structure, p, x0, t0, times[-1]),
-                cast_settings(settings, FLOAT64),
-            )
-            return ode.output_layout.unpack(
-                single.solve(ode, pieces, times, limits, 1, "cpu").saved
-            ).x
+            ode = trajectory(structure, p, x0, t0, times[-1])
+            solution = single.solve(ode, pieces, times, cast_settings(settings, FLOAT64), 1, "cpu")
+            return ode.output_layout.unpack(solution.saved).x
 
         return jax.vmap(one)(starts, *tables)
 

@@ -49,14 +49,16 @@ def _stretches(parts: Sequence[Numbers]) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.lru_cache(MOST_CACHED)
 def _problem(structure: Structure, trajectory: Callable[..., Trajectory]) -> Problem:
-    graph, size = Graph(), unflatten(structure, np.zeros(count(structure)))._layout.size
+    layout = unflatten(structure, np.zeros(count(structure)))._layout
+    graph, size = Graph(), layout.size
     p, dp = graph.inputs((2, count(structure)), varies=False)
     start, dstart = graph.inputs((2, size), varies=False)
     t0, span, *stretches = graph.inputs(4, varies=False)
     ode = GraphOde(graph, lambda x: trajectory(structure, *x), (p, start, t0, span))
     plain = without_checks(ode.problem(shared=tuple(p), per_column=(), per_row=()))
     seeds = dict(zip([*p, *start], [*dp, *dstart], strict=True))
-    problem, (tangent,) = with_tangents(plain, [seeds], size, controlled=False)
+    # A fast state that rests does not limit the step, and its tangent would be unstable.
+    problem, (tangent,) = with_tangents(plain, [seeds], size, controlled=layout.sizes.z > 0)
     return dataclasses.replace(
         problem,
         per_column=(*dstart, *dp),

@@ -155,7 +155,7 @@ def _factor(
     table: RawTable, role: str, kind: str, column: Column, text: str, system: System
 ) -> float:
     unit = units.find(text)
-    if not text or (unit is None and matching.is_group(system, role)):
+    if not text or (unit is None and (role in system.states or matching.is_group(system, role))):
         return 1.0
     if unit is None or (kind and unit.kind not in (kind, "any")):
         what = f"no unit of {kind}" if kind else "no unit that is known"
@@ -225,6 +225,7 @@ def _as_data(
         table(system.coords),
         table(system.rates),
         table(system.inputs),
+        z=table(system.states),
         **groups,
         source=source,
         notes=notes,

@@ -22,11 +22,12 @@ def roles(system: System) -> dict[str, str]:
     angular = [name in system.angles for name in system.coords]
     kinds = ["angle" if x else "" for x in angular] + ["angular rate" if x else "" for x in angular]
     found = dict(zip(system.coords + system.rates, kinds, strict=True))
-    return dict.fromkeys(GROUPS, "") | {"t": "time"} | found | dict.fromkeys(system.inputs, "")
+    found |= dict.fromkeys(system.states + system.inputs, "")
+    return dict.fromkeys(GROUPS, "") | {"t": "time"} | found
 
 
 def is_group(system: System, role: str) -> bool:
-    return role in GROUPS and role not in (*system.coords, *system.inputs)
+    return role in GROUPS and role not in (*system.variables, *system.inputs)
 
 
 def match(table: RawTable, system: System, given: Columns) -> Match:
@@ -44,11 +45,10 @@ def match(table: RawTable, system: System, given: Columns) -> Match:
         found["t"] = _time(free())
     # Once the user has named a measurement, no other is guessed.
     named = any_of(measured)
-    wanted = [role for role in (*system.coords, *system.rates, *system.inputs) if role not in found]
+    wanted = [role for role in (*system.variables, *system.inputs) if role not in found]
     for role in wanted:
-        same = [
-            x for x in free() if _spelled(x.name) == _spelled(role) and meaning(x).kind != "other"
-        ]
+        same = [x for x in free() if _spelled(x.name) == _spelled(role)]
+        same = [x for x in same if role in system.states or meaning(x).kind != "other"]
         if len(same) == 1 and (_suits(system, role, same[0]) or role in system.inputs):
             found[role] = same
     for names, kinds in _families(system):

@@ -15,6 +15,7 @@ from jaxpend.fitting.data import Data
 from jaxpend.io import files, loading
 from jaxpend.io.reading import arrays, conversion, matching, sheets, text
 from jaxpend.io.reading.table import MOST_BYTES, Column, RawTable, check_size
+from jaxpend.mechanics.state import pack
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import check_system
 from jaxpend.simulation.run import Run
@@ -186,8 +187,8 @@ def _by_content(name: str, path: Path, content: bytes) -> list[RawTable]:
 def _from_run(name: str, run: object) -> list[RawTable]:
     if not isinstance(run, Run):
         raise InputError(f"{name} holds a {type(run).__name__}, not a run. Open it with jp.load.")
-    origin, whole = run._origin, np.concatenate([run.q, run.v, run.u], axis=-1)
-    names = ("t", *origin.coords, *origin.rates, *origin.inputs)
+    origin, whole = run._origin, pack(x for x in (run.q, run.v, run.z, run.u) if x is not None)
+    names = ("t", *origin.coords, *origin.rates, *origin.states, *origin.inputs)
     tables = []
     for k, values in enumerate(whole.reshape(-1, *whole.shape[-2:])):
         pairs = enumerate(zip(names, np.c_[run.t, values].T, strict=True))
