@@ -17,8 +17,8 @@ from jaxpend.ode.solution import Ending, Settings, Solution
 Progress = Callable[[int], None]  # is told how many trajectories have ended
 # From shared numbers and a row for each of many points, to a row of values for each.
 OnPoints = Callable[[np.ndarray, np.ndarray], np.ndarray]
-# From p, the segments' starts and directions in both, to the states and their derivatives.
-FlowJvp = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+# From p, the starts, directions in both and `Settings`, to the states and their derivatives.
+FlowJvp = Callable[..., tuple[np.ndarray, np.ndarray]]
 
 
 class Choice(NamedTuple):
@@ -105,7 +105,7 @@ class Engine(abc.ABC):
         """Prepare a flattened `Family`."""
 
     @abc.abstractmethod
-    def flow(self, structure: Structure, segments: Segments, settings: Settings) -> FlowJvp:
+    def flow(self, structure: Structure, segments: Segments) -> FlowJvp:
         """Prepare the motion of a flattened system over some segments, with its derivatives."""
 
     @abc.abstractmethod

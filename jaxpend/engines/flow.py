@@ -1,6 +1,5 @@
 """Many short trajectories, each at its own times, with their derivatives along given directions."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,13 +8,15 @@ import numpy as np
 from jaxpend._types import Matrix, Scalar, Vector
 from jaxpend.engines.base import Segments
 from jaxpend.engines.choice import compile_on_cpu
-from jaxpend.engines.model import PROJECTIONS, example
+from jaxpend.engines.model import PROJECTIONS, example, z_jacobian
 from jaxpend.engines.structure import Structure, unflatten
 from jaxpend.mechanics import constraints
 from jaxpend.mechanics.state import State
 from jaxpend.ode.drive import Drive, Pieces, Samples
 from jaxpend.ode.hybrid import Trajectory
 from jaxpend.ode.solution import Settings
+
+_TIME_CONSTANTS = 3.0  # the longest step beside a first-order state; DOP853 is stable up to 6
 
 
 class Segment(NamedTuple):
@@ -32,14 +33,17 @@ class Flow:
     def __init__(
         self, structure: Structure, segments: Sequence[Segment], settings: Settings
     ) -> None:
-        inputs = len(example(structure).inputs)
+        system, self._settings = example(structure), settings
+        inputs, self._states = len(system.inputs), len(system.states)
         t0, times = np.array([x.t[0] for x in segments]), [x.t - x.t[0] for x in segments]
         pieces = [_pieces(segment, inputs) for segment in segments]
-        self._work = (structure, Segments(t0, times, pieces, _trajectory), settings)
+        self._work = (structure, Segments(t0, times, pieces, _trajectory))
+        self._first = np.c_[[x.table[0, :inputs] for x in pieces], t0]  # u and t
         self._jvp, self.choice = compile_on_cpu(lambda engine: engine.flow(*self._work))
 
     def __call__(self, p: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        return self.jvp(p, starts, np.zeros((1, len(p))), np.zeros((1, starts.shape[1])))[0]
+        still = (np.zeros((1, len(p))), np.zeros((1, starts.shape[1])))
+        return self._jvp(p, starts, *still, self._settings)[0]
 
     def jvp(
         self, p: np.ndarray, starts: np.ndarray, dp: np.ndarray, dstart: np.ndarray
@@ -48,17 +52,21 @@ class Flow:
 
         Direction d moves the parameters along `dp[d]`, and every start along `dstart[d]`.
         """
-        return self._jvp(p, starts, dp, dstart)
+        return self._jvp(p, starts, dp, dstart, self.stable(p, starts))
 
-    @functools.cached_property
-    def _in_jax(self) -> Callable[[Vector, Matrix], Matrix]:
+    def stable(self, p: np.ndarray, starts: np.ndarray) -> Settings:
+        """Return settings for derivatives, which error control alone leaves unstable if z rests."""
+        if not self._states:
+            return self._settings
+        J = z_jacobian(self._work[0], p, np.c_[starts, self._first])[1][:, -self._states :]
+        limit = _TIME_CONSTANTS / max(np.abs(np.linalg.eigvals(J)).max(), 1e-300)
+        return self._settings._replace(max_dt=min(self._settings.max_dt, limit))
+
+    def differentiable(self) -> Callable[[Vector, Matrix, Settings], Matrix]:
+        """Return the states as a JAX function of p and the starts, for either mode of autodiff."""
         from jaxpend.engines.diffrax.flow import DiffraxFlow  # importing Diffrax takes a second
 
         return DiffraxFlow(*self._work).states
-
-    def differentiable(self, p: Vector, starts: Matrix) -> Matrix:
-        """Return the states as a JAX function, which can be differentiated in either mode."""
-        return self._in_jax(p, starts)
 
 
 def _pieces(segment: Segment, inputs: int) -> Pieces:

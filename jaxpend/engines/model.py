@@ -109,6 +109,13 @@ def rates(structure: Structure, with_gain: bool = False) -> Function:
     )
 
 
+def z_jacobian(structure: Structure, p: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return `rates` at the points, and their Jacobians by z, with zero for what is not finite."""
+    seeds = np.eye(points.shape[1])[example(structure)._layout.slices.z, None]
+    rate, columns = rates(structure).jvp(p, points, np.zeros((len(seeds), len(p))), seeds)
+    return rate, np.where(np.isfinite(columns), columns, 0).transpose(1, 2, 0)
+
+
 @functools.lru_cache(MOST_CACHED)
 def simplified_equations(
     structure: Structure, dtype: np.dtype, with_gain: bool = False

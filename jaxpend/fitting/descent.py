@@ -55,6 +55,7 @@ def descend(
     joins = np.diag(1 / sizes) / np.max(start.weights.channels / survey.sizes)
     weights = start.weights._replace(joins=joins)
     scales, p = _scales(start, model), count(model.structure)
+    flow, settings = shooting.flow.differentiable(), shooting.flow.stable(start.w[:p], first)
     per_chi_square = 0.0
     if loss is not None:
         check_function("loss", "residuals", loss, (shooting.y,), ((),))
@@ -67,7 +68,7 @@ def descend(
 
     def objective(moves: PyTree) -> Scalar:
         w, starts = w_of(moves), first + _UNIT * sizes * moves[1]
-        x = shooting.flow.differentiable(w[:p], starts)
+        x = flow(w[:p], starts, settings)
         y = jax.vmap(model.sensor.predict, (None, 0))(w, x)
         residuals, defects = shooting.differences(y, x, starts, jnp)
         if loss is None:

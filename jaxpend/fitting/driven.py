@@ -4,19 +4,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from jaxpend.engines.model import rates
+from jaxpend.engines.model import z_jacobian
 from jaxpend.engines.structure import count
 from jaxpend.fitting.sensors import Sensor
 
 _ITERATIONS, _SETTLED = 30, 1e-3  # of Newton's method, and the share of the residual that ends it
-
-
-def z_jacobian(sensor: Sensor, w: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the acceleration and dz/dt at points (x, u, t), and their Jacobians by z."""
-    p = w[: count(sensor.structure)]
-    seeds = np.eye(points.shape[1])[sensor.layout.slices.z, None]
-    rate, columns = rates(sensor.structure).jvp(p, points, np.zeros((len(seeds), len(p))), seeds)
-    return rate, np.where(np.isfinite(columns), columns, 0).transpose(1, 2, 0)
 
 
 def integrated(
@@ -34,7 +26,7 @@ def integrated(
     norms = [np.inf]
     for _ in range(_ITERATIONS):
         z[:, hidden] = trial = best + step
-        rate, J = z_jacobian(sensor, w, points)
+        rate, J = z_jacobian(sensor.structure, w[: count(sensor.structure)], points)
         residual = np.diff(trial, axis=0, prepend=0) - h * rate[:, rows]
         if not (norm := float(np.linalg.norm(residual))) < norms[-1]:
             step = step / 2

@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend._precision import FLOAT64
+from jaxpend.engines.model import z_jacobian
+from jaxpend.engines.structure import count
 from jaxpend.fitting import driven
 from jaxpend.fitting.data import Data, columns_of, stretch
 from jaxpend.fitting.scales import first_order_scales, floored, motion_scales
@@ -125,7 +127,8 @@ def survey(system: System, sensor: Sensor, w: np.ndarray, runs: list[Data]) -> S
 def _z_scales(sensor: Sensor, w: np.ndarray, parts: list[Recording], a: np.ndarray) -> np.ndarray:
     """Return an amplitude for each first-order state, given those of the accelerations."""
     points = np.concatenate([part.points(sensor.system) for part in parts])
-    effects = np.abs(driven.z_jacobian(sensor, w, points)[1][:, : len(a)]).mean(axis=0) / a[:, None]
+    J = z_jacobian(sensor.structure, w[: count(sensor.structure)], points)[1]
+    effects = np.abs(J[:, : len(a)]).mean(axis=0) / a[:, None]
     return first_order_scales(sensor.layout.unpack(points).z, effects.max(axis=0))
 
 
@@ -153,7 +156,7 @@ def _curves(t: np.ndarray, y: np.ndarray, known: dict[bytes, Curve]) -> Curve:
     if y.tobytes() in known:
         return known[y.tobytes()]
     values, seen = np.full((3, len(t)), np.nan), np.isfinite(y)
-    times, samples, level, squares, count = t[seen], y[seen], None, 0.0, 0
+    times, samples, level, squares, total = t[seen], y[seen], None, 0.0, 0
     gap = _GAP * np.quantile(np.diff(times), 0.75) if len(times) > 1 else 0.0
     for rows in _between_gaps(times, gap):
         if len(rows) < LEAST_SAMPLES:
@@ -165,8 +168,8 @@ def _curves(t: np.ndarray, y: np.ndarray, known: dict[bytes, Curve]) -> Curve:
             curve, noise, level = smooth_without_outliers(times[wider], samples[wider], near)
             first, last = np.searchsorted(t, times[[block[0], min(block[-1] + 1, rows[-1])]])
             values[:, first : last + 1] = [curve(t[first : last + 1], k) for k in range(3)]
-            squares, count = squares + len(block) * noise**2, count + len(block)
-    known[y.tobytes()] = values, float(np.sqrt(squares / max(1, count)))
+            squares, total = squares + len(block) * noise**2, total + len(block)
+    known[y.tobytes()] = values, float(np.sqrt(squares / max(1, total)))
     return known[y.tobytes()]
 
 

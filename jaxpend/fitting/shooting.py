@@ -24,6 +24,7 @@ from jaxpend.simulation.options import with_default_max_dt
 
 # A wild trial step must fail soon. Each sample of an input may take a few steps more.
 _MOST_STEPS, _STEPS_PER_SAMPLE = 5000, 20
+_STIFF_STEPS = 200  # for each sample, since a first-order state may be far faster than they
 
 
 class Point(NamedTuple):
@@ -188,8 +189,9 @@ class Shooting:
 
 def _settings(model: Model, segments: list[Segment], t: np.ndarray) -> Settings:
     longest, timed = max(np.ptp(s.t) for s in segments), model.sensor.system._time_dependent
-    unset = Settings(model.tol, None, 0)
-    settings = with_default_max_dt(unset, timed, longest, np.median(np.diff(t)))
+    interval = np.median(np.diff(t))
+    settings = with_default_max_dt(Settings(model.tol, None, 0), timed, longest, interval)
     breaks = max(np.diff(np.searchsorted(s.u.t, s.t[[0, -1]]))[0] if s.u else 0 for s in segments)
     needed = _STEPS_PER_SAMPLE * breaks + longest / settings.max_dt
+    needed += _STIFF_STEPS * longest / interval if model.system.states else 0
     return settings._replace(max_steps=_MOST_STEPS + int(needed))

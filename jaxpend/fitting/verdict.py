@@ -40,12 +40,17 @@ def problems(joined: Joined, survey: Survey, trial: Trial, predicted: np.ndarray
     found = [] if joined.solved.converged else ["The fit did not converge. Give a nearer guess."]
     if joined.closed and trial.explained and (joined.spread <= _AS_NOISE * survey.noise).all():
         return found
+    if joined.shooting.model.system.states and np.isinf(predicted).all():
+        return [*found, "Its predictions fail. If a state has become too fast, leave it out."]
     sizes, channels = motion_sizes(joined, survey), joined.shooting.model.sensor.channels
     for errors, most, what in [
         (joined.spread, _MOST_RESIDUAL, "The model misses"),
         (predicted, _MOST_PREDICTED, f"Over {trial.usual:.3g} s its predictions miss"),
     ]:
-        missed = np.sqrt(np.maximum(np.nan_to_num(errors) ** 2 - 4 * survey.noise**2, 0)) / sizes
+        missed = (
+            np.sqrt(np.maximum(np.nan_to_num(errors, posinf=np.inf) ** 2 - 4 * survey.noise**2, 0))
+            / sizes
+        )
         if missed.max() > most:
             name, share = channels[missed.argmax()].name, f"{missed.max():.0%}"
             share = share if missed.max() < 1 else "all"

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
-from scipy.optimize import curve_fit
+from scipy.optimize import approx_fprime
 
 import jaxpend as jp
 
@@ -31,7 +31,7 @@ def motion(b, R, L, start=(0.5, 0.0, 0.3), emf=K):
 MOTOR = jp.System(
     lambda q, v, t, p: INERTIA * v[0] ** 2 / 2 + WEIGHT * jnp.cos(q[0]),
     "theta",
-    {"b": 0.0, "R": 5.0, "L": 0.03, "ampere": 1.0},
+    {"b": 0.0, "R": 8.0, "L": 0.5, "ampere": 1.0},
     angles="theta",
     inputs="volts",
     states="current",
@@ -58,13 +58,15 @@ def hidden():
 
 
 def test_a_hidden_current_gives_the_values_and_errors_of_single_shooting_in_scipy(hidden):
-    values, covariance = curve_fit(
-        lambda t, *x: motion(*x[:3], x[3:])[0], T, THETA, [*TRUTH.values(), 0.5, 0.01, 0.3]
+    truth = np.array([*TRUTH.values(), *EXACT[:, 0]])
+    inverse = np.linalg.pinv(approx_fprime(truth, lambda x: motion(*x[:3], x[3:])[0], 1e-6))[:3]
+    values, errors = (
+        truth[:3] + inverse @ NOISE[0],
+        NOISE[0].std() * np.linalg.norm(inverse, axis=1),
     )
-    errors = np.sqrt(np.diag(covariance))[:3]
     assert_finds(hidden, **TRUTH)
-    assert np.all(np.abs([hidden.params[name] for name in TRUTH] - values[:3]) < 0.3 * errors)
-    assert list(hidden.stderr.values()) == pytest.approx(errors, rel=0.1)
+    assert np.all(np.abs([hidden.params[name] for name in TRUTH] - values) < 0.3 * errors)
+    assert list(hidden.stderr.values()) / hidden.widening == pytest.approx(errors, rel=0.05)
     np.testing.assert_allclose(hidden.z[20:, 0], EXACT[2, 20:], atol=0.03)
 
 
@@ -76,7 +78,7 @@ def test_a_hidden_state_may_have_any_unit(hidden, ampere):
 
 
 def test_a_measured_current_is_read_by_its_name_and_narrows_the_errors(hidden, tmp_path):
-    header = "t (s),theta (rad),volts,current"
+    header = "t (s),theta (rad),volts,current (mA)"
     table = np.c_[T, THETA, volts(T), 1e3 * CURRENT]
     np.savetxt(tmp_path / "motor.csv", table, delimiter=",", header=header, comments="")
     system = MOTOR.with_params(ampere=1e3)
@@ -100,3 +102,16 @@ def test_compare_finds_an_actuators_lag():
     ranked = jp.compare(models, jp.Data(T, theta, u=U), ["b", "lag"])
     assert ranked.best == "lagging" and ranked.errors["plain"] > 5 * ranked.errors["lagging"]
     assert_finds(ranked.fits["lagging"], b=0.02, lag=0.05)
+
+
+def test_the_error_of_a_lag_allows_for_either_hold_until_one_is_named():
+    system = jp.systems.pendulum(l=0.5, b=0.02).with_actuator(lag=0.002)
+    u = np.repeat(np.random.default_rng(1).uniform(-1, 1, 20), 20) * (T > 1.6)
+    theta = jp.simulate(system, [0.5], t=T, u=jp.hold(T, u)).q[:, 0] + NOISE[0]
+    either, held = (
+        jp.fit(system.with_params(lag=0.05), jp.Data(T, theta, u=x), ["b", "lag"])
+        for x in (u, jp.hold(T, u))
+    )
+    assert either.stderr["lag"] == pytest.approx(0.01, rel=0.1) and "jp.hold" in either.summary()
+    assert held.ok and abs(held.params["lag"] - 0.002) < 3 * held.stderr["lag"] < 0.001
+    assert np.abs(held.z).max() < 1

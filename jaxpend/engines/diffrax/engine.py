@@ -17,7 +17,7 @@ from jaxpend.engines.diffrax.sweep import DiffraxSweep
 from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
 from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.snapshot import example_state
-from jaxpend.ode.solution import Settings, Solution
+from jaxpend.ode.solution import Solution
 
 _CHUNK = 128  # points
 # XLA's memory grows with the coordinates times the Lagrangian's operations. A chain of 28 links
@@ -34,8 +34,8 @@ class DiffraxEngine(Engine):
         _check_size(structure)
         return DiffraxSweep(structure, numbers, dtype, self.device, self.size)
 
-    def flow(self, structure: Structure, segments: Segments, settings: Settings) -> FlowJvp:
-        return DiffraxFlow(structure, segments, settings).jvp
+    def flow(self, structure: Structure, segments: Segments) -> FlowJvp:
+        return DiffraxFlow(structure, segments).jvp
 
     def function(
         self, f: Callable[..., PyTree], shared: int, own: int, then: Callable[..., Vector] | None

@@ -21,24 +21,29 @@ _CHUNK, _LEAST_TIMES = 16, 64  # segments in one call, and output times of each
 
 
 class DiffraxFlow:
-    def __init__(self, structure: Structure, segments: Segments, settings: Settings) -> None:
+    def __init__(self, structure: Structure, segments: Segments) -> None:
         times = _stacked(segments.times, _LEAST_TIMES)
         closed = [np.r_[x.breaks, 2 * t[-1]] for x, t in zip(segments.pieces, times, strict=True)]
         pieces = Pieces(_stacked(closed)[:, :-1], _stacked([x.table for x in segments.pieces]))
         self._kept = np.arange(times.shape[1]) < np.array([*map(len, segments.times)])[:, None]
-        self._tables, self._settings = (segments.t0, times, pieces), settings
+        self._tables = (segments.t0, times, pieces)
         self._states, self._jvp = _programs(structure, segments.trajectory)
 
-    def states(self, p: Vector, starts: Matrix) -> Matrix:
-        return self._states(p, starts, self._tables, self._settings)[self._kept]
+    def states(self, p: Vector, starts: Matrix, settings: Settings) -> Matrix:
+        return self._states(p, starts, self._tables, settings)[self._kept]
 
     def jvp(
-        self, p: np.ndarray, starts: np.ndarray, dp: np.ndarray, dstart: np.ndarray
+        self,
+        p: np.ndarray,
+        starts: np.ndarray,
+        dp: np.ndarray,
+        dstart: np.ndarray,
+        settings: Settings,
     ) -> tuple[np.ndarray, np.ndarray]:
         def along(dp: np.ndarray, dstart: np.ndarray) -> list[np.ndarray]:
             def some(rows: PyTree) -> PyTree:
                 seeds = (dp, np.tile(dstart, (_CHUNK, 1)))
-                return self._jvp((p, rows[0]), seeds, rows[1], self._settings)
+                return self._jvp((p, rows[0]), seeds, rows[1], settings)
 
             return [x[self._kept] for x in in_chunks(some, (starts, self._tables), _CHUNK)]
 

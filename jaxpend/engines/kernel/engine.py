@@ -20,7 +20,7 @@ from jaxpend.engines.kernel.flow import KernelFlow
 from jaxpend.engines.kernel.sweep import KernelSweep
 from jaxpend.engines.structure import Structure
 from jaxpend.kernel.problem import Problem
-from jaxpend.ode.solution import Settings, Solution
+from jaxpend.ode.solution import Solution
 
 # Straight-line code of this size takes LLVM about as long as Diffrax needs for a few solves.
 _COST_THAT_NEEDS_A_BATCH = 20_000
@@ -40,8 +40,8 @@ class KernelEngine(Engine):
         self._check_worthwhile(sweep.problem)
         return sweep
 
-    def flow(self, structure: Structure, segments: Segments, settings: Settings) -> FlowJvp:
-        return KernelFlow(structure, segments, settings).jvp
+    def flow(self, structure: Structure, segments: Segments) -> FlowJvp:
+        return KernelFlow(structure, segments).jvp
 
     def function(
         self, f: Callable[..., PyTree], shared: int, own: int, then: Callable[..., Vector] | None

@@ -21,22 +21,26 @@ from jaxpend.ode.solution import Settings
 
 
 class KernelFlow:
-    def __init__(self, structure: Structure, segments: Segments, settings: Settings) -> None:
+    def __init__(self, structure: Structure, segments: Segments) -> None:
         self._kernel = compiled(_problem(structure, segments.trajectory), FLOAT64, "cpu")
         times, first_output = _stretches(segments.times)
         breaks, first_break = _stretches([pieces.breaks for pieces in segments.pieces])
         spans = [times[-1] for times in segments.times]
         self._rows = np.column_stack([segments.t0, spans, first_output, first_break])
         table = np.concatenate([pieces.table for pieces in segments.pieces])[None]
-        self._batch = functools.partial(
-            Batch, times=times, breaks=breaks, pieces=table, **settings._asdict()
-        )
+        self._batch = functools.partial(Batch, times=times, breaks=breaks, pieces=table)
         self._outputs = np.flatnonzero(np.isfinite(times))
 
     def jvp(
-        self, p: np.ndarray, starts: np.ndarray, dp: np.ndarray, dstart: np.ndarray
+        self,
+        p: np.ndarray,
+        starts: np.ndarray,
+        dp: np.ndarray,
+        dstart: np.ndarray,
+        settings: Settings,
     ) -> tuple[np.ndarray, np.ndarray]:
-        batch = self._batch(p, np.hstack([dstart, dp]), rows=np.hstack([starts, self._rows]))
+        rows = np.hstack([starts, self._rows])
+        batch = self._batch(p, np.hstack([dstart, dp]), rows=rows, **settings._asdict())
         states, changes = np.split(self._kernel.run(batch).saved, 2, axis=-1)
         return states[0, self._outputs], changes.take(self._outputs, axis=1)
 
@@ -49,16 +53,14 @@ def _stretches(parts: Sequence[Numbers]) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.lru_cache(MOST_CACHED)
 def _problem(structure: Structure, trajectory: Callable[..., Trajectory]) -> Problem:
-    layout = unflatten(structure, np.zeros(count(structure)))._layout
-    graph, size = Graph(), layout.size
+    graph, size = Graph(), unflatten(structure, np.zeros(count(structure)))._layout.size
     p, dp = graph.inputs((2, count(structure)), varies=False)
     start, dstart = graph.inputs((2, size), varies=False)
     t0, span, *stretches = graph.inputs(4, varies=False)
     ode = GraphOde(graph, lambda x: trajectory(structure, *x), (p, start, t0, span))
     plain = without_checks(ode.problem(shared=tuple(p), per_column=(), per_row=()))
     seeds = dict(zip([*p, *start], [*dp, *dstart], strict=True))
-    # A fast state that rests does not limit the step, and its tangent would be unstable.
-    problem, (tangent,) = with_tangents(plain, [seeds], size, controlled=layout.sizes.z > 0)
+    problem, (tangent,) = with_tangents(plain, [seeds], size, controlled=False)
     return dataclasses.replace(
         problem,
         per_column=(*dstart, *dp),

@@ -48,7 +48,8 @@ def match(table: RawTable, system: System, given: Columns) -> Match:
     wanted = [role for role in (*system.variables, *system.inputs) if role not in found]
     for role in wanted:
         same = [x for x in free() if _spelled(x.name) == _spelled(role)]
-        same = [x for x in same if role in system.states or meaning(x).kind != "other"]
+        if role not in system.states + system.inputs:
+            same = [x for x in same if meaning(x).kind != "other"]
         if len(same) == 1 and (_suits(system, role, same[0]) or role in system.inputs):
             found[role] = same
     for names, kinds in _families(system):
