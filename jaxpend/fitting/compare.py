@@ -131,10 +131,11 @@ def _candidates(models: object, free: Sequence[str] | None) -> dict[str, Pair]:
             raise InputError(f"Two models are called {name}. Give each its own name.")
         if isinstance(model, System) and free:
             model = model, [key for key in free if key in model.params]
-        is_pair = isinstance(model, list | tuple) and len(model) == 2
-        if not is_pair or not isinstance(model[0], System):
-            raise InputError(f"{name} must be a pair (system, free), or a system with free= given.")
-        candidates[str(name)] = tuple(model)
+        match model:
+            case System() as system, names:
+                candidates[str(name)] = system, names
+            case _:
+                raise InputError(f"{name} must be a pair (system, free), or a system with free=.")
     known = {key: None for system, _ in candidates.values() for key in system.params}
     if stray := [key for key in free or () if key not in known]:
         raise unknown_name("parameter in free:", stray[0], known)

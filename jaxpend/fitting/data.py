@@ -137,7 +137,7 @@ def columns_of(data: Data, field: str, names: tuple[str, ...]) -> np.ndarray:
 
 
 def as_runs(name: str, data: object) -> list[Data]:
-    runs = list(data) if isinstance(data, list | tuple) else [data]
+    runs: list[Any] = list(data) if isinstance(data, list | tuple) else [data]
     runs = [run for item in runs for run in (item if isinstance(item, list) else [item])]
     if not runs or not all(isinstance(run, Data) for run in runs):
         raise InputError(

@@ -19,7 +19,7 @@ def integrated(
     The steps are backward Euler's, stable however fast a state is, and a damped Newton's method
     solves them all at once. The first is `lead` long, which lets a fast state settle.
     """
-    points, t, size = points.copy(), points[:, -1], np.count_nonzero(hidden)
+    points, t, size = points.copy(), points[:, -1], int(hidden.sum())
     z, rows = sensor.layout.unpack(points).z, sensor.layout.sizes.v + np.flatnonzero(hidden)
     h, index = np.diff(t, prepend=t[0] - lead)[:, None], np.arange(len(t) + 1)
     best = step = np.zeros((len(t), size))

@@ -63,8 +63,8 @@ def first_guess(model: Model, survey: Survey) -> Guess:
 
 
 def _only_rates(system: System, recording: Recording) -> np.ndarray:
-    known = system._layout.unpack(np.isfinite(recording.x).any(axis=0))
-    return known.v & ~known.q
+    known = system._layout.unpack(np.isfinite(recording.x))
+    return known.v.any(axis=0) & ~known.q.any(axis=0)
 
 
 def _windows(system: System, recordings: list[Recording], survey: Survey) -> _Windows | None:

@@ -153,7 +153,8 @@ def _whitening(gaps: np.ndarray, sizes: State) -> np.ndarray:
 
     What a model misses is mostly a force on one joint, which opens a join in one direction.
     """
-    shape = _POOLED * block_diag(np.kron(_FROM_A_FORCE, np.eye(sizes.q)), np.eye(sizes.z))
+    usual = block_diag(np.kron(_FROM_A_FORCE, np.eye(sizes.q)), np.eye(sizes.z))
+    shape = _POOLED * np.asarray(usual)
     if gaps.any():
         shape += gaps.T @ gaps / np.mean(gaps**2)
     factor = np.linalg.cholesky(shape)

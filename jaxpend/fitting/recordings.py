@@ -49,7 +49,7 @@ class Recording:
     def inputs(self, system: Definition, t: np.ndarray) -> np.ndarray:
         if self.u is None:
             return np.zeros((len(t), len(system.inputs)))
-        drive, pieces = inputs.prepare(self.u, system, [0.0], FLOAT64)
+        drive, pieces = inputs.prepare(self.u, system, np.zeros(1), FLOAT64)
         return np.asarray(drive.sampled(t[:, None], pieces.at(t)))
 
     def points(self, system: Definition) -> np.ndarray:

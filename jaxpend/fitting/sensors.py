@@ -116,14 +116,13 @@ class Direct(Sensor):
         seen = np.array([np.isfinite(_state_table(run, system)).any(axis=0) for run in runs])
         useless = np.mean([_adds_nothing(run, system) for run in runs], axis=0) > 0.5
         useless &= system._layout.unpack(seen).q.all(axis=0)
-        seen = seen.any(axis=0)
-        seen[system._layout.slices.v] &= ~useless
+        seen[:, system._layout.slices.v] &= ~useless
         units = {name: "rad" for name in system.angles}
         units |= {name + RATE_SUFFIX: "rad/s" for name in system.angles}
         channels = [Channel(name, units.get(name, "")) for name in system.variables]
         if not seen.any():
             raise InputError(f"{runs[0].source} has too few samples: all its values are missing.")
-        components = tuple(np.flatnonzero(seen).tolist())
+        components = tuple(np.flatnonzero(seen.any(axis=0)).tolist())
         return cls(structure, tuple(channels[k] for k in components), components)
 
     def measured(self, data: Data) -> np.ndarray:

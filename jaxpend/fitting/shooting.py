@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxpend._types import ArrayLike
+from jaxpend._types import ArrayLike, Numbers
 from jaxpend.engines.flow import Flow, Segment
 from jaxpend.engines.structure import Structure, count
 from jaxpend.fitting.elimination import Linearized, triangle
@@ -155,7 +155,9 @@ class Shooting:
         defects = xp.where(self.angles, wrap(defects), defects)
         return xp.where(self.seen, residuals, 0), defects * self.joined[:, None]
 
-    def cost(self, w: A, residuals: A, defects: A, weights: Weights, xp: ModuleType = np) -> A:
+    def cost(
+        self, w: A, residuals: A, defects: A, weights: Weights, xp: ModuleType = np
+    ) -> Numbers:
         """Return χ². Thinned samples stand for those between them."""
         unknowns = self.model.unknowns
         data = weights.loss.value(residuals / weights.channels[self.run], xp).sum() * self.thinning
