@@ -23,7 +23,7 @@ from jaxpend.mechanics.definition import without_sticking
 from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
 from jaxpend.results.summary import Table, matrix_text
-from jaxpend.simulation.checks import check_start, check_unbatched, diagnose_start
+from jaxpend.simulation.checks import check_state, check_unbatched, diagnose_start
 
 # Twelve points integrate a wave over two turns to rounding.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
@@ -100,17 +100,12 @@ def _one_time(t: ArrayLike) -> np.ndarray:
     return t
 
 
-def _given_states(system: System, z: ArrayLike | None) -> np.ndarray | None:
-    if z is not None and not system.states:
-        raise InputError(f"z is given, but {system.name} has no first-order states. Drop it.")
-    return None if z is None else check_start("z", z, system.states, batch=False, kind="state")
-
-
 def check_equilibrium(
     plant: Plant, q: np.ndarray, u: np.ndarray, t: float, z: ArrayLike | None = None
 ) -> np.ndarray:
     """Return the first-order states at an equilibrium, which are solved for unless given."""
-    z = plant.steady(q, u, t) if z is None else _given_states(plant.system, z)
+    given = check_state(plant.system, q, None, z, batch=False, suffix="").z
+    z = plant.steady(q, u, t) if z is None else given
     if cause := plant.imbalance(q, u, t, z=z):
         raise InputError(
             f"q = {listed(q)} is no equilibrium: {cause}. Choose one of the system's equilibria, "
@@ -148,7 +143,8 @@ def linearize(
         4.0
     """
     check_unbatched(system, "linearize")
-    q, u = check_start("q", q, system.coords, batch=False), constant_input(system, u)
+    q, _, z0 = check_state(system, q, None, z, batch=False, suffix="")
+    u = constant_input(system, u)
     system, layout, t = without_sticking(system), system._layout, _one_time(t)
     if is_traced((system, q, u, z, t)):
 
@@ -162,10 +158,9 @@ def linearize(
             J = jax.vmap(by_z, out_axes=1)(jnp.eye(len(z)))
             return z - jnp.linalg.pinv(J.z) @ at_z.z - jnp.linalg.pinv(J.v * ~J.z.any(0)) @ at_z.v
 
-        if (z := _given_states(system, z)) is None:
-            z = jnp.zeros(layout.sizes.z)
-            z = jax.lax.fori_loop(0, _NEWTON_STEPS, newton, z) if system.states else z
-        A, B = jax.jacfwd(rate, (0, 1))(pack([q, 0 * q, z]), jnp.asarray(u, float))
+        if z is None and system.states:
+            z0 = jax.lax.fori_loop(0, _NEWTON_STEPS, newton, z0)
+        A, B = jax.jacfwd(rate, (0, 1))(pack([q, 0 * q, z0]), jnp.asarray(u, float))
     else:
         plant = Plant(system)
         _, A, B = plant.at_rest(q, u, float(t), check_equilibrium(plant, q, u, float(t), z))
@@ -208,13 +203,12 @@ def sdc(
     check_unbatched(system, "sdc")
     if system._contacts:
         raise InputError("Friction that sticks has no exact A(x). Use dry_friction='smooth'.")
-    q, v = (check_start(name, x, system.coords, batch=False) for name, x in (("q", q), ("v", v)))
-    t, size, z = _one_time(t), system._layout.size, _given_states(system, z)
-    x = State(q, v, np.zeros(len(system.states)) if z is None else z)
-    x0 = np.zeros(len(q)) if about is None else real_array("about", about).reshape(-1)
-    if len(x0) not in (len(q), size):
+    x, t = check_state(system, q, v, z, batch=False, suffix=""), _one_time(t)
+    n, size = len(system.coords), system._layout.size
+    x0 = np.zeros(n) if about is None else real_array("about", about).reshape(-1)
+    if len(x0) not in (n, size):
         raise InputError(
-            f"about must be a position of {len(q)} values or a state of {size}, not {len(x0)}."
+            f"about must be a position of {n} values or a state of {size}, not {len(x0)}."
         )
     structure, numbers = flatten(system)
     whole = pack([x0, np.zeros(size - len(x0))])

@@ -221,11 +221,16 @@ class Plant(CompiledSystem):
 
     def steady(self, q: np.ndarray, u: np.ndarray, t: float = 0.0) -> np.ndarray:
         """Return the first-order states that come nearest to resting at q under the input u."""
-        return self._balanced(q, u, t, free_input=False)[0] if self.system.states else q[:0]
+        return self._balanced(q, u, t, 0.0, free_input=False)[0] if self.system.states else q[:0]
 
-    def trim(self, q: np.ndarray, what: str, t: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        """Return the first-order states and the least input that hold the system at q, or raise."""
-        z, u = self._balanced(q, np.zeros(self.m), t, free_input=True)
+    def trim(
+        self, q: np.ndarray, what: str, t: float = 0.0, near: ArrayLike = 0.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the first-order states and the least input that hold the system at q, or raise.
+
+        Of many steady states, it finds those `near` some.
+        """
+        z, u = self._balanced(q, np.zeros(self.m), t, near, free_input=True)
         if cause := self.imbalance(q, u, t, z=z):
             raise InputError(
                 f"{what} {listed(q)} cannot be held: it is no equilibrium, and with the best "
@@ -234,7 +239,7 @@ class Plant(CompiledSystem):
         return z, u
 
     def _balanced(
-        self, q: np.ndarray, u: np.ndarray, t: float, free_input: bool
+        self, q: np.ndarray, u: np.ndarray, t: float, guess: ArrayLike, free_input: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the z, and the u if it is free, that make `rate` least, by Gauss–Newton."""
         states, weights = self.layout.slices.z, self.weights(q, t)
@@ -257,7 +262,7 @@ class Plant(CompiledSystem):
                     break
             return np.where(np.abs(z) < 1e-14 * sizes[states], 0.0, z), u
 
-        found = solve(0 * sizes[states], u)
+        found = solve(0 * sizes[states] + guess, u)
         if self.system.states and self.imbalance(q, found[1], t, z=found[0]):
             other = solve(sizes[states], u)  # a force such as a magnet's has no slope at z = 0
             return found if self.imbalance(q, other[1], t, z=other[0]) else other

@@ -1,72 +1,73 @@
 """Check what a user asks of a plan."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._arguments import bound_pair, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
+from jaxpend._types import ArrayLike, UserFunction
 from jaxpend.analysis.plant import Plant
-from jaxpend.control.functions import UserFunction, traced
+from jaxpend.control.functions import traced
 from jaxpend.control.regulator import per_input
 from jaxpend.control.scales import natural_scales
-from jaxpend.control.task import Task
+from jaxpend.control.task import PlanningTask
 from jaxpend.mechanics import events
 from jaxpend.mechanics.system import System
 from jaxpend.simulation.checks import on_constraints, position
 
 MOST_RADIANS = 3000  # of the fastest natural motion within a plan
 
+End = ArrayLike | Mapping[str, float | None] | None
+Bounds = Mapping[str, Sequence[float | None]] | None
+Duration = float | tuple[float, float]
 
-def state(name: str, value: Any, system: System, default: np.ndarray) -> np.ndarray:
-    """Return q and v from a position at rest, or from a dict that changes some of `default`."""
-    names, x = system.coords + system.rates, default.copy()
+
+def state(name: str, value: End, plant: Plant, default: np.ndarray) -> np.ndarray:
+    """Return `default`, with a position at rest or with some entries by name. NaN is free."""
+    system, names, x = plant.system, plant.system.variables, default.copy()
     if value is not None and not isinstance(value, Mapping):
-        q = position(name, value, system, system.hanging)
-        return np.r_[q, 0 * q]
+        return plant.rest(position(name, value, system, system.hanging), plant.layout.unpack(x).z)
     for key, number in (value or {}).items():
         check_choice(f"name in {name}:", key, names)
         free = number is None and name == "goal"
         x[names.index(key)] = np.nan if free else real_number(f"{name}[{key!r}]", number)
-    if np.isnan(x).any():
+    if np.isnan(plant.layout.unpack(x)[:2]).any():
         return x
     return on_constraints(name, system, x, ~np.isin(names, list(value or ())))
 
 
 def as_task(
     plant: Plant,
-    duration: Any,
+    duration: Duration,
     start: np.ndarray,
     goal: np.ndarray,
-    max_input: Any,
-    max_input_rate: Any,
-    bounds: Any,
+    max_input: ArrayLike | None,
+    max_input_rate: ArrayLike | None,
+    bounds: Bounds,
     given: tuple[UserFunction | None, UserFunction | None, UserFunction | None],
-) -> Task:
-    system, n, durations = plant.system, plant.n, _durations(duration)
-    lower, upper = _bounds(system, bounds, per_input("max_input", max_input, system))
-    plant.at_rest(start[:n])
-    turns = plant.periodic() & np.isfinite(goal[:n])
+) -> PlanningTask:
+    system, durations, x0 = plant.system, _durations(duration), plant.layout.unpack(start)
+    lower, upper = limits = check_bounds(system, bounds, max_input)
+    plant.at_rest(x0.q, z=x0.z)
+    turns = plant.periodic() & np.isfinite(plant.layout.unpack(goal).q)
     for k in np.flatnonzero(turns):  # the nearest turn that the bounds allow
         options = goal[k] + 2 * np.pi * (
             np.round((start[k] - goal[k]) / (2 * np.pi)) + np.array([0, 1, -1])
         )
         goal[k] = next((x for x in options if lower[k] <= x <= upper[k]), goal[k])
     for what, x in (("start", start), ("goal", goal)):
-        for name, value, low, high in zip(
-            system.coords + system.rates, x, lower, upper, strict=False
-        ):
+        for name, value, low, high in zip(system.variables, x, lower, upper, strict=False):
             if value < low or value > high:
                 raise InputError(
                     f"The {what} is outside the bounds: {name} = {value:g}, but must be from "
                     f"{low:g} to {high:g}. Move it, or widen them."
                 )
-    functions, limits = (
-        traced(system, *given, sides=_sides(system, start)),
-        np.array([lower, upper]),
-    )
+    # Collocation has no jumps, so a plan stays on its first side of each event.
+    at = (jnp.asarray(x0.q), jnp.asarray(x0.v), jnp.zeros(()), system.params)
+    sides = tuple(float(np.sign(events.value(x, *at)) or -x.direction or 1) for x in system.events)
+    functions = traced(system, *given, sides=sides)
     scales = natural_scales(plant, functions, np.array([start, goal]), durations[1], limits)
     if scales.fast * durations[1] > MOST_RADIANS:
         raise InputError(
@@ -75,10 +76,12 @@ def as_task(
             "part."
         )
     rates = per_input("max_input_rate", max_input_rate, system)
-    return Task(plant, start, goal, turns, durations, lower, upper, rates, functions, scales)
+    return PlanningTask(
+        plant, start, goal, turns, durations, lower, upper, rates, functions, scales
+    )
 
 
-def _durations(duration: Any) -> tuple[float, float]:
+def _durations(duration: Duration) -> tuple[float, float]:
     if not isinstance(duration, list | tuple | np.ndarray) or np.ndim(duration) == 0:
         duration = (duration, duration)
     if len(duration) != 2:
@@ -89,14 +92,10 @@ def _durations(duration: Any) -> tuple[float, float]:
     return shortest, longest
 
 
-def input_bounds(system: System, bounds: Any, max_input: Any) -> list[np.ndarray]:
-    both = _bounds(system, bounds, per_input("max_input", max_input, system))
-    return [x[2 * len(system.coords) :] for x in both]
-
-
-def _bounds(system: System, bounds: Any, max_input: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    names = (*system.coords, *system.rates, *system.inputs)
-    upper = np.r_[np.full(2 * len(system.coords), np.inf), max_input]
+def check_bounds(system: System, bounds: Bounds, max_input: ArrayLike | None) -> np.ndarray:
+    """Return the lower and the upper bounds of x and u."""
+    names = system.variables + system.inputs
+    upper = np.r_[np.full(system._layout.size, np.inf), per_input("max_input", max_input, system)]
     lower, bounds = -upper, {} if bounds is None else bounds
     if not isinstance(bounds, Mapping) or any(np.shape(x) != (2,) for x in bounds.values()):
         raise InputError("bounds must be a dict of pairs, as in {'x': (-1.5, 1.5)}.")
@@ -104,11 +103,4 @@ def _bounds(system: System, bounds: Any, max_input: np.ndarray) -> tuple[np.ndar
         check_choice("name in bounds:", name, names)
         k = names.index(name)
         lower[k], upper[k] = bound_pair(name, pair, lower[k], upper[k])
-    return lower, upper
-
-
-def _sides(system: System, start: np.ndarray) -> tuple[float, ...]:
-    """Collocation has no jumps, so a plan stays on its first side of each event."""
-    q, v = jnp.split(start, 2)
-    at = (q, v, jnp.zeros(()), system.params)
-    return tuple(float(np.sign(events.value(x, *at)) or -x.direction or 1) for x in system.events)
+    return np.array([lower, upper])

@@ -1,28 +1,43 @@
 """A task as a nonlinear program, by Gauss collocation of order 4.
 
-A knot holds q, v and u, and the duration if that is free. Between knots q is the cubic that fits
-them and u is linear. The equations of motion hold at each interval's two Gauss points, as
-M a − f = 0: that needs no solve, and a miss is a force that can be penalised like an input.
+A row of the decision variables w is a `Knot`. Between knots q is the cubic that fits them and u is
+linear. The equations of motion hold at each interval's two Gauss points, as M a − f = 0: that needs
+no solve, and a residual is a force that can be penalised like an input.
+
+First-order states follow the discontinuous Galerkin method of order 3: they jump after a knot, and
+are linear from there to the next. It is L-stable, so a fast state needs no short intervals.
 """
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend.control.task import Task
+from jaxpend._types import Matrix, Numbers, Vector
+from jaxpend.control.task import PlanningTask
 from jaxpend.engines.functions import SecondOrder
 from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
 from jaxpend.mechanics.dynamics import equations_of_motion
-from jaxpend.mechanics.state import State
+from jaxpend.mechanics.state import Layout, State, pack
 
 GAUSS = 0.5 + np.array([-1, 1]) / 12**0.5
+_LIFTS = (1 + 3**0.5, 1 - 3**0.5)  # how much of a jump counts in dz/dt at each Gauss point
 
 
-def hermite(q0: Any, v0: Any, q1: Any, v1: Any, h: Any, s: Any) -> tuple[Any, Any, Any]:
+class Knot(NamedTuple):
+    """The decision variables at one time; in a `Layout`, their sizes or their places."""
+
+    x: Any
+    u: Any
+    jump: Any  # of z, right after the knot
+    duration: Any  # empty unless it is free
+
+
+def hermite(a: State, b: State, h: Numbers | float, s: Numbers | float) -> tuple[Numbers, ...]:
     """Return the cubic through two knots, and its two derivatives, at the share s of the way."""
+    (q0, v0, _), (q1, v1, _) = a, b
     mean = (q1 - q0) / h
     second, third = 3 * mean - 2 * v0 - v1, v0 + v1 - 2 * mean
     return (
@@ -40,53 +55,61 @@ class Form:
     the inequalities: the path constraints, and the limited rates upward and downward.
     """
 
-    structure: Structure  # of the task's `Functions`
-    n: int
-    m: int
+    structure: Structure  # of the task's `Objective`
+    state: Layout[State]
+    inputs: int
     free_duration: bool
     limited_rates: tuple[int, ...]
     has_final_cost: bool
 
-    @property
-    def width(self) -> int:
-        return 2 * self.n + self.m + self.free_duration
+    @functools.cached_property
+    def knot(self) -> Layout[Knot]:
+        return Layout(Knot(self.state.size, self.inputs, self.state.sizes.z, self.free_duration))
 
     @property
-    def equalities(self) -> int:
-        return self.n + self.free_duration
+    def residuals(self) -> slice:
+        """The place of the equations of motion among the values."""
+        return slice(1, 1 + self.state.sizes.v + self.state.sizes.z)
 
-    def _at_gauss_points(self, p: Any, x: Any) -> Any:
-        n, (a, b), k = self.n, jnp.split(x[:-1], 2), x[-1]
-        intervals, T = p[-2], a[-1] if self.free_duration else p[-1]
-        h, u0, u1 = T / intervals, a[2 * n : 2 * n + self.m], b[2 * n : 2 * n + self.m]
-        rows = []
-        for s in GAUSS.tolist():
-            motion = hermite(a[:n], a[n : 2 * n], b[:n], b[n : 2 * n], h, s)
-            times = jnp.stack([(k + s) * h, T, (b[-1] - a[-1]) * intervals])
-            rows.append(jnp.concatenate([*motion, u0 + s * (u1 - u0), (u1 - u0) / h, times]))
+    @property
+    def first_inequality(self) -> int:
+        return self.residuals.stop + self.free_duration
+
+    def _at_gauss_points(self, p: Vector, point: Vector) -> Matrix:
+        (a, b), k = map(self.knot.unpack, jnp.split(point[:-1], 2)), point[-1]
+        first, last, intervals = self.state.unpack(a.x), self.state.unpack(b.x), p[-2]
+        T = a.duration[0] if self.free_duration else p[-1]
+        h, rise, rows = T / intervals, last.z - first.z - a.jump, []
+        for s, lift in zip(GAUSS.tolist(), _LIFTS, strict=True):
+            q, v, acceleration = hermite(first, last, h, s)
+            z, z_dot = first.z + a.jump + s * rise, (rise + lift * a.jump) / h
+            u, u_dot = a.u + s * (b.u - a.u), (b.u - a.u) / h
+            times = jnp.stack([(k + s) * h, T]), (b.duration - a.duration) * intervals
+            rows.append(pack([q, v, z, acceleration, z_dot, u, u_dot, *times]))
         return jnp.stack(rows)
 
-    def _values(self, p: Any, y: Any) -> Any:
-        functions = unflatten(self.structure, p)
-        q, v, a, u, rates, (t, T, drift) = jnp.split(y, np.cumsum([self.n] * 3 + [self.m] * 2))
-        M, f, _ = equations_of_motion(functions.system, State(q, v, q[:0]), t, u)
-        parts = [functions.running(q, v, t, u) * T, M @ a - f, *[drift] * self.free_duration]
-        parts += [functions.constraints(q, v, t, u)]
-        parts += [sign * rates[k] for sign in (1, -1) for k in self.limited_rates]
+    def _values(self, p: Vector, y: Vector) -> Vector:
+        functions, x, sizes = unflatten(self.structure, p), self.state.unpack(y), self.state.sizes
+        ends = np.cumsum([self.state.size, sizes.v, sizes.z, self.inputs, self.inputs, 2])
+        _, a, z_dot, u, u_dot, (t, T), drift = jnp.split(y, ends)
+        M, f, rates = equations_of_motion(functions.system, x, t, u)
+        parts = [functions.running(x, t, u) * T, M @ a - f, z_dot - rates, drift]
+        parts += [functions.constraints(x, t, u)]
+        parts += [sign * u_dot[k] for sign in (1, -1) for k in self.limited_rates]
         return jnp.concatenate([jnp.ravel(jnp.asarray(part, y.dtype)) for part in parts])
 
-    def _final(self, p: Any, z: Any) -> Any:
-        T = z[-1] if self.free_duration else p[-1]
-        return unflatten(self.structure, p).final(z[: self.n], z[self.n : 2 * self.n], T)[None]
+    def _final(self, p: Vector, w: Vector) -> Vector:
+        T = w[-1] if self.free_duration else p[-1]
+        return unflatten(self.structure, p).final(self.state.unpack(w), T)[None]
 
 
 @functools.lru_cache(MOST_CACHED)
 def _compiled(form: Form) -> tuple[SecondOrder, SecondOrder | None]:
     shared = count(form.structure) + 2
-    along = SecondOrder(form._values, form._at_gauss_points, shared, 2 * form.width, 1)
+    along = SecondOrder(form._values, form._at_gauss_points, shared, 2 * form.knot.size, 1)
     if not form.has_final_cost:
         return along, None
-    return along, SecondOrder(form._final, lambda p, z: z[None], shared, form.width, 0)
+    return along, SecondOrder(form._final, lambda p, w: w[None], shared, form.knot.size, 0)
 
 
 def _typical(values: np.ndarray) -> np.ndarray:
@@ -98,67 +121,67 @@ def _typical(values: np.ndarray) -> np.ndarray:
 class Collocation:
     """A task's functions, with the sizes that make their values of order one."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: PlanningTask) -> None:
         plant, scales, self.task = task.plant, task.scales, task
         limited = np.flatnonzero(np.isfinite(task.max_input_rate))
         (structure, self.p), final = task.functions.flattened(), bool(task.functions.final_cost)
-        self.form = Form(
-            structure, plant.n, plant.m, task.free_duration, tuple(limited.tolist()), final
-        )
+        (shortest, longest), free = task.durations, task.durations[0] < task.durations[1]
+        self.form = Form(structure, plant.layout, plant.m, free, tuple(limited.tolist()), final)
         self.along, self.final = _compiled(self.form)
-        (shortest, longest), free = task.durations, int(task.free_duration)
-        self.lower, self.upper = (
-            np.r_[task.lower, [shortest] * free],
-            np.r_[task.upper, [longest] * free],
-        )
-        self.sizes = np.r_[scales.x, scales.u, [longest] * free]
+        jumps = plant.layout.unpack(scales.x).z
+        self.lower = np.r_[task.lower, -np.inf * jumps, [shortest] * free]
+        self.upper = np.r_[task.upper, np.inf * jumps, [longest] * free]
+        self.sizes = np.r_[scales.x, scales.u, jumps, [longest] * free]
 
         # The cost and the path constraints are measured on random motions of the natural size.
-        z = np.random.default_rng(0).normal(size=(65, self.form.width)) * self.sizes
-        z[:, : 2 * plant.n] += task.start
-        z[:, self.form.width - free :] = longest
-        z[:, plant.n : 2 * plant.n] /= 4
-        values = self._sampled(z)
+        w = np.random.default_rng(0).normal(size=(65, len(self.sizes))) * self.sizes
+        knots = self.form.knot.unpack(w)
+        knots.x[:] += task.start
+        knots.jump[:], knots.duration[:] = 0, longest
+        plant.layout.unpack(w).v[:] /= 4
+        values = self._sampled(w)
         spread = _typical(values)
         if self.final is not None:
-            spread[0] += _typical(self.final(self.shared(1), z))[0]
+            spread[0] += _typical(self.final(self.shared(1), w))[0]
         spread = np.where(spread > 0, spread, 1.0)
         rates = np.tile(task.max_input_rate[limited], 2)
-        paths = spread[1 + self.form.equalities :][: task.functions.paths]
-        self.units = np.r_[spread[0], scales.force, [longest] * free, paths, rates]
+        paths = spread[self.form.first_inequality :][: task.functions.paths]
+        self.units = np.r_[spread[0], scales.residuals, [longest] * free, paths, rates]
         self.limits = np.r_[np.zeros(len(self.units) - len(rates)), np.ones(len(rates))]
 
-    def _sampled(self, z: np.ndarray) -> np.ndarray:
-        """Return the values on short intervals that begin at each of the knots z."""
-        n, many = self.form.n, 1000
-        following = z.copy()
-        following[:, :n] += z[:, n : 2 * n] * self.task.durations[1] / many
-        points = np.c_[z, following, np.linspace(0, many - 1, len(z))]
-        return self.along(self.shared(many), points).reshape(2 * len(z), -1)
+    def _sampled(self, w: np.ndarray) -> np.ndarray:
+        """Return the values on short intervals that begin at each of the knots w."""
+        (q, v, _), many, following = self.form.state.slices, 1000, w.copy()
+        following[:, q] += w[:, v] * self.task.durations[1] / many
+        points = np.c_[w, following, np.linspace(0, many - 1, len(w))]
+        return self.along(self.shared(many), points).reshape(2 * len(w), -1)
 
     def shared(self, intervals: int) -> np.ndarray:
         return np.r_[self.p, intervals, self.task.durations[1]]
 
-    def duration(self, z: np.ndarray) -> float:
-        return float(z[0, -1]) if self.form.free_duration else self.task.durations[1]
+    def duration(self, w: np.ndarray) -> float:
+        return float(w[0, -1]) if self.form.free_duration else self.task.durations[1]
 
-    def values(self, z: np.ndarray) -> np.ndarray:
-        """Return the raw values, (intervals, 2, values)."""
-        points = np.c_[z[:-1], z[1:], np.arange(len(z) - 1)]
+    def times(self, w: np.ndarray) -> np.ndarray:
+        return np.linspace(0, self.duration(w), len(w))
+
+    def values(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """Return the raw values on the intervals between these knots, (intervals, 2, values)."""
+        points = np.c_[first, last, np.arange(len(first))]
         return self.along(self.shared(len(points)), points).reshape(len(points), 2, -1)
 
-    def cost(self, z: np.ndarray) -> float:
-        final = 0.0 if self.final is None else self.final(self.shared(1), z[-1:])[0, 0]
-        return float(self.values(z)[..., 0].mean() + final)
+    def cost(self, w: np.ndarray) -> float:
+        final = 0.0 if self.final is None else self.final(self.shared(1), w[-1:])[0, 0]
+        return float(self.values(w[:-1], w[1:])[..., 0].mean() + final)
 
-    def resampled(self, z: np.ndarray, intervals: int) -> np.ndarray:
+    def resampled(self, w: np.ndarray, intervals: int) -> np.ndarray:
         """Return the same motion on other knots."""
-        n, place = self.form.n, np.linspace(0, len(z) - 1, intervals + 1)
-        k = np.minimum(place.astype(int), len(z) - 2)
-        a, b, s = z[k], z[k + 1], (place - k)[:, None]
-        new, h = a + s * (b - a), self.duration(z) / (len(z) - 1)
-        new[:, :n], new[:, n : 2 * n], _ = hermite(
-            a[:, :n], a[:, n : 2 * n], b[:, :n], b[:, n : 2 * n], h, s
+        state, place = self.form.state, np.linspace(0, len(w) - 1, intervals + 1)
+        k = np.minimum(place.astype(int), len(w) - 2)
+        a, b, s = w[k], w[k + 1], (place - k)[:, None]
+        new, h = a + s * (b - a), self.duration(w) / (len(w) - 1)
+        new[:, state.slices.q], new[:, state.slices.v], _ = hermite(
+            *map(state.unpack, (a, b)), h, s
         )
-        new[[0, -1]] = z[[0, -1]]
+        new[[0, -1]] = w[[0, -1]]
         return new

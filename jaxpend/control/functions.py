@@ -1,14 +1,13 @@
 """A system with the costs and the path constraints of a task, as they compute at this call."""
 
 import functools
+import inspect
 import math
-from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
+from jaxpend._types import Scalar, UserFunction, Vector
 from jaxpend.engines.functions import Function
 from jaxpend.engines.structure import MOST_CACHED, Structure, count, flat, flatten, unflatten
 from jaxpend.mechanics import events
@@ -16,16 +15,15 @@ from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.records import record, static
 from jaxpend.mechanics.signatures import check_of_state
 from jaxpend.mechanics.snapshot import example_state
+from jaxpend.mechanics.state import State
 from jaxpend.mechanics.system import System
 from jaxpend.mechanics.tracing import Traced, trace
-
-UserFunction = Callable[..., ArrayLike]
 
 _MOST_PATHS = 200
 
 
 @record
-class Functions:
+class Objective:
     """What a task minimises, and what it keeps at or below zero."""
 
     system: System
@@ -45,21 +43,17 @@ class Functions:
         structure, numbers = flatten(self)
         return structure, flat(numbers).astype(float)
 
-    def running(self, q: jax.Array, v: jax.Array, t: jax.Array, u: jax.Array) -> jax.Array:
-        if self.cost is None:
-            return jnp.sum(u * u)
-        return self.cost(q, v, t, self.system.params, u)[0]
+    def running(self, x: State, t: Scalar, u: Vector) -> Scalar:
+        return self.cost(x, t, self.system.params, u)[0] if self.cost else jnp.sum(u * u)
 
-    def final(self, q: jax.Array, v: jax.Array, t: jax.Array) -> jax.Array:
-        if self.final_cost is None:
-            return jnp.zeros(())
-        return self.final_cost(q, v, t, self.system.params)[0]
+    def final(self, x: State, t: Scalar) -> Scalar:
+        return self.final_cost(x, t, self.system.params)[0] if self.final_cost else jnp.zeros(())
 
-    def constraints(self, q: jax.Array, v: jax.Array, t: jax.Array, u: jax.Array) -> jax.Array:
+    def constraints(self, x: State, t: Scalar, u: Vector) -> Vector:
         """Return the path constraints, then those that keep a motion short of the events."""
         p = self.system.params
-        own = () if self.path is None else self.path(q, v, t, p, u)
-        gaps = (events.value(event, q, v, t, p) for event in self.system.events)
+        own = () if self.path is None else self.path(x, t, p, u)
+        gaps = (events.value(event, x.q, x.v, t, p) for event in self.system.events)
         return jnp.array([*own, *(-side * g for side, g in zip(self.sides, gaps, strict=False))])
 
 
@@ -69,26 +63,37 @@ def traced(
     final_cost: UserFunction | None = None,
     path: UserFunction | None = None,
     sides: tuple[float, ...] = (),
-) -> Functions:
-    """Check and trace the user's functions."""
+) -> Objective:
+    """Check and trace the user's functions. One with a parameter named z gets the states."""
     (q, t, p), u = example_state(system), np.zeros(len(system.inputs))
+    x = State(q, q, np.zeros(len(system.states)))
 
     def one(name: str, function: UserFunction | None, most: int, *u: np.ndarray) -> Traced | None:
         if function is None:
             return None
+        takes_z = callable(function) and x.z.size and "z" in inspect.signature(function).parameters
+
+        def given(z: Vector) -> UserFunction:
+            return functools.partial(function, z=z) if takes_z else function
+
+        def call(x: State, *rest: Vector) -> Vector:
+            return jnp.ravel(jnp.asarray(given(x.z)(x.q, x.v, *rest), float))
+
         shapes = [(), *((k + 1,) for k in range(most))]
-        check_of_state(name, function, (q, q, t, *u), as_jax(p), shapes)
-        return trace(name, lambda *at: jnp.ravel(jnp.asarray(function(*at), float)), q, q, t, p, *u)
+        check_of_state(name, given(jnp.ones_like(x.z)), (q, q, t, *u), as_jax(p), shapes)
+        return trace(name, call, x, t, p, *u)
 
     costs = one("cost", cost, 1, u), one("final_cost", final_cost, 1)
-    return Functions(system, *costs, one("path", path, _MOST_PATHS, u), sides)
+    return Objective(system, *costs, one("path", path, _MOST_PATHS, u), sides)
 
 
 @functools.lru_cache(MOST_CACHED)
-def compiled_constraints(structure: Structure, n: int, m: int) -> Function:
-    """Return `Functions.constraints` at the points (q, v, u, t)."""
+def compiled_constraints(structure: Structure) -> Function:
+    """Return `Objective.constraints` at the points (x, u, t)."""
+    system = unflatten(structure, np.zeros(count(structure))).system
+    layout = system._layout
 
-    def values(p: jax.Array, x: jax.Array) -> jax.Array:
-        return unflatten(structure, p).constraints(x[:n], x[n : 2 * n], x[-1], x[2 * n : -1])
+    def values(p: Vector, y: Vector) -> Vector:
+        return unflatten(structure, p).constraints(layout.unpack(y), y[-1], y[layout.size : -1])
 
-    return Function(values, count(structure), 2 * n + m + 1)
+    return Function(values, count(structure), layout.size + len(system.inputs) + 1)

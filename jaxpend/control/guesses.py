@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxpend.control.collocation import Collocation
-from jaxpend.control.task import Task
+from jaxpend.control.task import PlanningTask
 
 _PLAIN = 1.3  # guesses with no extra turn, for each that has one
 
@@ -13,7 +13,7 @@ def _ease(s: np.ndarray) -> np.ndarray:
     return s * s * (3 - 2 * s)
 
 
-def _ends(task: Task, rng: np.random.Generator) -> np.ndarray:
+def _ends(task: PlanningTask, rng: np.random.Generator) -> np.ndarray:
     """Return the goal's coordinates, with whole turns added at random within the bounds."""
     n = task.plant.n
     start, goal = task.start[:n], task.goal[:n]
@@ -36,18 +36,25 @@ def _ends(task: Task, rng: np.random.Generator) -> np.ndarray:
 
 
 def as_knots(
-    problem: Collocation, q: np.ndarray, duration: float, u: np.ndarray | float = 0.0
+    problem: Collocation,
+    q: np.ndarray,
+    duration: float,
+    u: np.ndarray | float = 0.0,
+    z: np.ndarray | None = None,
 ) -> np.ndarray:
-    task, n = problem.task, problem.form.n
-    q = task.plant.projected(task.plant.rest(q), np.linspace(0, duration, len(q)))[:, :n]
-    z = np.full((len(q), problem.form.width), duration)
-    z[:, :n], z[:, n : 2 * n] = q, np.gradient(q, duration / (len(q) - 1), axis=0)
-    z[:, 2 * n : 2 * n + problem.form.m] = u
-    z = np.clip(z, problem.lower, problem.upper)
-    z[0, : 2 * n] = task.start
-    z[-1, :n] -= np.nan_to_num(task.miss(z[-1, : 2 * n])[:n])  # the projection may have moved it
-    z[-1, n : 2 * n] = np.where(np.isnan(task.goal[n:]), z[-1, n : 2 * n], task.goal[n:])
-    return z
+    """Return the knots of a motion, within the bounds and with the task's ends."""
+    task, unpack, t = problem.task, problem.form.state.unpack, np.linspace(0, duration, len(q))
+    w = np.zeros((len(q), len(problem.sizes)))
+    knots, x = problem.form.knot.unpack(w), unpack(w)
+    knots.x[:] = task.plant.projected(
+        task.plant.rest(q, unpack(task.start).z if z is None else z), t
+    )
+    x.v[:], knots.u[:], knots.duration[:] = np.gradient(x.q, t[1], axis=0), u, duration
+    np.clip(w, problem.lower, problem.upper, out=w)
+    knots.x[0] = task.start
+    knots.x[-1] -= np.nan_to_num(task.miss(knots.x[-1]))  # the projection may have moved it
+    x.v[-1] = np.where(np.isnan(unpack(task.goal).v), x.v[-1], unpack(task.goal).v)
+    return w
 
 
 def swinging(problem: Collocation, intervals: int, rng: np.random.Generator) -> np.ndarray:
@@ -55,7 +62,7 @@ def swinging(problem: Collocation, intervals: int, rng: np.random.Generator) -> 
 
     A link that makes a whole turn more does so at a time of its own, on the way.
     """
-    task, n, scales = problem.task, problem.form.n, problem.task.scales
+    task, n, scales = problem.task, problem.task.plant.n, problem.task.scales
     shortest, longest = task.durations
     duration = np.exp(rng.uniform(*np.log([max(shortest, longest / 10), longest])))
     s, periods = np.linspace(0, 1, intervals + 1)[:, None], scales.slow * duration / (2 * np.pi)
@@ -76,11 +83,11 @@ def swinging(problem: Collocation, intervals: int, rng: np.random.Generator) -> 
     return as_knots(problem, q, duration)
 
 
-def varied(problem: Collocation, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return a motion near z: shifted in time, with a bump, a part mirrored, or another turn."""
-    task, n = problem.task, problem.form.n
-    s, q = np.linspace(0, 1, len(z))[:, None], z[:, :n].copy()
-    period = min(1.0, 2 * np.pi / (task.scales.slow * problem.duration(z)))
+def varied(problem: Collocation, w: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return a motion near w: shifted in time, with a bump, a part mirrored, or another turn."""
+    task, n = problem.task, problem.task.plant.n
+    s, q = np.linspace(0, 1, len(w))[:, None], w[:, :n].copy()
+    period = min(1.0, 2 * np.pi / (task.scales.slow * problem.duration(w)))
     kind, middle, width = rng.integers(5), rng.random(), period * rng.uniform(0.15, 0.7)
     inner = _ease(s / 0.05) * _ease((1 - s) / 0.05)
     if kind == 0:
@@ -88,22 +95,13 @@ def varied(problem: Collocation, z: np.ndarray, rng: np.random.Generator) -> np.
         times = np.interp(s[:, 0], [0, moved, 1], [0, middle, 1])
         q = np.column_stack([np.interp(times, s[:, 0], column) for column in q.T])
     elif kind == 1:
-        q += (
-            inner
-            * np.exp(-(((s - middle) / width) ** 2))
-            * task.scales.q
-            * 1.5
-            * rng.normal(size=n)
-        )
+        bump = inner * np.exp(-(((s - middle) / width) ** 2))
+        q += bump * task.scales.q * 1.5 * rng.normal(size=n)
     elif kind == 2 or not task.turns.any():
-        q += (
-            2
-            * (task.start[:n] - q)
-            * _ease((0.8 * middle - s) / width + 0.5)
-            * _ease((1 - s) / 0.1)
-        )
+        before = _ease((0.8 * middle - s) / width + 0.5)
+        q += 2 * (task.start[:n] - q) * before * _ease((1 - s) / 0.1)
     else:
         k, turn = rng.choice(np.flatnonzero(task.turns)), 2 * np.pi * rng.choice([-1, 1])
         if task.lower[k] <= q[-1, k] + turn <= task.upper[k]:
             q[:, k] += turn * _ease((s[:, 0] - middle * (1 - width)) / width)
-    return as_knots(problem, q, problem.duration(z))
+    return as_knots(problem, q, problem.duration(w))

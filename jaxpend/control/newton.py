@@ -25,13 +25,13 @@ class Penalties(NamedTuple):
 
 
 class _Point(NamedTuple):
-    z: np.ndarray
+    w: np.ndarray
     values: np.ndarray  # scaled, (intervals, 2, values)
     merit: float
-    slopes: np.ndarray  # of the merit by the values, and its curvature
-    bends: np.ndarray
-    box_slopes: np.ndarray  # the same for the bounds, (knots, bounds)
-    box_bends: np.ndarray
+    gradients: np.ndarray  # of the merit by the values, and its curvature
+    curvatures: np.ndarray
+    box_gradients: np.ndarray  # the same for the bounds, (knots, bounds)
+    box_curvatures: np.ndarray
 
 
 def _one_sided(
@@ -47,33 +47,34 @@ def _one_sided(
 
 
 class Solver:
-    """One candidate: its knots z and its multipliers, which are densities in time.
+    """One candidate: its knots w and its multipliers, which are densities in time.
 
     Attributes:
         fixed: The variables that keep their values.
         shifts: What the raw values are measured from: corrections and margins.
         margins: How far each bound is drawn in at each knot, in its variable's size.
-        pull: A weight on each variable's distance from `target` at the last knot.
+        end_weights: A weight on each variable's distance from `target` at the last knot.
     """
 
-    def __init__(self, problem: Collocation, z: np.ndarray) -> None:
-        self.problem, self.z, task = problem, z, problem.task
-        intervals, width, size = len(z) - 1, z.shape[1], len(task.start)
-        self.fixed = np.zeros(z.shape, bool)
+    def __init__(self, problem: Collocation, w: np.ndarray) -> None:
+        self.problem, self.w, task = problem, w, problem.task
+        intervals, width, size = len(w) - 1, w.shape[1], len(task.start)
+        self.fixed = np.zeros(w.shape, bool)
         self.fixed[0, :size], self.fixed[-1, :size] = True, np.isfinite(task.goal)
-        self.cost_weight, self.pull, self.target = 1.0, np.zeros(width), z[-1].copy()
+        problem.form.knot.unpack(self.fixed).jump[-1] = True  # no interval follows
+        self.cost_weight, self.end_weights, self.target = 1.0, np.zeros(width), w[-1].copy()
 
         limits = np.r_[problem.upper, -problem.lower]
         finite = np.flatnonzero(np.isfinite(limits))
         self.limit_numbers, self.bounded = finite, finite % width
         reach = np.minimum(problem.sizes, (problem.upper - problem.lower) / 2)[self.bounded]
         self.box = np.eye(width)[:, self.bounded] * np.where(finite < width, 1, -1) / reach
-        self.box_limits, self.margins = limits[finite] / reach, np.zeros((len(z), len(finite)))
+        self.box_limits, self.margins = limits[finite] / reach, np.zeros((len(w), len(finite)))
         self.shifts = np.zeros((intervals, 2, len(problem.units)))
         self.multipliers, self.box_multipliers = self.shifts.copy(), self.margins.copy()
         self.damping = 1.0
 
-        self._first_inequality = 1 + problem.form.equalities
+        self._first_inequality = problem.form.first_inequality
         self._shared, self._points = problem.shared(intervals), np.empty((intervals, 2 * width + 1))
         self._points[:, -1] = np.arange(intervals)
         # Row c of an interval's band holds the entries (c, c), (c + 1, c), … of its Hessian.
@@ -86,9 +87,9 @@ class Solver:
     def minimize(self, penalties: Penalties, tolerance: float, most_steps: int) -> None:
         """Take Newton steps until the merit can fall by less than `tolerance` of itself."""
         with np.errstate(all="ignore"):
-            self.point = self._at(self.z, self._values(self.z), penalties)
-            # Right after the penalty grows, the slopes overstate the multipliers.
-            estimate = self.multipliers if self.multipliers.any() else self.point.slopes
+            self.point = self._at(self.w, self._values(self.w), penalties)
+            # Right after the penalty grows, the gradients overstate the multipliers.
+            estimate = self.multipliers if self.multipliers.any() else self.point.gradients
             for _ in range(most_steps):
                 if not np.isfinite(self.point.merit) or self.damping > _MOST_DAMPING:
                     break
@@ -97,7 +98,7 @@ class Solver:
                     break
 
     def update_multipliers(self) -> None:
-        self.multipliers, self.box_multipliers = self.point.slopes, self.point.box_slopes
+        self.multipliers, self.box_multipliers = self.point.gradients, self.point.box_gradients
 
     @property
     def merit(self) -> float:
@@ -107,46 +108,47 @@ class Solver:
     def violation(self) -> float:
         """Return the largest miss of any constraint, in natural sizes."""
         values, first = self.point.values, self._first_inequality
-        misses = (np.abs(values[..., 1:first]), values[..., first:], self.beyond(self.z))
+        misses = (np.abs(values[..., 1:first]), values[..., first:], self.beyond(self.w))
         return float(np.nan_to_num(max(x.max(initial=0) for x in misses), nan=np.inf))
 
-    def _values(self, z: np.ndarray) -> np.ndarray:
-        problem, width = self.problem, z.shape[1]
-        self._points[:, :width], self._points[:, width:-1] = z[:-1], z[1:]
+    def _values(self, w: np.ndarray) -> np.ndarray:
+        problem, width = self.problem, w.shape[1]
+        self._points[:, :width], self._points[:, width:-1] = w[:-1], w[1:]
         raw = problem.along(self._shared, self._points).reshape(self.shifts.shape)
         return (raw - self.shifts) / problem.units - problem.limits
 
-    def beyond(self, z: np.ndarray) -> np.ndarray:
+    def beyond(self, w: np.ndarray) -> np.ndarray:
         return np.where(
-            self.fixed[:, self.bounded], -1.0, z @ self.box - self.box_limits + self.margins
+            self.fixed[:, self.bounded], -1.0, w @ self.box - self.box_limits + self.margins
         )
 
-    def _at(self, z: np.ndarray, values: np.ndarray, penalties: Penalties) -> _Point:
+    def _at(self, w: np.ndarray, values: np.ndarray, penalties: Penalties) -> _Point:
         rho, first = penalties.equalities, self._first_inequality
-        slopes, bends = self.multipliers + rho * values, np.full(values.shape, rho)
-        merit = ((self.multipliers + slopes) * values)[..., 1:first].sum() / 2
-        slopes[..., 0], bends[..., 0] = self.cost_weight, 0
+        gradients, curvatures = self.multipliers + rho * values, np.full(values.shape, rho)
+        merit = ((self.multipliers + gradients) * values)[..., 1:first].sum() / 2
+        gradients[..., 0], curvatures[..., 0] = self.cost_weight, 0
         merit += self.cost_weight * values[..., 0].sum()
         if first < values.shape[-1]:
-            part, slopes[..., first:], bends[..., first:] = _one_sided(
+            part, gradients[..., first:], curvatures[..., first:] = _one_sided(
                 values[..., first:], self.multipliers[..., first:], *penalties[1:]
             )
             merit += part
-        part, *box = _one_sided(self.beyond(z), self.box_multipliers, *penalties[1:])
-        merit = (merit / 2 + part) / len(values) + self.pull @ (z[-1] - self.target) ** 2 / 2
+        part, *box = _one_sided(self.beyond(w), self.box_multipliers, *penalties[1:])
+        merit = (merit / 2 + part) / len(values) + self.end_weights @ (w[-1] - self.target) ** 2 / 2
         if self.problem.final is not None:
             merit += (
                 self.cost_weight
-                * self.problem.final(self._shared, z[-1:])[0, 0]
+                * self.problem.final(self._shared, w[-1:])[0, 0]
                 / self.problem.units[0]
             )
-        return _Point(z, values, float(merit), slopes, bends, *box)
+        return _Point(w, values, float(merit), gradients, curvatures, *box)
 
     def _step(self, estimate: np.ndarray, penalties: Penalties) -> tuple[np.ndarray, float]:
         """Move, and return the new estimate of the multipliers and the promised decrease."""
         point, first = self.point, self._first_inequality
         estimate = np.concatenate(
-            [point.slopes[..., :1], estimate[..., 1:first], point.slopes[..., first:]], axis=-1
+            [point.gradients[..., :1], estimate[..., 1:first], point.gradients[..., first:]],
+            axis=-1,
         )
         J, slope, band = self._quadratic(estimate)
         diagonal, sizes = band[..., 0].copy(), self.problem.sizes
@@ -169,46 +171,50 @@ class Solver:
             point.values.shape
         )
         # The step follows a parabola along which the constraints hold to second order.
-        bent = self._values(point.z + step) - point.values - linear
-        correction = solve(_to_knots(J, point.bends * bent / 2))
+        bent = self._values(point.w + step) - point.values - linear
+        correction = solve(_to_knots(J, point.curvatures * bent / 2))
         if not np.isfinite(correction).all():
             correction[:] = 0
         for share in _SHARES:
-            z = point.z + share * (step + share * correction)
-            trial = self._at(z, self._values(z), penalties)
+            w = point.w + share * (step + share * correction)
+            trial = self._at(w, self._values(w), penalties)
             if trial.merit <= point.merit - _SUFFICIENT * share * gain + 1e-15 * abs(point.merit):
-                self.z, self.point = z, trial
+                self.w, self.point = w, trial
                 gain *= 1 + 100 * self.damping  # a damped step understates what is left
                 self.damping = max(
                     _LEAST_DAMPING, self.damping * (0.25 if share == 1 else 0.7 / share)
                 )
-                return estimate + share * (point.slopes + point.bends * linear - estimate), gain
+                return estimate + share * (
+                    point.gradients + point.curvatures * linear - estimate
+                ), gain
         self.damping = max(30 * self.damping, 1e-4)
-        return point.slopes, gain * (1 + 100 * self.damping)
+        return point.gradients, gain * (1 + 100 * self.damping)
 
     def _quadratic(self, estimate: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the values' Jacobian, and the merit's gradient and Hessian times the intervals."""
-        problem, point, (knots, width) = self.problem, self.point, self.z.shape
+        problem, point, (knots, width) = self.problem, self.point, self.w.shape
         intervals, units = knots - 1, np.tile(problem.units, 2)
-        self._points[:, :width], self._points[:, width:-1] = self.z[:-1], self.z[1:]
+        self._points[:, :width], self._points[:, width:-1] = self.w[:-1], self.w[1:]
         J, lower = problem.along.derivatives(
             self._shared, self._points, estimate.reshape(intervals, -1) / (2 * units)
         )
         J = J / units[:, None]
-        square = (J.mT * (point.bends.reshape(intervals, 1, -1) / 2)) @ J
+        square = (J.mT * (point.curvatures.reshape(intervals, 1, -1) / 2)) @ J
         rows = square.reshape(intervals, -1).take(self._from_square, axis=1)
         rows += lower.take(self._from_lower, axis=1)
         rows = (rows * self._inside).reshape(intervals, 2 * width, 2 * width)
         band = np.zeros((knots, width, 2 * width))
         band[:-1] = rows[:, :width]
         band[1:] += rows[:, width:]
-        band[..., 0] += point.box_bends @ (self.box.T**2) + _FIXED * self.fixed / problem.sizes**2
-        slope = _to_knots(J, point.slopes / 2) + point.box_slopes @ self.box.T
-        slope[-1] += intervals * self.pull * (self.z[-1] - self.target)
-        band[-1, :, 0] += intervals * self.pull
+        band[..., 0] += (
+            point.box_curvatures @ (self.box.T**2) + _FIXED * self.fixed / problem.sizes**2
+        )
+        slope = _to_knots(J, point.gradients / 2) + point.box_gradients @ self.box.T
+        slope[-1] += intervals * self.end_weights * (self.w[-1] - self.target)
+        band[-1, :, 0] += intervals * self.end_weights
         if problem.final is not None:
             weight = np.array([[intervals * self.cost_weight / problem.units[0]]])
-            gradient, lower = problem.final.derivatives(self._shared, self.z[-1:], weight)
+            gradient, lower = problem.final.derivatives(self._shared, self.w[-1:], weight)
             row, column = problem.final.lower
             slope[-1] += weight[0, 0] * gradient[0, 0]
             band[-1, column, row - column] += lower[0]

@@ -6,6 +6,8 @@ import numpy as np
 import scipy.linalg
 
 from jaxpend._errors import InputError
+from jaxpend.mechanics.state import State, pack, state_layout
+from jaxpend.mechanics.system import System
 
 _RANK = 1e-8  # of a matrix's size, below which a singular value is rounding
 _UNDAMPED = 1e-7  # likewise, a rate of decay
@@ -29,15 +31,32 @@ class Units(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """dx/dt = A x + B u, where x = (q, v). A and B may have a leading axis of times."""
+    """dx/dt = A x + B u, where x = (q, v, z). A and B may have a leading axis of times."""
 
     A: np.ndarray
     B: np.ndarray
     inertia: np.ndarray  # of each coordinate, which makes lengths and angles comparable
 
+    @property
+    def places(self) -> State:
+        """The slices of q, v and z in x."""
+        n = len(self.inertia)
+        return state_layout(n, self.A.shape[-1] - 2 * n).slices
+
     def units(self, pace: float) -> Units:
-        """Return the units in which the coordinates weigh alike and B's columns have size one."""
-        x = np.r_[self.inertia**-0.5, pace * self.inertia**-0.5]
+        """Return the units in which the coordinates weigh alike and B's columns have size one.
+
+        A first-order state's unit has an effect of size one; failing that, a cause of size one.
+        """
+        q, z = self.inertia**-0.5, self.places.z
+        A = np.abs(self.A).reshape(-1, *self.A.shape[-2:]).max(axis=0)
+        x, paces = pack(State(q, pace * q, 0 * A[0, z])), np.maximum(pace, np.diag(A))
+        for _ in x[z]:
+            effect = (A[x > 0, z] / (paces * x)[x > 0, None]).max(axis=0)
+            np.divide(1, effect, out=x[z], where=(x[z] == 0) & (effect > 0))
+        for _ in x[z]:
+            x[z] = np.where(x[z], x[z], (A @ x / paces)[z])
+        x = np.where(x, x, 1.0)
         effect = np.linalg.norm(self.B / (pace * x[:, None]), axis=-2)
         effect = np.atleast_2d(effect).max(axis=0)
         return Units(x, 1 / np.where(effect > 0, effect, 1), pace)
@@ -50,9 +69,9 @@ class Pair(NamedTuple):
     @property
     def pace(self) -> float:
         """The rate of the fastest free motion, roughly; zero for free masses."""
-        n, root = len(self.inertia), np.sqrt(self.inertia)
-        stiffness, damping = (x * root[:, None] / root for x in np.hsplit(self.A[n:], 2))
-        return float(max(np.linalg.norm(stiffness, 2) ** 0.5, np.linalg.norm(damping, 2)))
+        (q, v, z), root = self.places, np.sqrt(self.inertia)
+        K, C = (np.linalg.norm(self.A[v, part] * root[:, None] / root, 2) for part in (q, v))
+        return float(max(K**0.5, C) or np.abs(np.linalg.eigvals(self.A[z, z])).max(initial=0))
 
 
 def zero_order_hold(A: np.ndarray, B: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
@@ -91,13 +110,12 @@ def stabilisability(pair: Pair, usual_B: np.ndarray | None = None) -> Weakest:
     return weakest
 
 
-def check_stabilisable(pair: Pair, coords: tuple[str, ...], where: str) -> None:
+def check_stabilisable(pair: Pair, system: System, where: str) -> None:
     margin, growth, shape = stabilisability(pair)
     if margin < _RANK:
-        sizes = np.hypot(*np.split(shape, 2))
-        names = ", ".join(
-            name for name, x in zip(coords, sizes, strict=True) if x > 0.3 * sizes.max()
-        )
+        q, v, z = system._layout.unpack(shape)
+        sizes = np.r_[np.hypot(q, v), z]
+        names = ", ".join(np.array(system.coords + system.states)[sizes > 0.3 * sizes.max()])
         how = f"grows at {growth:.3g}/s" if growth else "does not decay"
         raise InputError(
             f"The pair (A, B) {where} cannot be stabilised: a motion of {names} {how}, and no "

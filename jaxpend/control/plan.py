@@ -41,17 +41,17 @@ class Plan(Motion):
         K: The gains of `jp.track(plan)`, (T, inputs, x), where x is q, v, z; NaN if there are none.
         cost: The cost.
         problems: Why `ok` is false.
-        miss: The last q and v less the goal; NaN where the end is free.
+        miss: The last q, v and z less the goal; NaN where the end is free.
         binding: The limits that hold the plan back, the hardest first.
         max_input: The largest size that each input may have.
-        sizes: The natural size of each coordinate, rate and input.
+        sizes: The natural size of each coordinate, rate, state and input.
         interval_error: The most by which an accurate integration of one interval misses the next
             knot, in natural sizes.
-        replay_error: The largest error in the last q and v when the inputs alone are replayed, in
+        replay_error: The largest error in the last state when the inputs alone are replayed, in
             natural sizes.
         tracked_error: The same under `jp.track(plan)`.
         starts: How many guesses were tried.
-        bounds: `(low, high)` for each coordinate, rate and input that has a bound, by name.
+        bounds: `(low, high)` for each coordinate, rate, state and input that has a bound, by name.
         z: The first-order states, (T, states); None if the system has none.
 
     Example:

@@ -19,9 +19,9 @@ _MOST_STEPS = 2000  # for each interval
 
 
 class Proof(NamedTuple):
-    ends: np.ndarray  # where each interval really leads, (intervals, 2n)
+    ends: np.ndarray  # where each interval really leads, (intervals, x)
     miss: float  # the largest distance from the next knot, in natural sizes
-    above: np.ndarray  # the most by which each interval passes the upper bounds of q, v and u
+    above: np.ndarray  # the most by which each interval passes the upper bounds of x and u
     below: np.ndarray
     beyond: np.ndarray  # and the path constraints and the limits on the rates, in their sizes
 
@@ -31,42 +31,39 @@ class Proof(NamedTuple):
         return float(np.nan_to_num(np.max([x.max(initial=0) for x in parts]), nan=np.inf))
 
 
-class Prover:
-    def __init__(self, problem: Collocation) -> None:
-        self.problem = problem
+def _flow(problem: Collocation, w: np.ndarray, times: list[np.ndarray]) -> Flow:
+    t = problem.times(w)
+    u = Samples(t, problem.form.knot.unpack(w).u, linear=True)  # pyright: ignore[reportArgumentType]
+    settings = Settings(TOL, t[1], _MOST_STEPS * (len(w) // len(times)))
+    return Flow(problem.task.plant.structure, [Segment(x, u) for x in times], settings)
 
-    def _flow(self, z: np.ndarray, times: list[np.ndarray]) -> Flow:
-        form, t = self.problem.form, np.linspace(0, self.problem.duration(z), len(z))
-        u = Samples(t, z[:, 2 * form.n : 2 * form.n + form.m], linear=True)  # pyright: ignore[reportArgumentType]
-        settings = Settings(TOL, t[1], _MOST_STEPS * (len(z) // len(times)))
-        return Flow(self.problem.task.plant.structure, [Segment(x, u) for x in times], settings)
 
-    def replay(self, z: np.ndarray) -> tuple[np.ndarray, Choice]:
-        """Return the state to which the inputs alone lead from the start, and the engine used."""
-        flow = self._flow(z, [np.array([0, self.problem.duration(z)])])
-        return flow(self.problem.task.plant.p, z[:1, : 2 * self.problem.form.n])[-1], flow.choice
+def replay(problem: Collocation, w: np.ndarray) -> tuple[np.ndarray, Choice]:
+    """Return the state to which the inputs alone lead from the start, and the engine used."""
+    flow = _flow(problem, w, [np.array([0, problem.duration(w)])])
+    return flow(problem.task.plant.p, problem.form.knot.unpack(w).x[:1])[-1], flow.choice
 
-    def prove(self, z: np.ndarray) -> Proof:
-        problem, task, size = self.problem, self.problem.task, 2 * self.problem.form.n
-        knots = np.linspace(0, problem.duration(z), len(z))
-        t, u = np.linspace(knots[:-1], knots[1:], _LOOKS + 1, axis=1), z[:, size : len(task.names)]
-        x = self._flow(z, list(t))(task.plant.p, z[:-1, :size]).reshape(*t.shape, size)
-        whole = np.concatenate([x, np.linspace(u[:-1], u[1:], _LOOKS + 1, axis=1)], axis=-1)
-        rates = (np.diff(u, axis=0) / knots[1])[:, list(problem.form.limited_rates)]
-        beyond = [rates, -rates]
-        if task.functions.paths:
-            path = compiled_constraints(problem.form.structure, problem.form.n, problem.form.m)
-            points = np.concatenate([whole, t[..., None]], axis=-1).reshape(t.size, -1)
-            beyond.insert(0, peak(path(problem.p, points).reshape(*t.shape, -1)))
-        first = 1 + problem.form.equalities
-        miss = np.abs(x[:, -1] - z[1:, :size]) / problem.sizes[:size]
-        return Proof(
-            x[:, -1],
-            float(np.nan_to_num(miss.max(), nan=np.inf)),
-            peak(whole) - task.upper,
-            task.lower + peak(-whole),
-            np.hstack(beyond) / problem.units[first:] - problem.limits[first:],
-        )
+
+def prove(problem: Collocation, w: np.ndarray) -> Proof:
+    task, form, times = problem.task, problem.form, problem.times(w)
+    knots, u, *_ = form.knot.unpack(w)
+    t = np.linspace(times[:-1], times[1:], _LOOKS + 1, axis=1)
+    x = _flow(problem, w, list(t))(task.plant.p, knots[:-1]).reshape(*t.shape, -1)
+    whole = np.concatenate([x, np.linspace(u[:-1], u[1:], _LOOKS + 1, axis=1)], axis=-1)
+    rates = (np.diff(u, axis=0) / times[1])[:, list(form.limited_rates)]
+    beyond, first = [rates, -rates], form.first_inequality
+    if task.functions.paths:
+        points = np.concatenate([whole, t[..., None]], axis=-1).reshape(t.size, -1)
+        path = compiled_constraints(form.structure)(problem.p, points)
+        beyond.insert(0, peak(path.reshape(*t.shape, -1)))
+    miss = np.abs(x[:, -1] - knots[1:]) / task.scales.x
+    return Proof(
+        x[:, -1],
+        float(np.nan_to_num(miss.max(), nan=np.inf)),
+        peak(whole) - task.upper,
+        task.lower + peak(-whole),
+        np.hstack(beyond) / problem.units[first:] - problem.limits[first:],
+    )
 
 
 def peak(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The linear-quadratic regulator about an equilibrium."""
 
 import warnings
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,13 +9,15 @@ import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
+from jaxpend._types import ArrayLike, Numbers, Scalar, Vector
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.control import riccati
-from jaxpend.control.pair import Pair, Units, check_stabilisable
-from jaxpend.control.weights import Weight, check_weights
+from jaxpend.control.pair import Pair, check_stabilisable
+from jaxpend.control.weights import Weight, Weights, check_weights
 from jaxpend.mechanics.angles import wrap
-from jaxpend.mechanics.state import State
+from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
+from jaxpend.ode.drive import Law
 from jaxpend.results.summary import Table
 from jaxpend.simulation.checks import check_single, position
 from jaxpend.simulation.controller import Controller, check_limit, check_timing
@@ -23,37 +25,43 @@ from jaxpend.simulation.controller import Controller, check_limit, check_timing
 _ROUNDING = 1e-12  # of the position: an input with less effect than that is zero
 
 
-def distance(q: Any, v: Any, reference: Any, turns: tuple[bool, ...]) -> Any:
-    """Return the state less the reference, the short way round where a whole turn is no change."""
-    if 2 * len(q) != len(reference):
+def distance(x: State, reference: Numbers, turns: tuple[bool, ...]) -> Vector:
+    """Return x less the reference, the short way round where a whole turn is no change.
+
+    A controller that was designed without first-order states ignores those of a plant.
+    """
+    states = len(reference) - 2 * len(turns)
+    if len(x.q) != len(turns) or states not in (0, len(x.z)):
         raise InputError(
-            f"The controller is for {len(reference) // 2} coordinates, but the system has {len(q)}."
+            f"The controller is for {len(turns)} coordinates and {states} first-order states, but "
+            f"the system has {len(x.q)} and {len(x.z)}."
         )
-    error = jnp.concatenate([q, v]) - reference
-    return jnp.where(np.r_[turns, np.zeros(len(turns), bool)], wrap(error), error)
+    error = pack(x)[: len(reference)] - reference
+    return jnp.where(np.pad(turns, (0, len(error) - len(turns))), wrap(error), error)
 
 
 class _Linear(eqx.Module):
-    K: Any
-    x: Any
-    u: Any
+    K: Numbers
+    x: Numbers
+    u: Numbers
     turns: tuple[bool, ...] = eqx.field(static=True)
 
-    def __call__(self, t: Any, x: State, row: Any, state: Any) -> Any:
-        q, v, _ = x
-        return self.u - self.K @ distance(q, v, self.x, self.turns), state
+    def __call__(self, t: Scalar, x: State, row: Vector, state: Vector) -> tuple[Vector, Vector]:
+        return self.u - self.K @ distance(x, self.x, self.turns), state
 
 
 class Design(NamedTuple):
-    K: np.ndarray
-    P: np.ndarray
-    poles: np.ndarray
-    q: np.ndarray
+    """A regulator's settings, its equilibrium and the solution of its Riccati equation."""
+
+    plant: Plant
+    x: np.ndarray
     u: np.ndarray
-    Q: np.ndarray
-    R: np.ndarray
+    weights: Weights
     pair: Pair
-    units: Units
+    baumgarte: float  # the gain in `pair`
+    gain: riccati.Steady
+    poles: np.ndarray
+    settings: tuple[ArrayLike | None, float | None, float]  # the limit, the rate and the delay
 
 
 class Regulator(Controller):
@@ -61,12 +69,17 @@ class Regulator(Controller):
 
     Attributes:
         system: The system that it was designed for.
-        K: The gain, (inputs, 2n).
+        K: The gain, (inputs, x), where x is q, v and the first-order states z.
         P: The cost to go from x is (x − x0)ᵀ P (x − x0).
         poles: Those of the closed loop, in 1/s, the slowest first. They count the sampling, and
             not the delay.
         q: The position that it holds.
+        z: The first-order states there; None if the system has none.
         u: The input that holds it.
+
+    Example:
+        >>> jp.lqr(jp.systems.pendulum().with_actuator(lag=0.1)).K.shape
+        (1, 3)
     """
 
     system: System
@@ -74,20 +87,22 @@ class Regulator(Controller):
     P: np.ndarray
     poles: np.ndarray
     q: np.ndarray
+    z: np.ndarray | None
     u: np.ndarray
     _KIND: ClassVar[str] = "LQR"
 
-    def __init__(self, plant: Plant, design: Design, *settings: Any) -> None:
-        self.system = plant.system
-        self.K, self.P, self.poles, self.q, self.u = design[:5]
-        self._set(self._law_of(plant, design), *settings)
+    def __init__(self, design: Design) -> None:
+        self.system, self.u, self.poles = design.plant.system, design.u, design.poles
+        (self.K, self.P, _), (self.q, _, z) = design.gain, design.plant.layout.unpack(design.x)
+        self.z = z if z.size else None
+        self._set(self._law_of(design, tuple(design.plant.periodic().tolist())), *design.settings)
 
-    def _law_of(self, plant: Plant, design: Design) -> Any:
-        return _Linear(self.K, np.r_[self.q, 0 * self.q], self.u, tuple(plant.periodic().tolist()))
+    def _law_of(self, design: Design, turns: tuple[bool, ...]) -> Law:
+        return _Linear(self.K, design.x, self.u, turns)
 
     def _table(self) -> Table:
         system, upper = self.system, self.poles[np.imag(self.poles) >= 0]
-        states, width = system.coords + system.rates, max(map(len, system.rates))
+        states, width = system.variables, max(map(len, system.variables))
         rows = {
             "gain": "\n".join(
                 f"{name:<{width}}" + "".join(f"{x:13.6g}" for x in gains)
@@ -111,7 +126,7 @@ def check_has_inputs(system: System, job: str) -> None:
         )
 
 
-def per_input(name: str, value: Any, system: System) -> np.ndarray:
+def per_input(name: str, value: ArrayLike | None, system: System) -> np.ndarray:
     """Return a limit for each input; infinity where there is none."""
     limit = check_limit(name, np.inf if value is None else value)
     if limit.shape not in ((), (len(system.inputs),)):
@@ -122,34 +137,32 @@ def per_input(name: str, value: Any, system: System) -> np.ndarray:
 
 
 def linear_pair(
-    plant: Plant, q: np.ndarray, u: np.ndarray, t: float = 0.0, pull: float | None = None
+    plant: Plant, x: np.ndarray, u: np.ndarray, t: float = 0.0, baumgarte: float | None = None
 ) -> Pair:
-    """Return the linear system at rest at q under the input u.
-
-    A state off the constraints decays at the rate `pull`; by default that of the fastest mode.
-    """
-    if plant.system.constraint is not None:
-        plant = plant.with_gain((plant.frequencies(q, u, t).max() or 1.0) if pull is None else pull)
-    _, A, B = plant.at_rest(q, u, t)
+    """Return the linear system at a state of rest. Baumgarte's gain is by default its frequency."""
+    q, _, z = plant.layout.unpack(x)
+    if baumgarte is None and plant.system.constraint is not None:
+        baumgarte = plant.frequencies(q, u, t, z).max() or 1.0
+    _, A, B = plant.with_gain(baumgarte or 0.0).at_rest(q, u, t, z)
     return Pair(A, B, plant.weights(q, t) ** 2)
 
 
-def holding_within(
+def trim_within(
     plant: Plant, q: np.ndarray, what: str, lower: np.ndarray, upper: np.ndarray
-) -> np.ndarray:
-    """Return the constant input that holds q, or raise if there is none within the limits."""
-    _, u = plant.trim(q, what)
-    A, B, inertia = linear_pair(plant, q, u, pull=0.0)
-    n, root = plant.n, np.sqrt(inertia)
-    rounding = _ROUNDING * root @ np.abs(A[n:, :n]) @ np.abs(q)
-    u = np.where(root @ np.abs(B[n:] * u) > rounding, u, 0.0)
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the state of rest at q and its input, or raise if none is within the limits."""
+    z, u = plant.trim(q, what)
+    pair = linear_pair(plant, rest := plant.rest(q, z), u, baumgarte=0.0)
+    A, B = pair.scaled(units := pair.units(pair.pace or 1.0))
+    rounding = _ROUNDING * np.sum(np.abs(A) @ np.abs(rest / units.x))
+    u = np.where(np.abs(B * u / units.u).sum(axis=0) > rounding, u, 0.0)
     for name, x, low, high in zip(plant.system.inputs, u, lower, upper, strict=True):
         if not low - 1e-9 * abs(x) <= x <= high + 1e-9 * abs(x):
             raise InputError(
                 f"{what} {listed(q)} cannot be held: that takes {name} = {x:.4g}, which is past "
                 "its limit. Raise max_input."
             )
-    return u
+    return rest, u
 
 
 def warn_of_delay(pair: Pair, K: np.ndarray, rate: float | None, delay: float) -> None:
@@ -163,51 +176,61 @@ def warn_of_delay(pair: Pair, K: np.ndarray, rate: float | None, delay: float) -
 @in_float64
 def lqr(
     system: System,
-    q: Any = None,
+    q: ArrayLike | None = None,
     Q: Weight = None,
     R: Weight = None,
     *,
-    max_input: Any = None,
+    max_input: ArrayLike | None = None,
     rate: float | None = None,
     delay: float = 0.0,
 ) -> Regulator:
-    """Return the controller that minimises ∫ xᵀQx + uᵀRu dt near an equilibrium.
+    """Return the linear-quadratic regulator, which minimises ∫ xᵀQx + uᵀRu dt near a rest.
 
     Args:
         system: The system.
-        q: The position to hold; upright by default. It may need a constant input.
-        Q: The weight of q and v: a number, a diagonal, a matrix, or a dict of the diagonal's
+        q: The position to hold; upright by default. The constant input and the first-order
+            states that hold it are solved for.
+        Q: The weight of q, v and z: a number, a diagonal, a matrix, or a dict of the diagonal's
             entries by name. What is not given is 1.
         R: That of the inputs, likewise.
         max_input: The largest size of each input.
         rate: Samples a second. The gain is then that for an input held between them.
         delay: The time from a sample until its command acts, in s.
+
+    Returns:
+        A controller to pass to `jp.simulate` as `u`.
+
+    Raises:
+        jp.Error: No input within the limit holds q, or the system cannot be stabilised there.
+
+    Example:
+        >>> all(jp.lqr(jp.systems.pendulum(), Q={"theta": 100}).poles.real < 0)
+        True
     """
     check_has_inputs(system, "lqr")
-    plant, (rate, delay) = Plant(system), check_timing(rate, delay)
-    return Regulator(plant, design(plant, q, Q, R, max_input, rate, delay), max_input, rate, delay)
+    return Regulator(design(Plant(system), q, Q, R, max_input, rate, delay))
 
 
 def design(
     plant: Plant,
-    q: Any,
+    q: ArrayLike | None,
     Q: Weight,
     R: Weight,
-    max_input: Any,
+    max_input: ArrayLike | None,
     rate: float | None,
     delay: float,
     sampled_gain: bool = True,
 ) -> Design:
-    system = plant.system
+    system, (rate, delay) = plant.system, check_timing(rate, delay)
     q = position("q", q, system, system.upright)
-    Q, R = check_weights(system, Q, R, (np.eye(2 * plant.n), np.eye(plant.m)))
+    Q, R = check_weights(system, Q, R, np.ones(plant.layout.size + plant.m))
     limit = per_input("max_input", max_input, system)
-    u = holding_within(plant, q, "The position", -limit, limit)
-    pair, step = linear_pair(plant, q, u), rate and 1 / rate
+    x, u = trim_within(plant, q, "The position", -limit, limit)
+    pair, baumgarte, step = linear_pair(plant, x, u, baumgarte=0.0), 0.0, rate and 1 / rate
     if system.constraint is not None:  # at the closed loop's pace, which a free mass has too
-        pull = riccati.balanced(linear_pair(plant, q, u, pull=0.0), Q, R, step).pace
-        pair = linear_pair(plant, q, u, pull=pull)
-    check_stabilisable(pair, system.coords, f"at {listed(q)}")
+        baumgarte = riccati.balanced(pair, Q, R, step).pace
+        pair = linear_pair(plant, x, u, baumgarte=baumgarte)
+    check_stabilisable(pair, system, f"at {listed(q)}")
     gain = riccati.steady(pair, Q, R, step if sampled_gain else None)
     poles = riccati.poles(pair, gain, step)
     if poles[0].real >= 0:
@@ -215,4 +238,4 @@ def design(
         warnings.warn(message, RuntimeWarning, stacklevel=4)
     else:
         warn_of_delay(pair, gain.K, rate, delay)
-    return Design(gain.K, gain.P, poles, q, u, Q, R, pair, gain.units)
+    return Design(plant, x, u, (Q, R), pair, baumgarte, gain, poles, (max_input, rate, delay))

@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 
 from jaxpend._errors import InputError
+from jaxpend._types import UserFunction
 from jaxpend.control import proof
 from jaxpend.control.collocation import Collocation
-from jaxpend.control.functions import UserFunction
 from jaxpend.control.plan import PathSizes, Plan
-from jaxpend.control.proof import Prover
 from jaxpend.control.refinement import Refined
 from jaxpend.control.tracking import track
+from jaxpend.mechanics.state import pack
 from jaxpend.results.result import provenance
 from jaxpend.simulation.simulate import simulate
 
@@ -19,23 +19,14 @@ _BINDS = 1e-4  # the change in the scaled cost when a limit is moved by its own 
 _MOST_STEPS = 1000  # of a replay, for each interval
 
 
-def as_plan(refined: Refined, prover: Prover, starts: int, path: UserFunction | None) -> Plan:
-    problem, z = prover.problem, refined.z
-    task, n = problem.task, problem.form.n
-    t, (x, u) = (
-        np.linspace(0, problem.duration(z), len(z)),
-        np.hsplit(z[:, : len(task.names)], [2 * n]),
-    )
-    miss = np.where(np.isnan(task.goal), np.nan, x[-1] - refined.target[: 2 * n])
+def as_plan(problem: Collocation, refined: Refined, starts: int, path: UserFunction | None) -> Plan:
+    task, w, t = problem.task, refined.w, problem.times(refined.w)
+    (x, u, *_), (q, v, z) = problem.form.knot.unpack(w), problem.form.state.unpack(w)
+    miss = np.where(np.isnan(task.goal), np.nan, x[-1] - refined.target[: len(task.goal)])
     binding = _binding(problem, refined.pressures)
     problems = _problems(problem, refined, miss, binding)
-    max_input, sizes = (
-        np.maximum(task.upper, -task.lower)[2 * n :],
-        problem.sizes[: len(task.names)],
-    )
-
     own_paths = task.functions.paths - len(task.functions.sides)
-    paths = PathSizes(problem.units[1 + problem.form.equalities :][:own_paths].tolist())
+    paths = PathSizes(problem.units[problem.form.first_inequality :][:own_paths].tolist())
     paths.function = path
     bounds = {
         name: (float(low) if low > -np.inf else None, float(high) if high < np.inf else None)
@@ -44,21 +35,22 @@ def as_plan(refined: Refined, prover: Prover, starts: int, path: UserFunction | 
     }
 
     def error(end: np.ndarray) -> float:
-        return float(np.abs((end - x[-1]) / sizes[: 2 * n]).max())
+        return float(np.abs((end - x[-1]) / task.scales.x).max())
 
-    end, choice = prover.replay(z)
+    end, choice = proof.replay(problem, w)
     plan = Plan(
         t=t,
-        q=x[:, :n],
-        v=x[:, n:],
+        q=q,
+        v=v,
+        z=z if z.size else None,
         u=u,
-        K=np.full((len(t), u.shape[1], 2 * n), np.nan),
-        cost=problem.cost(z),
+        K=np.full((len(t), u.shape[1], x.shape[1]), np.nan),
+        cost=problem.cost(w),
         problems=tuple(problems),
         miss=miss,
         binding=binding,
-        max_input=max_input,
-        sizes=sizes,
+        max_input=np.maximum(task.upper, -task.lower)[x.shape[1] :],
+        sizes=problem.sizes[: len(task.names)],
         interval_error=refined.proof.miss,
         replay_error=error(end),
         tracked_error=np.nan,
@@ -71,15 +63,16 @@ def as_plan(refined: Refined, prover: Prover, starts: int, path: UserFunction | 
         tracker = track(plan)
     except InputError:  # a miss has no gains, and an end that no LQR can hold is still an end
         return plan
-    options = {"tol": 1e-10, "max_steps": _MOST_STEPS * len(t), "max_dt": t[1]}
-    run = simulate(task.plant.system, x[0, :n], x[0, n:], t[[0, -1]], tracker, **options)
-    return dataclasses.replace(plan, K=tracker.K, tracked_error=error(np.r_[run.q[-1], run.v[-1]]))
+    options = {"z0": z[0] if z.size else None, "max_steps": _MOST_STEPS * len(t), "max_dt": t[1]}
+    run = simulate(task.plant.system, q[0], v[0], t[[0, -1]], tracker, tol=1e-10, **options)
+    end = pack([run.q, run.v, *[run.z] * bool(z.size)])[-1]
+    return dataclasses.replace(plan, K=tracker.K, tracked_error=error(end))
 
 
 def _limits(problem: Collocation) -> list[str]:
     """Name the limits, in the order of the pressures."""
     task, form = problem.task, problem.form
-    names = [*task.names, *["duration"] * form.free_duration]
+    names = [*task.names, *task.plant.system.states, *["duration"] * form.free_duration]
     sides = []
     for sign, own, other in (
         ("≤", problem.upper, problem.lower),
@@ -126,6 +119,6 @@ def _problems(
         )
     if (excess := refined.proof.excess(problem)) > proof.MOST_EXCESS:
         found.append(f"The motion passes a limit by {excess:.1e} of its natural size.")
-    if not np.isfinite(cost := problem.cost(refined.z)):
+    if not np.isfinite(cost := problem.cost(refined.w)):
         found.append(f"The cost is {cost} on this motion. Make it finite wherever the plan may go.")
     return found

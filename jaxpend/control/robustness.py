@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxpend._arguments import generator, positive_integer, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
 from jaxpend._precision import in_float64
+from jaxpend._types import ArrayLike
 from jaxpend.analysis.plant import Plant
 from jaxpend.control import functions
 from jaxpend.control.proof import peak
@@ -22,6 +22,7 @@ from jaxpend.control.tracking import Tracker
 from jaxpend.control.weights import by_name
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.parameters import is_number
+from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
 from jaxpend.results.summary import Summarised, Table
 from jaxpend.simulation.checks import check_single
@@ -54,6 +55,10 @@ class Robustness(Summarised):
             are radians for angles; NaN if it blew up.
         out_of_bounds: Whether it left the plan's bounds or passed a path constraint.
         hold: How long it had to stay up, in s.
+
+    Example:
+        >>> jp.robustness(jp.lqr(jp.systems.pendulum()), runs=8).stayed.shape
+        (8,)
     """
 
     stayed: np.ndarray
@@ -83,9 +88,9 @@ class Robustness(Summarised):
 class _Flight(NamedTuple):
     """What a controller is meant to do."""
 
-    start: np.ndarray
+    start: State
     end: float  # of the plan
-    sizes: np.ndarray  # of q and v
+    sizes: np.ndarray  # of q
     pace: float  # of the fastest free motion at the goal
     held: np.ndarray  # the angles on which the forces depend
 
@@ -104,11 +109,12 @@ def robustness(
 ) -> Robustness:
     """Return how many runs, with random errors in the plant and the start, reach the goal and stay.
 
-    A run that leaves the plan's `bounds` on coordinates and rates, or its `path`, does not count.
+    A run that leaves the plan's `bounds` on the state, or its `path`, does not count.
 
     Args:
         controller: From `jp.track`, `jp.lqr` or `jp.sdre`.
-        system: The plant; by default the one that the controller was designed for.
+        system: The plant; by default the one that the controller was designed for. It may have
+            first-order states that the design had not, such as an actuator's lag.
         params: The relative standard deviation of each parameter by name, or one for all masses,
             which are those named `m`, `m1`, `mass` and so on, if not zero. They are log-normal.
         start: The standard deviation of the starting coordinates: a number, one for each, or a
@@ -119,27 +125,40 @@ def robustness(
             tenth of that time; given like `start`. By default 0.2 of their natural sizes.
         runs: How many to fly, in one batch.
         seed: Of the errors.
+
+    Returns:
+        Which runs stayed up, and their share.
+
+    Raises:
+        jp.Error: The system does not fit the controller, or has no parameter to vary.
+
+    Example:
+        >>> pendulum = jp.systems.pendulum()
+        >>> jp.robustness(jp.lqr(pendulum), pendulum.with_actuator(lag=0.01), runs=8).share
+        1.0
     """
     if not isinstance(controller, Regulator | Tracker):
         raise InputError("robustness takes a controller from jp.track(plan) or jp.lqr(system).")
     system, own = controller.system if system is None else system, controller.system
     check_single(system, "robustness")
-    if (len(system.coords), len(system.inputs)) != (len(own.coords), len(own.inputs)):
+    sizes = [(len(x.coords), len(x.inputs), own.states and len(x.states)) for x in (system, own)]
+    if sizes[0] != sizes[1]:
+        names = [", ".join(x.coords + x.states + x.inputs) for x in (own, system)]
         raise InputError(
-            f"The controller is for {', '.join(own.coords + own.inputs)}, but the system has "
-            f"{', '.join(system.coords + system.inputs)}. Give one with as many of each."
+            f"The controller is for {names[0]}, but the system has {names[1]}. Give one with as "
+            "many of each."
         )
     runs, rng, n = positive_integer("runs", runs), generator(seed), len(system.coords)
     flight, poles = _flight(controller), np.abs(controller.poles)
-    start = _per_coordinate("start", start, system, _START * flight.sizes[:n])
-    within = _per_coordinate("within", within, system, _WITHIN * flight.sizes[:n])
+    start = _per_coordinate("start", start, system, _START * flight.sizes)
+    within = _per_coordinate("within", within, system, _WITHIN * flight.sizes)
     if not within.all():
         raise InputError("within must be positive, not 0.")
     usual = _HOLD / max(poles.min(), flight.pace * _HOLD / _LONGEST_HOLD) if poles.size else 0.0
     hold = float(usual or flight.end) if hold is None else positive_number("hold", hold)
 
     varied = _varied(system, params, runs, rng)
-    q0 = flight.start[:n] + start * rng.normal(size=(runs, n))
+    q0 = flight.start.q + start * rng.normal(size=(runs, n))
     stretches = [
         np.linspace(begin, begin + span, _looks(span * flight.pace))
         for begin, span in ((0.0, flight.end), (flight.end, hold))
@@ -148,33 +167,34 @@ def robustness(
     t = np.unique(np.concatenate(stretches))
     needed = _STEPS_PER_RADIAN * poles.max(initial=flight.pace) + 2 * (controller.rate or 0)
     steps = _MOST_STEPS + math.ceil(t[-1] * needed) + len(controller._times)
-    plants, v0 = system.with_params(**varied), flight.start[n:]
-    run = simulate(
-        plants, q0, v0, t, controller, _TOL, project=True, max_steps=steps, max_dt=math.inf
-    )
+    plant, (rest, v0, z0) = Plant(system), flight.start
+    if not own.states:  # a plan starts with no input, and a regulator with its own
+        z0 = plant.steady(rest, controller.u * (not flight.end)) if system.states else None
+    options = {"z0": z0, "project": True, "max_steps": steps, "max_dt": math.inf}
+    run = simulate(system.with_params(**varied), q0, v0, t, controller, _TOL, **options)
 
     off = run.q[:, t >= flight.end] - controller.q
-    off = np.abs(np.where(Plant(system).periodic(), wrap(off), off))
+    off = np.abs(np.where(plant.periodic(), wrap(off), off))
     ending = off[:, -math.ceil(_ENDING * off.shape[1]) :]
     off = np.where(flight.held, off.max(axis=1), ending.max(axis=1))
     left = np.zeros(runs, bool)
     if isinstance(controller, Tracker):
         left = _out_of_bounds(controller, run, [np.isin(t, x) for x in stretches])
-    stayed, worst = (off <= within).all(axis=1) & ~left, (off / flight.sizes[:n]).max(axis=1)
+    stayed, worst = (off <= within).all(axis=1) & ~left, (off / flight.sizes).max(axis=1)
     return Robustness(stayed, q0, varied, worst, left, hold)
 
 
 def _flight(controller: Regulator | Tracker) -> _Flight:
-    plant, q = Plant(controller.system), controller.q
+    plant, system, q = Plant(controller.system), controller.system, controller.q
+    rest = plant.rest(q, 0.0 if controller.z is None else controller.z)
     if isinstance(controller, Tracker):
-        start, end, sizes = controller.start, float(controller.t[-1]), controller._sizes
+        start, end, sizes = controller.start, float(controller.t[-1]), controller._sizes[: plant.n]
     else:
-        limit = per_input("max_input", controller.max_input, plant.system)
-        sizes = sizes_near(plant, q, controller.u, controller.K, limit)
-        start, end = np.r_[q, 0 * q], 0.0
-    pair, system = linear_pair(plant, q, controller.u, end, 0.0), plant.system
-    felt = pair.A[plant.n :, : plant.n].any(axis=0) | (system.upright != system.hanging)
-    return _Flight(start, end, sizes, pair.pace, plant.angles & felt)
+        limit = per_input("max_input", controller.max_input, system)
+        start, end, sizes = rest, 0.0, sizes_near(plant, q, controller.u, controller.K, limit)
+    pair = linear_pair(plant, rest, controller.u, end, 0.0)
+    felt = pair.A[pair.places.v, pair.places.q].any(axis=0) | (system.upright != system.hanging)
+    return _Flight(plant.layout.unpack(start), end, sizes, pair.pace, plant.angles & felt)
 
 
 def _looks(radians: float) -> int:
@@ -227,12 +247,15 @@ def _spread(name: str, value: float) -> float:
 
 def _out_of_bounds(tracker: Tracker, run: Run, stretches: list[np.ndarray]) -> np.ndarray:
     """Tell which runs pass a limit of the plan. Each stretch picks evenly spaced output times."""
-    x, (lower, upper) = np.concatenate([run.q, run.v], axis=-1), tracker._bounds
+    x, (lower, upper) = (
+        pack([run.q, run.v, *[run.z] * bool(tracker.system.states)]),
+        tracker._bounds,
+    )
     excess = [((x - upper) / tracker._sizes)[..., upper < np.inf]]
     excess += [((lower - x) / tracker._sizes)[..., lower > -np.inf]]
     if path := getattr(tracker._path, "function", None):
         structure, p = functions.traced(tracker.system, path=path).flattened()
-        g = functions.compiled_constraints(structure, len(tracker.q), len(tracker.u))
+        g = functions.compiled_constraints(structure)
         t = np.minimum(run.t, tracker.t[-1])
         excess += [np.stack([g(p, np.c_[a, u, t]) for a, u in zip(x, run.u, strict=True)])]
         excess[-1] /= tracker._path

@@ -1,7 +1,5 @@
 """Find the best basin: many rough solves, the best of them carried further, then varied."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from jaxpend.control import guesses
@@ -18,11 +16,6 @@ _FIRST_PENALTIES = (30.0, 30.0, 300.0, 3000.0)  # a soft start roams further, a 
 _BARRIER, _VARIED = 1e-6, 0.5
 
 
-class Found(NamedTuple):
-    best: list[Solver]  # one for each basin, the best first
-    starts: int
-
-
 def intervals_for(problem: Collocation) -> int:
     radians = problem.task.scales.fast * problem.task.durations[1]
     return max(_LEAST_INTERVALS, round(_INTERVALS_PER_RADIAN * radians))
@@ -34,33 +27,36 @@ def penalties(rho: float, barrier: float = _BARRIER) -> Penalties:
 
 def search(
     problem: Collocation, intervals: int, starts: int | None, rng: np.random.Generator
-) -> Found:
-    """The first starts are fresh guesses. Of the later ones, half are variations of the best."""
-    usual = round(_USUAL_STARTS * min(1, _USUAL_WORK / (intervals * problem.form.n)))
+) -> tuple[list[Solver], int]:
+    """Return one solver for each basin, the best first, and the number of starts.
+
+    The first starts are fresh guesses. Of the later ones, half are variations of the best.
+    """
+    usual = round(_USUAL_STARTS * min(1, _USUAL_WORK / (intervals * problem.task.plant.n)))
     total, done, kept = starts or max(_ROUND, usual), 0, []
     while done < total:
         rough = []
         for k in range(min(_ROUND, total - done)):
             if kept and done >= total / 2 and rng.random() < _VARIED:
                 parents = _parents(kept)
-                z = guesses.varied(problem, parents[rng.integers(len(parents))].z, rng)
+                w = guesses.varied(problem, parents[rng.integers(len(parents))].w, rng)
             else:
-                z = guesses.swinging(problem, intervals, rng)
-            rough.append(_rough(Solver(problem, z), _FIRST_PENALTIES[k % len(_FIRST_PENALTIES)]))
+                w = guesses.swinging(problem, intervals, rng)
+            rough.append(_rough(Solver(problem, w), _FIRST_PENALTIES[k % len(_FIRST_PENALTIES)]))
         rough.sort(key=lambda solver: solver.merit)
         kept += [further(solver) for solver in rough[: 1 + len(rough) // 3]]
         kept.sort(key=lambda solver: solver.merit)
         done += len(rough)
         if starts is None and sum(_same(x, kept[0]) for x in kept) >= _ENOUGH_HITS * done / _ROUND:
             break
-    return Found(distinct(kept), done)
+    return distinct(kept), done
 
 
 def _parents(kept: list[Solver]) -> list[Solver]:
     """Return the best of all, and the best of each good way to wind, mirror images aside."""
     by_winding: dict[bytes, Solver] = {}
     for solver in kept:
-        way = (solver.z[-1] - solver.z[0])[np.flatnonzero(solver.problem.task.turns)].round(3)
+        way = (solver.w[-1] - solver.w[0])[np.flatnonzero(solver.problem.task.turns)].round(3)
         by_winding.setdefault((way * np.sign(way[:1]) + 0.0).tobytes(), solver)
     return distinct(kept)[:2] + list(by_winding.values())[:_WINDINGS]
 
@@ -84,9 +80,3 @@ def _same(a: Solver, b: Solver) -> bool:
 
 def distinct(solvers: list[Solver]) -> list[Solver]:
     return [x for k, x in enumerate(solvers) if k == 0 or not _same(x, solvers[k - 1])]
-
-
-def with_warm_start(found: Found, warm: Solver) -> Found:
-    return Found(
-        sorted([*found.best, further(warm)], key=lambda solver: solver.merit), found.starts + 1
-    )

@@ -1,9 +1,9 @@
 """The algebraic Riccati equation in JAX, by Newton's iteration for the matrix sign function."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+
+from jaxpend._types import Matrix, PyTree, Scalar
 
 _MOST_ITERATIONS = 40
 
@@ -12,7 +12,7 @@ _MOST_ITERATIONS = 40
 def _solution(A: jax.Array, G: jax.Array, Q: jax.Array) -> jax.Array:
     n, enough = len(A), jnp.finfo(A.dtype).eps ** 0.55
 
-    def improve(carry: Any) -> Any:
+    def improve(carry: PyTree) -> tuple[Matrix, Scalar, int]:
         Z, _, count = carry
         inverse = jnp.linalg.inv(Z)
         scale = jnp.sqrt(jnp.linalg.norm(inverse) / jnp.linalg.norm(Z))
@@ -31,7 +31,7 @@ def _solution(A: jax.Array, G: jax.Array, Q: jax.Array) -> jax.Array:
 
 
 @_solution.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+def _(primals: tuple[Matrix, ...], tangents: tuple[Matrix, ...]) -> tuple[Matrix, Matrix]:
     (A, G, _), (dA, dG, dQ), P = primals, tangents, _solution(*primals)
     closed, identity = (A - G @ P).T, jnp.eye(len(A), dtype=A.dtype)
     lyapunov = jnp.kron(closed, identity) + jnp.kron(identity, closed)

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxpend._arguments import real_array
 from jaxpend._errors import InputError, check_choice
+from jaxpend._types import ArrayLike
 from jaxpend.mechanics.system import System
 
 Weight = ArrayLike | Mapping[str, float] | None
@@ -15,15 +15,12 @@ Weights = tuple[np.ndarray, np.ndarray]
 _ASYMMETRY, _ROUNDING = 1e-5, 1e-12  # of a weight whose diagonal is scaled to one
 
 
-def usual_weights(state_sizes: np.ndarray, input_sizes: np.ndarray) -> Weights:
-    """Weigh each error by its natural size, as Bryson's rule does."""
-    return np.diag(state_sizes**-2.0), np.diag(input_sizes**-2.0)
-
-
-def check_weights(system: System, Q: Weight, R: Weight, usual: Weights) -> Weights:
+def check_weights(system: System, Q: Weight, R: Weight, usual: np.ndarray) -> Weights:
+    """Return Q and R. `usual` has the default weight of each part of x, and then of u."""
+    of_x, of_u = np.split(usual, [system._layout.size])
     return (
-        _check_weight("Q", Q, usual[0], system.coords + system.rates, definite=False),
-        _check_weight("R", R, usual[1], system.inputs, definite=True),
+        _check_weight("Q", Q, of_x, system.variables, definite=False),
+        _check_weight("R", R, of_u, system.inputs, definite=True),
     )
 
 
@@ -31,8 +28,7 @@ def _check_weight(
     name: str, value: Weight, default: np.ndarray, names: tuple[str, ...], definite: bool
 ) -> np.ndarray:
     """Return a weight, given as a number, a diagonal, some of that by name, or a matrix."""
-    weight = by_name(name, value, names, np.diag(default))
-    size = len(default)
+    weight, size = by_name(name, value, names, default), len(names)
     if weight.shape not in ((), (size,), (size, size)):
         raise InputError(
             f"{name} must be a number, {size} numbers or a {size} × {size} matrix, not of shape "

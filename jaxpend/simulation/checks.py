@@ -97,15 +97,16 @@ def check_state(
     v0: ArrayLike | None,
     z0: ArrayLike | None,
     batch: bool = True,
+    suffix: str = "0",
 ) -> State:
     """Return a start. Rates and first-order states that are not given are zero."""
+    sizes, (q, v, z) = system._layout.sizes, (name + suffix for name in State._fields)
     if z0 is not None and not system.states:
-        raise InputError(f"z0 is given, but {system.name} has no first-order states. Drop it.")
-    sizes = system._layout.sizes
+        raise InputError(f"{z} is given, but {system.name} has no first-order states. Drop it.")
     return State(
-        check_start("q0", q0, system.coords, batch),
-        np.zeros(sizes.v) if v0 is None else check_start("v0", v0, system.coords, batch),
-        np.zeros(sizes.z) if z0 is None else check_start("z0", z0, system.states, batch, "state"),
+        check_start(q, q0, system.coords, batch),
+        np.zeros(sizes.v) if v0 is None else check_start(v, v0, system.coords, batch),
+        np.zeros(sizes.z) if z0 is None else check_start(z, z0, system.states, batch, "state"),
     )
 
 
