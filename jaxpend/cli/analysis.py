@@ -89,16 +89,19 @@ def modes(
         raise InputError(f"{system.name} reads the time. Freeze it at one instant, as in --time 0.")
     constant, q = values.numbers("--input", u), values.position("--at", at, system)
     found = jp.equilibria(system, constant, t=time)
-    listed = {"equilibria": [report.picked(x, "q", "stable", "neutral", "isolated") for x in found]}
+    listed = {
+        "equilibria": [report.picked(x, "q", "z", "stable", "neutral", "isolated") for x in found]
+    }
     result = None
     if found or q is not None:
-        result = jp.normal_modes(system, q or found[0].q, constant, t=time or 0.0)
+        q, z = (q, None) if q else (found[0].q, found[0].z)
+        result = jp.normal_modes(system, q, constant, z=z, t=time or 0.0)
     if not given["as_json"]:
         typer.echo(repr(found))
     if result is None:
         if given["as_json"]:
             report.print_json(system, [repr(found)], listed)
         raise typer.Exit(report.FAILED)
-    fields = report.picked(result, "q", "omega_squared", "frequencies", "damping_ratios")
+    fields = report.picked(result, "q", "z", "omega_squared", "frequencies", "damping_ratios")
     fields |= report.picked(result, "damped_frequencies", "shapes")
     report.finish(result, outputs, given, fields | listed)

@@ -9,7 +9,7 @@ from typer import Option
 import jaxpend as jp
 from jaxpend._errors import InputError
 from jaxpend.cli import options, report, values
-from jaxpend.cli.options import Lifted, Name, Project, Rates, text, with_options
+from jaxpend.cli.options import Lifted, Name, Project, Rates, States, text, with_options
 
 Transient = Annotated[float | None, Option(help="The seconds to leave out at first.")]
 Horizon = Annotated[float, Option(help="How long to follow each start, in seconds.")]
@@ -28,7 +28,7 @@ _SECTION: options.Group = {
 }
 _BATCH = (options.SYSTEM, options.STEPS, options.SYMPLECTIC, options.HARDWARE, options.OUTPUT)
 _AXIS = "NAME:LOW:HIGH"
-_SHARED_FIELDS = ("q0", "v0", "horizon", "transient", "energy_error")
+_SHARED_FIELDS = ("q0", "v0", "z0", "horizon", "transient", "energy_error")
 
 
 @with_options(_ENERGY, *_BATCH)
@@ -54,6 +54,7 @@ def chaos_map(
         str | None, text("POSITION", "The start off the axes. [default: hanging]")
     ] = None,
     v0: Rates = None,
+    z0: States = None,
     attractor: Annotated[
         list[str] | None, text("VALUES", "For basin: a position or a state; repeatable.")
     ] = None,
@@ -75,7 +76,7 @@ def chaos_map(
     x_axis, y_axis = values.axis("--x", x, system), values.axis("--y", y, system)
     axes = [axis[0] for axis in (x_axis, y_axis) if axis]
     axes += [angle for angle in system.angles if angle not in axes]  # the defaults
-    options.check_off_the_axes(system, axes[:2], given, q0, v0)
+    options.check_off_the_axes(system, axes[:2], given, q0, v0, z0)
     chaos = jp.chaos_map(
         system,
         x_axis,
@@ -85,8 +86,9 @@ def chaos_map(
         horizon,
         values.position("--q0", q0, system),
         values.rates("--v0", v0, system),
+        z0=values.states("--z0", z0, system),
         transient=transient or 0.0,
-        attractors=attractor and [values.numbers("--attractor", x) for x in attractor],
+        attractors=[values.numbers("--attractor", x) or [] for x in attractor or ()] or None,
         verify="sample" if verify is None else verify,
         store=store,
         client=scheduler,
@@ -110,6 +112,7 @@ def lyapunov(
     name: Name,
     q0: Lifted = None,
     v0: Rates = None,
+    z0: States = None,
     horizon: OwnHorizon = None,
     transient: Transient = None,
     count: Annotated[int | None, Option(help="How many exponents. [default: all]")] = None,
@@ -119,7 +122,7 @@ def lyapunov(
     """Find the Lyapunov exponents, and tell chaos from order."""
     system, outputs = options.prepare(name, given)
     passed = _passed(given)
-    start = options.start(system, q0, v0, project, passed.get("energy"))
+    start = options.start(system, q0, v0, z0, project, passed.get("energy"))
     found = jp.lyapunov(
         system, horizon=horizon, transient=transient, count=count, **start, **passed
     )
@@ -134,6 +137,7 @@ def poincare(
         str | None, text("POSITION", "One start. [default: spread out, with --energy]")
     ] = None,
     v0: Rates = None,
+    z0: States = None,
     horizon: OwnHorizon = None,
     transient: Transient = None,
     orbits: Annotated[int | None, Option(help="The starts to spread out. [default: 24]")] = None,
@@ -142,7 +146,7 @@ def poincare(
 ) -> None:
     """Find where the motion crosses a section."""
     system, outputs = options.prepare(name, given)
-    start = options.start(system, q0, v0, project)
+    start = options.start(system, q0, v0, z0, project)
     if q0 is None and given.get("energy") is not None:
         start |= {"q0": None, "project": project} | ({} if orbits is None else {"orbits": orbits})
     elif orbits not in (None, 1):
@@ -165,6 +169,7 @@ def bifurcation(
     count: Annotated[int, Option(help="The number of values.")] = 400,
     q0: Lifted = None,
     v0: Rates = None,
+    z0: States = None,
     horizon: OwnHorizon = None,
     transient: Transient = None,
     project: Project = False,
@@ -174,7 +179,7 @@ def bifurcation(
     system, outputs = options.prepare(name, given)
     swept: Any = values.axis("--parameter", parameter, system)
     options.check_off_the_axes(system, swept[:1], given)
-    start = options.start(system, q0, v0, project)
+    start = options.start(system, q0, v0, z0, project)
     found = jp.bifurcation(
         system, swept, horizon=horizon, transient=transient, count=count, **start, **_passed(given)
     )

@@ -20,6 +20,7 @@ def swing_up(
     start: Annotated[
         str | None, text("POSITION", "As in 0,90deg or x=-1. [default: hanging]")
     ] = None,
+    z0: options.States = None,
     goal: Annotated[str | None, text("POSITION", "As in 1,pi or x=1. [default: upright]")] = None,
     knots: Annotated[int | None, Option(help="Times in the plan. [default: as needed]")] = None,
     starts: Annotated[int | None, Option(help="Guesses to try. [default: up to 264]")] = None,
@@ -53,6 +54,7 @@ def swing_up(
         end("--start", start),
         end("--goal", goal),
         max_input_rate=sizes("--max-input-rate", max_input_rate),
+        z0=values.states("--z0", z0, system),
         knots=knots,
         starts=starts,
         seed=seed,
@@ -60,4 +62,5 @@ def swing_up(
     fields = report.picked(plan, "cost", "duration", "miss", "binding", "starts")
     fields |= report.picked(plan, "interval_error", "replay_error", "tracked_error")
     fields |= {"q_end": plan.q[-1], "v_end": plan.v[-1], "peak_input": abs(plan.u).max(axis=0)}
+    fields |= {"z_end": None if plan.z is None else plan.z[-1]}
     report.finish(plan, outputs, given, fields)

@@ -55,7 +55,9 @@ Lifted = Annotated[
 ]
 Project = Annotated[bool, Option("--project", help="Move the start onto the constraints.")]
 Rates = Annotated[str | None, text("RATES", "Its rates, as in 0,2 or theta2=2. [default: at rest]")]
-States = Annotated[str | None, text("STATES", "Its first-order states, likewise. [default: zero]")]
+States = Annotated[
+    str | None, text("STATES", "First-order states, as in current=2. [default: zero]")
+]
 Input = Annotated[str | None, text("VALUES", "A constant input. [default: zero]", "--input")]
 Engine = Annotated[str, Option(help="auto, kernel or diffrax.")]
 Device = Annotated[str, Option(help="auto, cpu or gpu.")]
@@ -167,18 +169,18 @@ def start(
     system: "System",
     q0: str | None,
     v0: str | None,
+    z0: str | None,
     project: bool,
     energy: float | None = None,
-    *,
-    z0: str | None = None,
 ) -> dict[str, Any]:
     """Return the library's q0, v0, z0 and project. A start that nobody typed is made to fit."""
     position = lifted(system, energy) if q0 is None else values.position("--q0", q0, system)
     return {
         "q0": position,
         "v0": values.rates("--v0", v0, system),
+        "z0": values.states("--z0", z0, system),
         "project": project or q0 is None,
-    } | ({} if z0 is None else {"z0": values.states("--z0", z0, system)})
+    }
 
 
 def prepare(

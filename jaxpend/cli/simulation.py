@@ -45,15 +45,14 @@ def simulate(
         system,
         t=np.linspace(0, positive_number("--duration", duration), samples),
         u=values.numbers("--input", u),
-        **options.start(system, q0, v0, project, z0=z0),
+        **options.start(system, q0, v0, z0, project),
         **options.solver_options(given),
     )
     fields = {"status": jp.Status(run.status).name.lower(), "q0": run.q[0], "v0": run.v[0]}
     fields |= report.picked(
         run, "t_end", "q_end", "v_end", "steps", "rejected_steps", "energy_error"
     )
-    if system.states:
-        fields |= {"z0": run.z[0], "z_end": run.z_end}
+    fields |= {"z0": run.z[0], "z_end": run.z_end} if system.states else {"z0": None, "z_end": None}
     trust = run.check() if check else None
     if trust is not None:
         fields |= report.picked(trust, "believed_until", "constraint_error")

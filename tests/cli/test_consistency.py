@@ -4,6 +4,7 @@ import inspect
 import json
 import math
 
+import numpy as np
 import pytest
 import typer
 
@@ -129,6 +130,16 @@ def test_a_lagging_input_relaxes_from_its_start(cli, options):
     found = json.loads(cli(f"simulate pendulum {options} --input 1 --duration 1 --json")[1])
     assert found["states"] == ["tau_applied"]
     assert found["z_end"] == pytest.approx([1 + 2 * math.exp(-2)])
+
+
+@pytest.mark.parametrize("line", SOLVING[1:])
+def test_a_chaos_command_hands_over_the_start_of_the_states(cli, line):
+    assert set(np.ravel(json.loads(cli(f"{line} --lag 0.5 --z0 0.25 --json")[1])["z0"])) == {0.25}
+
+
+def test_the_modes_command_finds_the_steady_states(cli):
+    found = json.loads(cli("modes pendulum --lag 0.5 --input 2 --json")[1])
+    assert [*found["q"], *found["z"]] == pytest.approx([math.asin(2 / 9.81), 2])
 
 
 def test_the_flags_of_states_are_refused_where_they_do_not_apply(cli):

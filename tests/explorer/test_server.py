@@ -107,6 +107,19 @@ def test_a_parameter_axis_and_a_start_reach_the_command_and_the_motion(port, run
     np.testing.assert_allclose(total, total[0], atol=1e-5)
 
 
+def test_a_system_with_states_has_tiles_a_motion_and_a_command():
+    given = {"lag": "0.5"}
+    home = check_view(menu_of(find_system("pendulum", given, [])), {})
+    view = SMALL | {"measure": "final_theta"}
+    with serving(home, lambda view: map_command("pendulum", given, view)) as address:
+        stream = messages(urlsplit(address).port, "tiles", view=view)
+        at = [home.x.centres(64)[10], home.y.centres(64)[30]]
+        (motion,) = messages(urlsplit(address).port, "motion", view=view, at=at)
+    assert " --lag 0.5 " in stream[0]["command"]
+    end = unpacked(motion["runs"][0]["q"][0])[-1]
+    assert end == pytest.approx(assembled(stream, 64)[30, 10], abs=1e-5)
+
+
 def test_a_pan_computes_only_what_is_new(port):
     stream = messages(port, "tiles", view=SMALL | {"size": 256}, known=[0, 0, 0.5, 1])
     computed = assembled(stream, 256) != -1
