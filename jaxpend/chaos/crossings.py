@@ -101,17 +101,12 @@ def crossings(
     """Return the crossings between two times, from rows of packed starts. It has no axes yet."""
     drive, event = Drive("none", len(system.inputs)), traced_event(cut.event, system, options.dtype)
     size, layout, usual = len(starts), system._layout, options.settings
-    # A strobe's zeros are a period apart, so a limit on the step finds them all. To follow its
-    # function by step control would stall on the rounding of the time after a long transient.
-    if cut.periods is not None and not options.method.order:
-        usual = usual._replace(max_dt=min(usual.max_dt, float(cut.periods.min()) / 2))
 
     def solve(x: np.ndarray, t0: float, t1: float, room: int, settings: Settings = usual) -> Solved:
-        span, resolved = np.array([0, t1 - t0]), cut.periods is None
-        ode = (system, layout.unpack(x), np.float64(t0), span[1], drive, (event,))
-        trajectory = Trajectory(*ode, resolves_events=resolved, records_states=True)
+        span, x0 = np.array([0, t1 - t0]), layout.unpack(x)
+        ode = Trajectory(system, x0, np.float64(t0), span[1], drive, (event,), records_states=True)
         how = options._replace(settings=settings)
-        return solving.solve(trajectory, span, how, size, capacity=room, keep_all=room > 1)
+        return solving.solve(ode, span, how, size, capacity=room, keep_all=room > 1)
 
     count = probe(lambda brief: solve(starts, 0.0, end, 1, brief), usual, end)
     kept_bytes = size * count * (1 - begin / end) * (1 + starts.shape[1]) * options.dtype.itemsize

@@ -76,6 +76,7 @@ class Problem:
     report: tuple[Node, ...] = ()
     totals: tuple[Total, ...] = ()
 
+    epoch: tuple[Node, ...] = ()  # what the rate adds to the time, which rounds it more coarsely
     controlled: int = 0  # the first so many components are held to the tolerance
     only_dop853: bool = False  # even where a Taylor method is faster
     records_events: bool = False
@@ -103,7 +104,7 @@ class Problem:
     def at_every_step(self) -> list[Node]:
         watched = [node for x in self.crossings for node in x if isinstance(node, Node)]
         changes = (*self.jump, *self.is_zeno, *self.project, *self.rescale)
-        return [*self.rate, *changes, *self.output, *self.recorded, *watched]
+        return [*self.rate, *changes, *self.output, *self.recorded, *watched, *self.epoch]
 
     def at_the_end(self) -> list[Node]:
         return [*self.report, *(total.node for total in self.totals)]

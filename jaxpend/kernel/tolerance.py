@@ -118,12 +118,14 @@ class Tolerance:
             for noise in noises:
                 noise.set((noise.value * kept).at_least(self._tiny), mask)
             self.measure_at(dt, mask)
+            clock = sum((abs(x) for x in self.functions.at(self.problem.epoch, t, y)), t)
             away = lanes.variable(first=float(rules.FIRST_NUDGE))
             before = [lanes.variable(first=math.nan) for _ in noises]
             with lanes.loop() as go_on_if_any:
                 go_on_if_any(away.value < rules.FIRST_NUDGE + _SAMPLES)
                 shares = (away.value * (lanes.eps * x) for x in rules.nudges(len(y) + 1).tolist())
-                time, *moved = (x.fma(share, x) for x, share in zip([t, *y], shares, strict=True))
+                time = clock.fma(next(shares), t)
+                moved = [x.fma(share, x) for x, share in zip(y, shares, strict=True)]
                 rate = self.functions.rate(time, moved)
                 slope = dict(zip(self.problem.slope, rate, strict=True))
                 drifts = self.functions.at(list(self._drifts), time, moved, slope)

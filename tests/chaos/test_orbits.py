@@ -98,9 +98,9 @@ def test_the_period_doubles_at_the_known_drives():
     assert found.period.tolist() == [1, 2, 4, 8] * 2 + [2, 4, 8, 16, 0]
 
 
-def test_a_swept_frequency_is_strobed_at_its_own_period():
+def test_a_swept_frequency_is_strobed_at_its_own_period(engine):
     found = jp.bifurcation(
-        jp.systems.driven_pendulum(A=1e-4), ("Omega", 0.5, 2), count=4, tol=1e-12
+        jp.systems.driven_pendulum(A=1e-4), ("Omega", 0.5, 2), count=4, tol=1e-12, engine=engine
     )
     response = 1e-4 / (1 - found.values**2 + 0.5j * found.values)
     assert (found.period == 1).all()

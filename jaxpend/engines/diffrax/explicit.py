@@ -30,6 +30,7 @@ class Dop853(Scheme):
     """Takes 12 stages for a step, 13 with the slope at its end, and 16 with dense output."""
 
     stages: int = eqx.field(static=True)
+    epoch: Scalar  # the trajectory's t0
 
     @property
     def order(self) -> int:
@@ -44,7 +45,7 @@ class Dop853(Scheme):
             return jax.lax.dynamic_update_index_in_dim(slopes, slope, index, 0), None
 
         # Two more stages of no weight measure the noise, so that the rate is compiled only once.
-        ts, ys = nudged(*jax.lax.stop_gradient((t0, y0)))
+        ts, ys = nudged(*jax.lax.stop_gradient((t0, y0, self.epoch)))
         ts = jnp.concatenate([t0 + np.array(dop853.NODES[:stages], y0.dtype) * dt, ts])
         ys = jnp.concatenate([jnp.broadcast_to(y0, (stages, len(y0))), ys])
         table = (np.arange(len(ts)), ts, ys, np.pad(_WEIGHTS[:stages, :stages], [(0, 2), (0, 0)]))

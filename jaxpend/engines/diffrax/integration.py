@@ -28,7 +28,7 @@ def integrate(ivp: Ivp, reverse: bool, probe_from: int | None) -> Any:
         weights += tuple(_PROBE_WEIGHT * weight for weight in weights)
     scheme, guards = ivp.scheme, ivp.watch.guards
     if isinstance(scheme, Dop853) and ivp.times is None and not any(guards):
-        scheme = Dop853(dop853.STAGES + bool(guards))  # no step needs its dense output
+        scheme = Dop853(dop853.STAGES + bool(guards), scheme.epoch)  # needs no dense output
     # Under a transform unordered times cannot be refused; the run then fails at its start.
     ordered = (ivp.span > 0) & jnp.all(jnp.diff(ivp.pieces.breaks) >= 0)
     subs = [diffrax.SubSaveAt(t1=True)]

@@ -145,7 +145,9 @@ def _scheme(trajectory: Trajectory) -> tuple[Scheme, Callable[..., jax.Array]]:
         return Gauss(order // 2, len(trajectory.system.coords)), functools.partial(
             canonical, trajectory
         )
-    return Radau() if name == "stiff" else Dop853(ALL_STAGES), lambda *at: trajectory.rate(*at)
+    epoch = jax.lax.stop_gradient(jnp.asarray(trajectory.t0, trajectory.precision))
+    scheme = Radau(epoch) if name == "stiff" else Dop853(ALL_STAGES, epoch)
+    return scheme, lambda *at: trajectory.rate(*at)
 
 
 def _outputs(trajectory: Trajectory, pieces: Pieces, times: jax.Array, states: jax.Array) -> Any:

@@ -27,6 +27,8 @@ _FILTER = float(min(np.linalg.eigvals(_WEIGHTS), key=lambda x: abs(x.imag)).real
 
 
 class Radau(Scheme):
+    epoch: Scalar  # the trajectory's t0
+
     @property
     def order(self) -> int:
         return _STAGES + 1
@@ -36,7 +38,7 @@ class Radau(Scheme):
         t, h, y = stop_gradient((t0, dt, y0))
         J, slope = stop_gradient(jax.jacfwd(lambda y: (field(t, y),) * 2, has_aux=True)(y))
         J = h * jnp.where(jnp.isfinite(J), J, 0)
-        near, far = stop_gradient(jax.vmap(field)(*nudged(t, y)))
+        near, far = stop_gradient(jax.vmap(field)(*nudged(t, y, self.epoch)))
         noise = jnp.abs(
             jnp.linalg.solve(
                 identity - _FILTER * J, jnp.where(jnp.isfinite(far - near), far - near, 0)

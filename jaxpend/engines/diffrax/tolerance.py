@@ -53,11 +53,14 @@ class ErrorScales(NamedTuple):
         return (after > rules.WAKING * jnp.maximum(self.peaks, before)) | (new > rules.WAKING * old)
 
 
-def nudged(t: Scalar, y: Vector) -> tuple[Vector, jax.Array]:
-    """Return two times and two states, between which the rate differs by its noise."""
+def nudged(t: Scalar, y: Vector, epoch: Scalar) -> tuple[Vector, jax.Array]:
+    """Return two times and two states, between which the rate differs by its noise.
+
+    The rate adds `epoch` to the time, which rounds it more coarsely.
+    """
     roundings = np.outer([rules.FIRST_NUDGE, rules.FIRST_NUDGE + 1], rules.nudges(len(y) + 1))
     factors = (1 + np.finfo(y.dtype).eps * roundings).astype(y.dtype)
-    return t * factors[:, 0], y * factors[:, 1:]
+    return t * factors[:, 0] + jnp.abs(epoch) * (factors[:, 0] - 1), y * factors[:, 1:]
 
 
 def first_step(y: Vector, slope: Vector, n: int, span: Scalar, share: Scalar) -> Scalar:

@@ -15,7 +15,7 @@ from jaxpend.kernel.cpu import CpuKernel
 from jaxpend.kernel.cuda import Gpu
 from jaxpend.kernel.derivative import tangents
 from jaxpend.kernel.gpu import GpuKernel
-from jaxpend.kernel.graph import Graph, Node, collector_paused, substitute
+from jaxpend.kernel.graph import Graph, Node, collector_paused, reachable, substitute
 from jaxpend.kernel.problem import COUNTS, Crossing, Problem
 from jaxpend.kernel.simplify import simplify
 from jaxpend.kernel.trace import trace
@@ -124,6 +124,8 @@ class GraphOde:
             "controlled": self.example.controlled,
             "only_dop853": self.example.method.name == "dop853",
         }
+        if self.time in reachable(self.rate):
+            equations["epoch"] = (self.of(lambda trajectory: trajectory.t0)[()],)
         if self.example.system.constraint is not None:
             equations["project"] = tuple(self.of(Trajectory.projected, self.time, self.state))
         if self.example.observer.tangents:
