@@ -71,12 +71,9 @@ class _Frequencies:
         self.points = np.c_[pack(x._replace(v=0 * x.v)), u, recording.t[rows]]
 
     def __call__(self, w: np.ndarray) -> np.ndarray:
-        structure, n = self.model.structure, self.model.layout.sizes.q
-        p, dq = (
-            w[: count(structure)],
-            np.eye(self.points.shape[1])[self.model.layout.slices.q, None],
-        )
-        J = rates(structure).jvp(p, self.points, np.zeros((n, len(p))), dq)[1][..., :n]
+        p, n = w[: count(self.model.structure)], self.model.layout.sizes.q
+        dq = np.eye(self.points.shape[1])[self.model.layout.slices.q, None]
+        J = rates(self.model.structure).jvp(p, self.points, np.zeros((n, len(p))), dq)[1][..., :n]
         squares = np.linalg.eigvals(np.where(np.isfinite(J), -J, 0).transpose(1, 2, 0))
         return np.median(np.sort(np.sqrt(np.abs(squares))), axis=0)
 
@@ -127,9 +124,8 @@ def _fit_from(like: Joined, w: np.ndarray, frequency: float, survey: Survey) -> 
     bounds = [np.arange(len(r.t)) for r in survey.recordings]
     steps = Shooting(model.fixing(), survey.recordings, bounds)
     channels = np.tile(0.01 * survey.sizes, (len(like.weights.channels), 1))
-    weights = Weights(
-        channels, np.diag(np.repeat(State(10, 1, 1), model.layout.sizes) / fast.scales)
-    )
+    joins = np.diag(np.repeat(State(10, 1, 1), model.layout.sizes) / fast.scales)
+    weights = Weights(channels, joins)
     if solved := gauss_newton.at(steps, Point(w, steps.starts_from(states)), weights):
         states = steps.per_sample(gauss_newton.minimize(steps, solved, weights, 0.1, 10).values.x)
     recordings = [replace(r, x=x) for r, x in zip(survey.recordings, states, strict=True)]
@@ -145,7 +141,7 @@ def _as_good_as_the_best(fits: list[Joined], survey: Survey) -> list[Joined]:
         if not fit.closed:  # its gaps flatter the residuals
             trial = prediction.on_own_runs(fit, survey)
             errors = np.fmax(errors, trial.errors(trial.usual))
-        return np.exp(np.log(np.maximum(errors, 10 * joining.least_noise(survey))).mean())
+        return np.exp(np.log(np.maximum(errors, 10 * survey.least_noise)).mean())
 
     misfits = [misfit(fit) for fit in fits]
     best = fits[np.argmin(misfits)]

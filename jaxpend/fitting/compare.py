@@ -52,9 +52,8 @@ class Comparison(Summarised):
             free = ", ".join(self.fits[name].stderr) + "; NOT OK" * (not self.fits[name].ok)
             rows[name] = f"{size:>9}  {error / least:5.2f}×  {free}"
         if len(tied := [name for name, x in self.errors.items() if x <= _TIE * least]) > 1:
-            rows[self.ranking[-1]] += (
-                f"\nThe data do not tell {' and '.join(tied)} apart. Prefer the simpler."
-            )
+            tie = f"The data do not tell {' and '.join(tied)} apart. Prefer the simpler."
+            rows[self.ranking[-1]] += "\n" + tie
         return Table(f"Models by their error over {self.horizon:.3g} s on data not fitted", rows)
 
 
@@ -88,28 +87,25 @@ def compare(
     for option in options:
         check_choice("option", option, fit.FitOptions._fields)
     chosen = fit.FitOptions(**inspect.unwrap(fit.fit).__kwdefaults__ | options)
-    candidates = _candidates(models, free).items()
-    outcomes = {name: fit.run(system, data, names, chosen) for name, (system, names) in candidates}
-    first = next(iter(outcomes.values()))
-    if any(outcome.fit.units != first.fit.units for outcome in outcomes.values()):
+    fits, trials = {}, {}
+    for name, (system, names) in _candidates(models, free).items():
+        fits[name], trials[name] = fit.run(system, data, names, chosen)
+    if len({frozenset(result.units.items()) for result in fits.values()}) > 1:
         raise InputError("The models measure different channels. Give them the same names.")
 
     def errors(horizon: float) -> dict[str, float]:
-        return {name: _mean(x.trial.errors(horizon)) for name, x in outcomes.items()}
+        return {name: _mean(trial.errors(horizon)) for name, trial in trials.items()}
 
-    horizon, longest = first.trial.usual, first.trial.longest
+    first = next(iter(trials.values()))
+    horizon, longest = first.usual, first.longest
     found = errors(horizon)
     good = max(_STILL_GOOD * _mean(first.survey.motion), 3 * _mean(first.survey.noise))
     if np.isnan(list(found.values())).any():
-        raise InputError(
-            "The data are too short to hold a part out. Pass validation=, or more data."
-        )
+        raise InputError("The data are too short to hold a part out. Pass validation=, or more.")
     while horizon < longest and min((longer := errors(min(2 * horizon, longest))).values()) < good:
         horizon, found = min(2 * horizon, longest), longer
     ranking = sorted(found, key=found.__getitem__)
-    return Comparison(
-        {k: outcomes[k].fit for k in ranking}, {k: found[k] for k in ranking}, float(horizon)
-    )
+    return Comparison({k: fits[k] for k in ranking}, {k: found[k] for k in ranking}, float(horizon))
 
 
 def _mean(sizes: np.ndarray) -> float:

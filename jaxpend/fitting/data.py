@@ -73,9 +73,8 @@ class Data:
     @property
     def _kinds(self) -> list[str]:
         """The kinds of measurement that it holds."""
-        states = [name for name in "qvz" if getattr(self, name) is not None]
-        others = [name for name in ("markers", "y") if getattr(self, name) is not None]
-        return ["z" if states == ["z"] else "q or v"] * bool(states) + others
+        kinds = dict.fromkeys("qvz", "q, v or z") | {"markers": "markers", "y": "y"}
+        return sorted({kind for name, kind in kinds.items() if getattr(self, name) is not None})
 
     def _named(self, name: str, value: ColumnsLike) -> Any:
         if not isinstance(value, Mapping):

@@ -9,6 +9,7 @@ from jaxpend.engines.structure import count
 from jaxpend.fitting.sensors import Sensor
 
 _ITERATIONS, _SETTLED = 30, 1e-3  # of Newton's method, and the share of the residual that ends it
+_CONSTANT = 1e-9  # of a state's size: a variation that is only rounding
 
 
 def integrated(
@@ -23,7 +24,7 @@ def integrated(
     z, rows = sensor.layout.unpack(points).z, sensor.layout.sizes.v + np.flatnonzero(hidden)
     h, index = np.diff(t, prepend=t[0] - lead)[:, None], np.arange(len(t) + 1)
     best = step = np.zeros((len(t), size))
-    norms = [np.inf]
+    norms, previous = [np.inf], sparse.eye_array(best.size, k=-size)
     for _ in range(_ITERATIONS):
         z[:, hidden] = trial = best + step
         rate, J = z_jacobian(sensor.structure, w[: count(sensor.structure)], points)
@@ -35,9 +36,16 @@ def integrated(
         if norm <= _SETTLED * norms[1]:
             break
         blocks = np.eye(size) - h[..., None] * J[:, rows][..., hidden]
-        matrix = sparse.bsr_array((blocks, index[:-1], index)) - sparse.eye_array(
-            best.size, k=-size
-        )
+        matrix = sparse.bsr_array((blocks, index[:-1], index)) - previous
         step = -spsolve(matrix.tocsc(), residual.ravel()).reshape(best.shape)
     z[:, hidden] = best
     return z
+
+
+def amplitudes(sensor: Sensor, w: np.ndarray, points: np.ndarray, a: np.ndarray) -> np.ndarray:
+    """Return each z's amplitude along the points, or less if less makes the accelerations `a`."""
+    J = z_jacobian(sensor.structure, w[: count(sensor.structure)], points)[1][:, : len(a)]
+    z, effects = sensor.layout.unpack(points).z, (np.abs(J).mean(axis=0) / a[:, None]).max(axis=0)
+    own, size = np.sqrt(2) * z.std(axis=0), np.abs(z).max(axis=0)
+    per_unit = np.maximum(effects, 1 / np.where(own > _CONSTANT * size, own, np.inf))
+    return np.divide(1, per_unit, out=np.where(size > 0, size, 1.0), where=per_unit > 0)

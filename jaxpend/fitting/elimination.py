@@ -51,9 +51,8 @@ def eliminate(problem: Linearized, damping: np.ndarray) -> Reduced:
         carried = block[size : 2 * size, size:]
 
     others = [problem.data[:, size:, size:], blocks[:, 2 * size :, 2 * size :]]
-    R = triangle(
-        np.vstack([*(x.reshape(-1, rest) for x in others), carried[:, size:], problem.priors])
-    )
+    others = [x.reshape(-1, rest) for x in others]
+    R = triangle(np.vstack([*others, carried[:, size:], problem.priors]))
     solved = -np.linalg.solve(blocks[:, :size, :size], blocks[:, :size, size:])
     starts, following = solved[..., size:], np.zeros((size, rest))
     for start, coupling in zip(starts[::-1], solved[::-1, :, :size], strict=True):

@@ -39,6 +39,14 @@ class _Windows(NamedTuple):
     scales: np.ndarray  # their amplitudes
     units: np.ndarray  # those of the coordinates, but a radian for angles
 
+    def means(self, rate: np.ndarray) -> np.ndarray:
+        """Average the model's rates, (..., windows · nodes, rates), over each window."""
+        by_window = rate.reshape(*rate.shape[:-2], -1, len(_NODES), rate.shape[-1])
+        return np.einsum("...kn,k->...n", by_window, _WEIGHTS / 2)[..., self.columns]
+
+    def size(self, change: np.ndarray) -> np.ndarray:
+        return floored(np.sqrt(np.mean(change**2, axis=0)), self.scales, 1e-3) + 1e-300
+
 
 class Guess(NamedTuple):
     w: np.ndarray
@@ -57,8 +65,7 @@ def first_guess(model: Model, survey: Survey) -> Guess:
         if windows := _windows(system, recordings, survey):
             w, misfit = _Equations(model, windows).search(w, rng, attempt == 0)
     shift = np.zeros(model.layout.size)
-    for index, direction in model.sensor.shifts().items():
-        shift[model.layout.slices.q] += direction * (w[index] - model.unknowns.guess[index])
+    shift[model.layout.slices.q] = (w - model.unknowns.guess) @ model.sensor.shifts()
     return Guess(w, [replace(r, x=r.x + shift) for r in recordings], misfit)
 
 
@@ -85,9 +92,8 @@ def _windows(system: System, recordings: list[Recording], survey: Survey) -> _Wi
         begin = begin[faults[0] == faults[1]]
         curve, line = CubicHermiteSpline(t, q, v), make_interp_spline(t, z, k=1)
         at = (begin[:, None] + length * (_NODES + 1) / 2).ravel()
-        points.append(
-            np.c_[pack(State(curve(at), curve(at, 1), line(at))), r.inputs(system, at), at]
-        )
+        x = pack(State(curve(at), curve(at, 1), line(at)))
+        points.append(np.c_[x, r.inputs(system, at), at])
         before, after = (pack([curve(end, 1), line(end)]) for end in (begin, begin + length))
         changes.append((after - before) / length)
     if sum(map(len, changes)) < 2:
@@ -98,27 +104,15 @@ def _windows(system: System, recordings: list[Recording], survey: Survey) -> _Wi
     return _Windows(np.concatenate(points), change, columns, sizes, units)
 
 
-def _means(rate: np.ndarray, windows: _Windows) -> np.ndarray:
-    """Average the model's rates, (..., windows · nodes, rates), over each window."""
-    values = rate[..., windows.columns]
-    by_window = values.reshape(*values.shape[:-2], -1, len(_NODES), values.shape[-1])
-    return np.einsum("...kn,k->...n", by_window, _WEIGHTS / 2)
-
-
-def _scale(change: np.ndarray, windows: _Windows) -> np.ndarray:
-    return floored(np.sqrt(np.mean(change**2, axis=0)), windows.scales, 1e-3) + 1e-300
-
-
 class _Equations:
     def __init__(self, model: Model, windows: _Windows) -> None:
         self.system, self.unknowns, self.windows = model.system, model.unknowns, windows
         unknowns, self.q, shifts = model.unknowns, model.layout.slices.q, model.sensor.shifts()
         self.rates, self.count = rates(model.structure), count(model.structure)
-        self.free = np.array([k for k in unknowns.free if k < self.count or k in shifts], int)
+        self.free = np.array([k for k in unknowns.free if k < self.count or shifts[k].any()], int)
         self.shifts = np.zeros((len(self.free), windows.points.shape[1]))
-        for row, index in zip(self.shifts, self.free, strict=True):
-            row[self.q] = shifts.get(index, 0.0)
-        self.scale = _scale(windows.change, windows) * np.sqrt(windows.change.size)
+        self.shifts[:, self.q] = shifts[self.free]
+        self.scale = windows.size(windows.change) * np.sqrt(windows.change.size)
         self.dp = np.eye(len(unknowns.guess))[self.free, : self.count]
         shifted = np.max(np.abs(self.shifts[:, self.q]) * windows.units, axis=1)
         size = np.where(shifted > 0, 0.1 * shifted, unknowns.size[self.free])
@@ -184,13 +178,13 @@ class _Equations:
         return w[: self.count], self.windows.points + shift
 
     def _residuals(self, x: np.ndarray) -> np.ndarray:
-        means = _means(self.rates(*self._arguments(x)), self.windows)
+        means = self.windows.means(self.rates(*self._arguments(x)))
         residuals = (means - self.windows.change) / self.scale
         return np.nan_to_num(residuals, nan=1e3, posinf=1e3, neginf=-1e3).ravel()
 
     def _jacobian(self, x: np.ndarray) -> np.ndarray:
         columns = self.rates.jvp(*self._arguments(x), self.dp, self.shifts[:, None])[1]
-        J = (_means(columns, self.windows) / self.scale).reshape(len(x), -1).T
+        J = (self.windows.means(columns) / self.scale).reshape(len(x), -1).T
         return np.where(np.isfinite(J), J, 0.0)
 
 
@@ -233,9 +227,8 @@ def _constants(
         reach = np.pi * min(1, 2 - 2 * k / _CONSTANTS) ** 2 * (k > 0)
         constants, points = best + reach * rng.uniform(-1, 1, len(angles)), windows.points.copy()
         model.layout.unpack(points).q[:, angles] += constants
-        a = _means(rate(p, points), windows)
+        a, b = windows.means(rate(p, points)), windows.change
         # Compare shapes, since the sizes are off while the parameters are.
-        shapes = [x / _scale(x, windows) for x in (a, windows.change)]
-        misfit = float(np.linalg.norm(shapes[0] - shapes[1]))
+        misfit = float(np.linalg.norm(a / windows.size(a) - b / windows.size(b)))
         best, least = (constants, misfit) if misfit < least else (best, least)
     return wrap(best), least

@@ -11,7 +11,7 @@ from jaxpend._arguments import check_fits_in_memory, flag, positive_integer, pos
 from jaxpend._errors import InputError, check_choice
 from jaxpend._precision import FLOAT64, check_tolerance, in_float64
 from jaxpend._types import UserFunction
-from jaxpend.engines.structure import Structure, flat, flatten
+from jaxpend.engines.structure import flat, flatten
 from jaxpend.fitting import descent, joining, prediction, reporting
 from jaxpend.fitting.data import Data, as_runs
 from jaxpend.fitting.estimation import estimate, follow
@@ -49,12 +49,6 @@ class FitOptions(NamedTuple):
     steps: int | None
     validation: Runs | None
     tol: float
-
-
-class Outcome(NamedTuple):
-    fit: Fit
-    trial: Trial
-    survey: Survey
 
 
 @in_float64
@@ -110,21 +104,26 @@ def fit(
         0.900
     """
     options = FitOptions(observe, offsets, bounds, priors, loss, optimizer, steps, validation, tol)
-    return run(system, data, free, options).fit
+    return run(system, data, free, options)[0]
 
 
-def run(system: System, data: Runs, free: Sequence[str], options: FitOptions) -> Outcome:
+def run(system: System, data: Runs, free: Sequence[str], options: FitOptions) -> tuple[Fit, Trial]:
     check_single(system, "fit")
     runs, free = as_runs("data", data), _names("free", free)
-    others = None if options.validation is None else as_runs("validation", options.validation)
+    others = [] if options.validation is None else as_runs("validation", options.validation)
     system = with_terms(system, free)
     for name in free:
         check_choice("parameter in free:", name, system.params)
     options = _checked(options)
-    structure, numbers = flatten(system)
-    sensor = _sensor(system, structure, runs, options.observe)
+    kinds = {kind: f"{x.source} holds {kind}" for x in runs + others for kind in x._kinds}
+    if len(kinds) > 1 and options.observe is None:
+        raise InputError(
+            f"{' and '.join(kinds.values())}, but one fit takes one kind of measurement. Leave one "
+            "out, or give them all as y, with observe=."
+        )
+    sensor = _sensor(system, runs, options.observe)
     own = sensor.first_guess([sensor.measured(data) for data in runs])
-    w = np.concatenate([flat(numbers), own, np.zeros(len(sensor.channels))])
+    w = np.concatenate([flat(flatten(system)[1]), own, np.zeros(len(sensor.channels))])
     offsets, doubtful = _offsets(sensor, options.offsets)
     unknowns = declare(system, sensor, w, free, offsets, options.bounds, options.priors)
     # The matrices are small, and BLAS's idle threads would hold the cores that the kernel needs.
@@ -141,22 +140,21 @@ def run(system: System, data: Runs, free: Sequence[str], options: FitOptions) ->
         if options.optimizer is not None:
             model = found.joined.shooting.model.freeing(arrays)
             found = found._replace(joined=_descended(model, found.joined, surveyed, options))
-        if others is None:
+        if not others:
             trial = prediction.by_holding_out(found.joined, surveyed, options.optimizer is None)
         else:
             there = survey(system, sensor, found.joined.w, others)
             there = replace(there, half_period=surveyed.half_period)
-            trial = prediction.on_own_runs(follow(found, there), there)
-        return Outcome(reporting.as_fit(found, runs, surveyed, trial, free), trial, surveyed)
+            trial = prediction.on_own_runs(follow(found, there), surveyed)
+        return reporting.as_fit(found, runs, surveyed, trial, free), trial
 
 
 def _descended(model: Model, start: Joined, surveyed: Survey, options: FitOptions) -> Joined:
     """Descend on the data that are not held out, and follow all the data with what is found."""
     recordings, custom = start.shooting.recordings, options.loss if callable(options.loss) else None
     bounds = start.shooting.bounds if options.validation else prediction.seen_bounds(start.shooting)
-    steps = options.steps or _STEPS
-    assert options.optimizer
-    w = descent.descend(model, start, bounds, surveyed, options.optimizer, steps, custom)
+    assert options.optimizer and options.steps
+    w = descent.descend(model, start, bounds, surveyed, options.optimizer, options.steps, custom)
     followed = joining.join(model.fixing(), w, recordings, surveyed, start.weights.loss)
     followed = joining.with_all_samples(followed, surveyed)
     has_errors = len(model.unknowns.free) <= MOST_FREE
@@ -181,43 +179,32 @@ def _checked(options: FitOptions) -> FitOptions:
         raise InputError("optimizer must be one of Optax, as in optimizer=optax.adam(1e-2).")
     tol = positive_number("tol", options.tol)
     check_tolerance(tol, FLOAT64)
-    if options.steps is None:
-        return options._replace(tol=tol)
-    if options.optimizer is None:
+    if options.steps is not None and options.optimizer is None:
         raise InputError("steps counts an optimizer's steps. Pass optimizer=, or leave steps out.")
-    return options._replace(tol=tol, steps=positive_integer("steps", options.steps))
+    steps = positive_integer("steps", _STEPS if options.steps is None else options.steps)
+    return options._replace(tol=tol, steps=steps)
 
 
-def _sensor(
-    system: System, structure: Structure, runs: list[Data], observe: UserFunction | None
-) -> Sensor:
+def _sensor(system: System, runs: list[Data], observe: UserFunction | None) -> Sensor:
+    structure = flatten(system)[0]
     if observe is not None:
         return Observed(observe, system, structure, runs)
-    for data in runs:
-        if len(data._kinds) > 1:
-            raise InputError(
-                f"{data.source} holds {' and '.join(data._kinds)}, but one fit takes one kind of "
-                "measurement. Leave one out, or give them all as y, with observe=."
-            )
-    if all(data.q is None and data.v is None and data.z is None for data in runs):
-        if runs[0].markers is None:
-            raise InputError("The data hold only y. Say what it measures with observe=.")
-        return Markers.of(system, structure, runs)
-    return Direct.of(system, structure, runs)
+    if "y" in runs[0]._kinds:
+        raise InputError("The data hold only y. Say what it measures with observe=.")
+    return (Direct if runs[0].markers is None else Markers).of(system, structure, runs)
 
 
 def _offsets(sensor: Sensor, offsets: Offsets) -> tuple[list[int], list[int]]:
     """Return the channels that get an offset, and those that may."""
-    names = [channel.name for channel in sensor.channels]
     if isinstance(offsets, str) and offsets == "auto":
         likely, wrapped = sensor.likely_offsets(), sensor.wrapped
         return [k for k in likely if not wrapped[k]], [k for k in likely if wrapped[k]]
     if not isinstance(offsets, str | list | tuple | set):
-        return list(range(len(names) * flag("offsets, if it lists no names,", offsets))), []
+        return list(range(len(sensor.names) * flag("offsets, if it lists no names,", offsets))), []
     chosen = _names("offsets", offsets) if offsets or offsets == "" else []
     for name in chosen:
-        check_choice("measured channel in offsets:", name, names)
-    return list(map(names.index, chosen)), []
+        check_choice("measured channel in offsets:", name, sensor.names)
+    return list(map(sensor.names.index, chosen)), []
 
 
 def _check_size(model: Model, surveyed: Survey, options: FitOptions) -> None:

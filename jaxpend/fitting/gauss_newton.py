@@ -36,7 +36,7 @@ def at(
     """Return the problem as it stands at a point, or None if a segment fails there."""
     values = values or shooting.evaluate(point)
     with np.errstate(all="ignore"):
-        cost = float(shooting.cost(point.w, values.residuals, values.defects, weights))
+        cost = float(shooting.cost(point.w, values.residuals, values.defects, weights, np))
         if not np.isfinite(cost):
             return None
         problem = shooting.linearized(point.w, values, weights)

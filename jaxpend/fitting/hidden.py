@@ -5,7 +5,7 @@ from numpy.random import Generator
 
 from jaxpend.fitting import gauss_newton
 from jaxpend.fitting.losses import LOSSES
-from jaxpend.fitting.recordings import Recording, Survey
+from jaxpend.fitting.recordings import Recording, Survey, bridged
 from jaxpend.fitting.sensors import at_rest
 from jaxpend.fitting.shooting import Model, Point, Shooting, Values, Weights, cuts
 from jaxpend.mechanics.state import State, pack
@@ -22,7 +22,7 @@ def any_hidden(recordings: list[Recording]) -> bool:
 def following(model: Model, recording: Recording, share: float) -> np.ndarray:
     """Return the states with their gaps bridged, and hidden ones as a share of a measured one."""
     rest = at_rest(model.system)
-    q, v, z = model.layout.unpack((recording.bridged() - rest) / model.scales)
+    q, v, z = model.layout.unpack((bridged(recording.t, recording.x) - rest) / model.scales)
     away = np.stack([q, v], axis=1)
     measured = np.flatnonzero(np.isfinite(away[0]).all(axis=0))
     for k in np.flatnonzero(np.isnan(q[0])) if len(measured) else ():

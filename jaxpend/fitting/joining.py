@@ -32,7 +32,6 @@ _CLOSED = 0.05  # the joins' χ² when they no longer give
 # and under recorded inputs.
 _FREE, _DRIVEN, _LEAST_SAMPLES = 0.25, 0.5, 8
 THINNED = 12  # samples of a segment, until the last steps
-_LEAST_NOISE = 1e-6  # of the motion; well above the error of integration
 _POOLED = 10  # samples, with whose weight an estimate of noise is drawn toward the usual
 # The correlation of the changes in q and in v under a random force.
 _FROM_A_FORCE = np.array([[1, 0.75**0.5], [0.75**0.5, 1]])
@@ -83,10 +82,8 @@ def join(
     if not found:
         raise InputError(
             "The system cannot be integrated along the data with its present parameters: the mass "
-            "matrix is singular there, or the motion blows up. Give it a nearer first guess, and "
-            "check the data's units."
-            + " A state that is far faster than the samples is best left out."
-            * bool(model.system.states)
+            "matrix is singular there, a state is far too fast, or the motion blows up. Give it a "
+            "nearer first guess, and check the data's units."
         )
     return min(found, key=lambda x: (not x.closed, np.linalg.norm(x.gaps) * x.slack))
 
@@ -116,8 +113,7 @@ def _tighten(shooting: Shooting, point: Point, survey: Survey, loss: Loss) -> Jo
     unmeasured = np.any([r.unmeasured for r in shooting.recordings], axis=0)
     widest = np.full(len(scale), np.inf)
     model.layout.unpack(widest).z[unmeasured] = _UNMEASURED
-    least = least_noise(survey)
-    runs = 1 + max(r.run for r in shooting.recordings)
+    least, runs = survey.least_noise, 1 + shooting.run.max()
     channels = np.tile(np.maximum(survey.noise, 1e3 * least), (runs, 1))
     best, values, baseline = None, None, np.inf
     for slack in _SLACKS:
@@ -161,10 +157,6 @@ def _whitening(gaps: np.ndarray, sizes: State) -> np.ndarray:
     return np.linalg.inv(factor) * np.exp(np.log(np.diag(factor)).mean())
 
 
-def least_noise(survey: Survey) -> np.ndarray:
-    return _LEAST_NOISE * survey.sizes
-
-
 def _noise(joined: Joined, survey: Survey) -> np.ndarray:
     """Return each run's and channel's standard deviation, from the residuals."""
     shooting, robust = joined.shooting, joined.weights.robust
@@ -174,7 +166,7 @@ def _noise(joined: Joined, survey: Survey) -> np.ndarray:
         count = shooting.seen[shooting.run == run].sum(axis=0)
         channels[run] = np.sqrt((count * own**2 + _POOLED * pooled**2) / (count + _POOLED))
     # No channel may win all the weight by being fitted exactly.
-    least = np.maximum(survey.noise / 2 * (not joined.closed), least_noise(survey))
+    least = np.maximum(survey.noise / 2 * (not joined.closed), survey.least_noise)
     return np.maximum(channels, least)
 
 

@@ -36,9 +36,6 @@ class Markers(Sensor):
 
     @classmethod
     def of(cls, system: System, structure: Structure, runs: list[Data]) -> "Markers":
-        kinds = {(np.shape(run.markers)[1:], run.pivot is None) for run in runs}
-        if len(kinds) > 1:
-            raise InputError("The runs hold different markers. Track the same ones in each.")
         links = runs[0].markers.shape[1]
         if system.angles != system.coords or links > len(system.coords):
             raise InputError(
@@ -56,11 +53,8 @@ class Markers(Sensor):
 
     def measured(self, data: Data) -> np.ndarray:
         """Where the pivot was tracked, count from it, which takes out the camera's shake."""
-        if data.markers is None or data.markers[0].size != len(self.channels):
-            raise InputError(
-                f"{data.source} does not hold the markers that the other runs do. One fit takes "
-                "one kind of measurement: fit it apart."
-            )
+        if data.markers[0].size != len(self.channels) or self.tracks_pivot == (data.pivot is None):
+            raise InputError(f"{data.source} holds different markers. Track the same in each run.")
         points = data.markers if data.pivot is None else data.markers - data.pivot[:, None]
         return points.reshape(len(points), -1)
 
@@ -93,9 +87,10 @@ class Markers(Sensor):
     def channel_scales(self, scales: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.ones(len(self.channels))
 
-    def shifts(self) -> dict[int, np.ndarray]:
-        n = self.layout.sizes.q
-        return {count(self.structure) + _TILT: -(np.eye(n)[0] if self.relative else np.ones(n))}
+    def shifts(self) -> np.ndarray:
+        shifts = super().shifts()
+        shifts[count(self.structure) + _TILT, : 1 if self.relative else None] = -1
+        return shifts
 
     def _links(self, y: np.ndarray, pivot: np.ndarray) -> np.ndarray:
         """Return each link as its steps across and down."""

@@ -42,10 +42,8 @@ class Observed(Sensor):
         return self._observe(q, v, params, *[z] * self._reads_z)
 
     def measured(self, data: Data) -> np.ndarray:
-        if _values(data).shape[1] != len(self.channels):
-            raise InputError(
-                f"{data.source} needs {len(self.channels)} columns in y, as observe has."
-            )
+        if _values(data).shape[1] != (k := len(self.channels)):
+            raise InputError(f"{data.source} needs {k} columns in y, as observe has.")
         return _values(data)
 
     def ideal(self, p: Vector, own: Vector, x: Vector) -> Vector:

@@ -25,7 +25,7 @@ class Trial:
     w: np.ndarray
     weights: Weights
     unseen: list[tuple[Recording, float]]  # each from this time on; its states are a first guess
-    half_period: float
+    survey: Survey  # of the data that were fitted
     explained: bool = True  # false for other runs that no one trajectory follows
 
     @property
@@ -36,14 +36,14 @@ class Trial:
 
     @property
     def usual(self) -> float:
-        return min(self.longest, _HALF_PERIODS * self.half_period)
+        return min(self.longest, _HALF_PERIODS * self.survey.half_period)
 
     def _lead(self, recording: Recording) -> float:
         """Return the length of a lead-in. It ignores z, so that compared models share windows."""
         sizes = self.model.layout.sizes
         partial = self.model.sensor.of_motion.sum() < sizes.q
         least = (_LEAST_SAMPLES + sizes.q + sizes.v) * np.median(np.diff(recording.t))
-        return max(self.half_period, least) * (1 + partial)
+        return max(self.survey.half_period, least) * (1 + partial)
 
     def errors(self, horizon: float) -> np.ndarray:
         """Return each channel's RMS error over windows of this length; NaN if there are none."""
@@ -100,10 +100,10 @@ def by_holding_out(joined: Joined, survey: Survey, refit: bool) -> Trial:
         seen = Shooting(shooting.model, recordings[: len(bounds)], bounds, 4 * joining.THINNED)
         refitted = joining.again(joined, seen, joined.weights, 0.01 * seen.thinning)
     unseen = list(zip(recordings, _held_from(recordings), strict=True)) if refitted else []
-    return Trial(shooting.model, (refitted or joined).w, joined.weights, unseen, survey.half_period)
+    return Trial(shooting.model, (refitted or joined).w, joined.weights, unseen, survey)
 
 
 def on_own_runs(followed: Joined, survey: Survey) -> Trial:
     """Predict all of the runs that it follows."""
     model, unseen = followed.shooting.model, [(r, r.t[0]) for r in _with_states(followed)]
-    return Trial(model, followed.w, followed.weights, unseen, survey.half_period, followed.closed)
+    return Trial(model, followed.w, followed.weights, unseen, survey, followed.closed)

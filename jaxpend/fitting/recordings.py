@@ -7,11 +7,9 @@ import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend._precision import FLOAT64
-from jaxpend.engines.model import z_jacobian
-from jaxpend.engines.structure import count
 from jaxpend.fitting import driven
 from jaxpend.fitting.data import Data, columns_of, stretch
-from jaxpend.fitting.scales import first_order_scales, floored, motion_scales
+from jaxpend.fitting.scales import floored, motion_scales
 from jaxpend.fitting.sensors import Sensor, at_rest
 from jaxpend.fitting.smoothing import LEAST_SAMPLES, smooth_without_outliers
 from jaxpend.mechanics.angles import wrap
@@ -25,6 +23,7 @@ _GAP = 8  # usual sample intervals; a curve is not drawn across more
 _BLOCK, _MARGIN = 1500, 100  # samples
 _STILL = 4.0  # a motion of fewer standard deviations of the noise is none
 _LEAST_SIZE = 1e-3  # of a channel, beside the one that moves most
+_LEAST_NOISE = 1e-6  # of the motion; well above the error of integration
 Curve = tuple[np.ndarray, float]  # its values and two derivatives, (3, T), and the noise about it
 
 
@@ -42,10 +41,6 @@ class Recording:
     def part(self, rows: slice | np.ndarray) -> Self:
         return replace(self, t=self.t[rows], y=self.y[rows], x=self.x[rows])
 
-    def bridged(self) -> np.ndarray:
-        """Return x with straight lines across its gaps."""
-        return _bridged(self.t, self.x)
-
     def inputs(self, system: Definition, t: np.ndarray) -> np.ndarray:
         if self.u is None:
             return np.zeros((len(t), len(system.inputs)))
@@ -54,7 +49,7 @@ class Recording:
 
     def points(self, system: Definition) -> np.ndarray:
         """Return (x, u, t) at each sample, with what is unknown at rest."""
-        x = self.bridged()
+        x = bridged(self.t, self.x)
         return np.c_[np.where(np.isnan(x), at_rest(system), x), self.inputs(system, self.t), self.t]
 
     def driven(self, sensor: Sensor, w: np.ndarray, lead: float) -> Self:
@@ -76,6 +71,10 @@ class Survey:
     scales: np.ndarray  # an amplitude for each component of the state
     half_period: float  # of a sine that bends as the channels do
     notes: list[str]
+
+    @property
+    def least_noise(self) -> np.ndarray:
+        return _LEAST_NOISE * self.sizes
 
 
 def survey(system: System, sensor: Sensor, w: np.ndarray, runs: list[Data]) -> Survey:
@@ -117,22 +116,17 @@ def survey(system: System, sensor: Sensor, w: np.ndarray, runs: list[Data]) -> S
     x, y = np.concatenate([r.x for r in parts]), np.concatenate([r.y for r in parts])
     reach = sensor.layout.unpack(sensor.reach(w, y))
     q, v = motion_scales(system, x, parts[0].t[0], half_period, reach)
-    z = _z_scales(sensor, w, parts, v * np.pi / half_period) if system.states else np.zeros(0)
-    scales = pack(State(q, v, z))
+    scales = pack([q, v])
+    if system.states:
+        points = np.concatenate([part.points(system) for part in parts])
+        scales = pack([q, v, driven.amplitudes(sensor, w, points, v * np.pi / half_period)])
     sizes = floored(motion, sensor.channel_scales(scales, y), _LEAST_SIZE)
     notes = list(dict.fromkeys(notes))
     return Survey(parts, noise, motion, sizes, scales, float(half_period), notes)
 
 
-def _z_scales(sensor: Sensor, w: np.ndarray, parts: list[Recording], a: np.ndarray) -> np.ndarray:
-    """Return an amplitude for each first-order state, given those of the accelerations."""
-    points = np.concatenate([part.points(sensor.system) for part in parts])
-    J = z_jacobian(sensor.structure, w[: count(sensor.structure)], points)[1]
-    effects = np.abs(J[:, : len(a)]).mean(axis=0) / a[:, None]
-    return first_order_scales(sensor.layout.unpack(points).z, effects.max(axis=0))
-
-
-def _bridged(t: np.ndarray, table: np.ndarray) -> np.ndarray:
+def bridged(t: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Return the columns with straight lines across their gaps."""
     table = table.copy()
     for column in table.T:
         if (known := np.isfinite(column)).any():
@@ -198,7 +192,7 @@ def _sketch(system: System, t: np.ndarray, x: np.ndarray, known: dict[bytes, Cur
             q[:, k] += wrap(away) - away
     for k, own in enumerate(raw.z.T):
         z[:, k] = _curves(t, own, known)[0][0]
-    return pack(State(q, v, _bridged(t, z)))
+    return pack(State(q, v, bridged(t, z)))
 
 
 def _input(system: System, data: Data, notes: list[str]) -> Samples | None:
@@ -212,7 +206,7 @@ def _input(system: System, data: Data, notes: list[str]) -> Samples | None:
             f"{data.source} holds inputs, but the system has none. Build it with inputs= and "
             "force=, or a chain with actuated= or cart=True."
         )
-    table = _bridged(data.t, columns_of(data, "u", system.inputs))
+    table = bridged(data.t, columns_of(data, "u", system.inputs))
     for name in np.compress(np.isnan(table[0]), system.inputs):
         notes.append(f"The input {name} was not recorded, and is taken as zero.")
     table = np.nan_to_num(table)

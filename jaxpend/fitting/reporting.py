@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxpend._types import PyTree
 from jaxpend.engines.structure import count, unflatten
-from jaxpend.fitting import disturbances, identifiability, uncertainty, verdict
+from jaxpend.fitting import identifiability, uncertainty, verdict
 from jaxpend.fitting.data import Data
 from jaxpend.fitting.estimation import Estimate
 from jaxpend.fitting.prediction import Trial
@@ -22,17 +22,14 @@ from jaxpend.results.result import provenance
 def _notes(runs: list[Data], estimate: Estimate, survey: Survey) -> list[str]:
     found = [note for data in runs for note in data.notes] + survey.notes
     sensor = estimate.joined.shooting.model.sensor
-    names = [channel.name for channel in sensor.channels]
     had_rates = isinstance(sensor, Direct) and any(data.v is not None for data in runs)
-    if had_rates and not any(name.endswith("_dot") for name in names):
+    if had_rates and not set(sensor.names) & set(sensor.system.rates):
         found.append("The rates are left out: they add nothing to the coordinates.")
     if any(len(data._kinds) > 1 and data.y is not None for data in runs):
         found.append("Only y is fitted, since observe is given.")
     if estimate.doubt is not None:
-        found.append(
-            "The inputs may be held or linear between their samples, and the errors allow for "
-            "both.\nSay which, with u=jp.hold(t, u) or u=jp.interpolate(t, u)."
-        )
+        found.append("The inputs may be held or linear between samples; the errors allow for both.")
+        found.append("Say which, with u=jp.hold(t, u) or u=jp.interpolate(t, u).")
     elif any(r.u for r in survey.recordings) and not any(isinstance(x.u, Samples) for x in runs):
         between = "held" if estimate.held else "linear"
         found.append(f"The inputs fit best as {between} between their samples.")
@@ -73,14 +70,13 @@ def as_fit(
     errors, where = unflatten(sensor.structure, stderr[:p]).params, places(sensor.structure)
     at_bound = (values <= unknowns.lower[unknowns.free]) | (values >= unknowns.upper[unknowns.free])
     predicted = trial.errors(trial.usual)
-    touched = disturbances.notes(joined, runs)
+    touched = verdict.disturbances(joined, runs)
     problems += verdict.problems(joined, survey, trial, predicted)
     if touched:
         problems.append("Part of the data was disturbed. Fit the stretch that the notes name.")
-    channels = [channel.name for channel in sensor.channels]
 
     def by_channel(numbers: np.ndarray) -> dict[str, float]:
-        return dict(zip(channels, numbers.tolist(), strict=True))
+        return dict(zip(sensor.names, numbers.tolist(), strict=True))
 
     def by_sample(rows: np.ndarray) -> np.ndarray:
         return np.concatenate(shooting.per_sample(rows))

@@ -160,14 +160,11 @@ class Fit(Result):
         return textwrap.fill(listed, _WIDTH).replace("=", " = ")
 
     def _correlations(self) -> str:
-        correlation = np.nan_to_num(np.triu(self.correlation, 1))
+        names, correlation = self.names, np.nan_to_num(np.triu(self.correlation, 1))
         order = np.argsort(-np.abs(correlation), axis=None)[:_MOST_CORRELATIONS]
-        pairs = zip(*np.unravel_index(order, correlation.shape), strict=True) if order.size else ()
-        return ", ".join(
-            f"{self.names[i]}–{self.names[j]} {correlation[i, j]:+.3f}"
-            for i, j in pairs
-            if abs(correlation[i, j]) > _STRONG
-        )
+        strong = order[np.abs(correlation.flat[order]) > _STRONG]
+        pairs = (divmod(k, len(names)) for k in strong)
+        return ", ".join(f"{names[i]}–{names[j]} {correlation[i, j]:+.3f}" for i, j in pairs)
 
     def _sizes(self, sizes: dict[str, float]) -> str:
         return ", ".join(f"{name} {with_unit(x, self.units[name])}" for name, x in sizes.items())

@@ -5,8 +5,6 @@ import numpy as np
 from jaxpend.mechanics.state import State
 from jaxpend.mechanics.system import System
 
-_CONSTANT = 1e-9  # of a state's size: a variation that is only rounding
-
 
 def floored(sizes: np.ndarray, scales: np.ndarray, share: float) -> np.ndarray:
     """Raise the sizes to a share of the largest, where each is counted in its own scale."""
@@ -33,16 +31,6 @@ def motion_scales(
         scales = np.where(angles | ~np.isfinite(alike), scales, np.maximum(own, alike))
     scales = np.where(scales > 0, scales, scales.max() or 1.0)
     return scales, frequency * scales
-
-
-def first_order_scales(z: np.ndarray, effects: np.ndarray) -> np.ndarray:
-    """Return the amplitude of each first-order state, or less if less would make all the motion.
-
-    `effects` are the shares of the motion's acceleration that a unit of each makes.
-    """
-    own, size = np.sqrt(2) * z.std(axis=0), np.abs(z).max(axis=0)
-    per_unit = np.maximum(effects, 1 / np.where(own > _CONSTANT * size, own, np.inf))
-    return np.divide(1, per_unit, out=np.where(size > 0, size, 1.0), where=per_unit > 0)
 
 
 def _mean(x: np.ndarray, default: np.ndarray | float) -> np.ndarray:

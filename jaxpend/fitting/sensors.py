@@ -61,9 +61,9 @@ class Sensor(abc.ABC):
         """Return how far each component of the state must move to make y vary; 0 if unknown."""
         return np.zeros(self.layout.size)
 
-    def shifts(self) -> dict[int, np.ndarray]:
-        """Return the entries of w that shift `states`, each with its shift of the coordinates."""
-        return {}
+    def shifts(self) -> np.ndarray:
+        """Return how each entry of w shifts the coordinates that `states` gives, (len(w), n)."""
+        return np.zeros((self.first_offset + len(self.channels), self.layout.sizes.q))
 
     def likely_offsets(self) -> list[int]:
         """Return the channels whose zero is often wrong."""
@@ -79,9 +79,13 @@ class Sensor(abc.ABC):
         return self.system._layout
 
     @property
+    def names(self) -> list[str]:
+        return [channel.name for channel in self.channels]
+
+    @property
     def of_motion(self) -> np.ndarray:
         """Which channels show the motion, and not a first-order state."""
-        return np.array([channel.name not in self.system.states for channel in self.channels])
+        return ~np.isin(self.names, self.system.states)
 
     @property
     def first_offset(self) -> int:
@@ -126,11 +130,6 @@ class Direct(Sensor):
         return cls(structure, tuple(channels[k] for k in components), components)
 
     def measured(self, data: Data) -> np.ndarray:
-        if data.q is None and data.v is None and data.z is None:
-            raise InputError(
-                f"{data.source} holds no coordinate or rate, as the other runs do. One fit takes "
-                "one kind of measurement: fit it apart."
-            )
         return _state_table(data, self.system)[:, self.components]
 
     def ideal(self, p: Vector, own: Vector, x: Vector) -> Vector:
@@ -144,15 +143,14 @@ class Direct(Sensor):
     def channel_scales(self, scales: np.ndarray, y: np.ndarray) -> np.ndarray:
         return scales[list(self.components)]
 
-    def shifts(self) -> dict[int, np.ndarray]:
+    def shifts(self) -> np.ndarray:
         moved = self.layout.unpack(np.eye(self.layout.size)[list(self.components)]).q
-        return {index: -q for index, q in enumerate(moved, self.first_offset) if q.any()}
+        return np.pad(-moved, [(self.first_offset, 0), (0, 0)])
 
     def likely_offsets(self) -> list[int]:
         """Return the angles, and the rates that stand alone, as a gyroscope's do."""
-        names = [channel.name for channel in self.channels]
-        lone = [name + RATE_SUFFIX for name in self.system.coords if name not in names]
-        return np.flatnonzero(self.wrapped | np.isin(names, lone)).tolist()
+        lone = [name + RATE_SUFFIX for name in self.system.coords if name not in self.names]
+        return np.flatnonzero(self.wrapped | np.isin(self.names, lone)).tolist()
 
 
 def at_rest(system: Definition) -> np.ndarray:

@@ -91,21 +91,17 @@ def cuts(t: np.ndarray, length: float) -> np.ndarray:
 class Shooting:
     """The rows are the segments' samples. One at a join has a row, without data, in the first.
 
-    `most_samples` thins each segment out.
+    A segment is `thinned` to so many samples, unless that is zero.
     """
 
     def __init__(
-        self,
-        model: Model,
-        recordings: list[Recording],
-        bounds: list[np.ndarray],
-        most_samples: int | None = None,
+        self, model: Model, recordings: list[Recording], bounds: list[np.ndarray], thinned: int = 0
     ) -> None:
         self.model, self.recordings, self.bounds = model, recordings, bounds
         segments, ys, runs, joined, every = [], [], [], [], 0
         for recording, edges in zip(recordings, bounds, strict=True):
             for a, b in itertools.pairwise(edges):
-                rows = np.r_[a : b : 1 + (b - a - 1) // (most_samples or b - a), b]
+                rows = np.r_[a : b : 1 + (b - a - 1) // (thinned or b - a), b]
                 segments.append(Segment(recording.t[rows], recording.u))
                 ys.append(recording.y[rows])
                 runs.append(np.full(len(rows), recording.run))
@@ -155,9 +151,7 @@ class Shooting:
         defects = xp.where(self.angles, wrap(defects), defects)
         return xp.where(self.seen, residuals, 0), defects * self.joined[:, None]
 
-    def cost(
-        self, w: A, residuals: A, defects: A, weights: Weights, xp: ModuleType = np
-    ) -> Numbers:
+    def cost(self, w: A, residuals: A, defects: A, weights: Weights, xp: ModuleType) -> Numbers:
         """Return χ². Thinned samples stand for those between them."""
         unknowns = self.model.unknowns
         data = weights.loss.value(residuals / weights.channels[self.run], xp).sum() * self.thinning

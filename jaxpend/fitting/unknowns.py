@@ -1,6 +1,5 @@
 """Which numbers are fitted, and what is known of them beforehand."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -46,10 +45,8 @@ class Unknowns:
 def places(structure: Structure) -> dict[str, np.ndarray]:
     """Return the indices in w of each parameter's numbers."""
     numbered = unflatten(structure, np.arange(count(structure), dtype=float)).params
-    return {
-        name: np.concatenate([[], *map(np.ravel, array_leaves(value))]).astype(int)
-        for name, value in numbered.items()
-    }
+    leaves = {name: array_leaves(value) for name, value in numbered.items()}
+    return {k: np.concatenate([[], *map(np.ravel, x)]).astype(int) for k, x in leaves.items()}
 
 
 def declare(
@@ -63,8 +60,7 @@ def declare(
 ) -> Unknowns:
     """Check a fit's arguments, and return what they say."""
     where, frictions = places(sensor.structure), _friction_numbers(sensor.structure)
-    names = [""] * count(sensor.structure)
-    names += [*sensor.own_names, *(f"{channel.name} offset" for channel in sensor.channels)]
+    names = [""] * len(frictions) + [*sensor.own_names, *(f"{x} offset" for x in sensor.names)]
     lower, upper = np.full(len(guess), -np.inf), np.full(len(guess), np.inf)
     positive, size = np.zeros(len(guess), bool), np.zeros(len(guess))
     for name, shapes, sign in system._declarations:
@@ -76,8 +72,8 @@ def declare(
         size[at] = np.abs(guess[at]) if shapes == ((),) and not is_friction else 0
 
     for name, pair in _pairs("bounds", bounds, free, "(low, high)").items():
-        least = 0.0 if any(d.sign for d in system._declarations if d.name == name) else -math.inf
-        lower[where[name]], upper[where[name]] = bound_pair(name, pair, least, math.inf)
+        least = 0.0 if any(d.sign for d in system._declarations if d.name == name) else -np.inf
+        lower[where[name]], upper[where[name]] = bound_pair(name, pair, least, np.inf)
     mean, weight = np.zeros(len(guess)), np.zeros(len(guess))
     for name, (centre, spread) in _pairs("priors", priors, free, "(mean, deviation)").items():
         mean[where[name]] = real_number(f"The prior mean of {name}", centre)

@@ -10,15 +10,17 @@ from jaxpend._types import Scalar, Vector
 from jaxpend.engines.functions import Function
 from jaxpend.engines.model import of_state
 from jaxpend.engines.structure import MOST_CACHED, Structure, count
+from jaxpend.fitting import gauss_newton
+from jaxpend.fitting.data import Data
 from jaxpend.fitting.estimation import Estimate
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.prediction import Trial
 from jaxpend.fitting.recordings import Survey
-from jaxpend.fitting.stuck import stuck
+from jaxpend.fitting.unknowns import places
 from jaxpend.mechanics import euler_lagrange
 from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.dynamics import bound_lagrangian
-from jaxpend.mechanics.parameters import as_jax
+from jaxpend.mechanics.parameters import as_jax, is_number
 from jaxpend.mechanics.state import State, pack
 
 # Shares of the motion, beyond the noise, that a model may miss.
@@ -26,14 +28,12 @@ _MOST_RESIDUAL, _MOST_PREDICTED = 0.15, 0.2
 _MOST_ENERGY = 0.3  # of the energy of the motion, that the joins may add or take on the whole
 _AS_NOISE = 1.3
 DECISIVE = 5.0  # standard deviations
+_NO_DERIVATIVE = 1e-7  # of the usual one; rounding leaves far less
+_FACTORS = (1.01, 0.99, 1.25, 0.8, 4.0, 0.25, 0.01)  # by which a number without one is moved
+_FROM_ZERO = [sign * 10.0**k for k in range(-36, 37, 3) for sign in (1, -1)]  # in any unit
+_STANDS_OUT = 8  # times the median gap; on real free and driven swings the widest is 4
+_LEAST_JOINS, _MARGIN = 16, 2  # of a quiet stretch, and beside a wide one, which pulls them open
 _CURE = "Free more parameters, add a term to the model, or check the units and the angles' zero."
-
-
-def motion_sizes(joined: Joined, survey: Survey) -> np.ndarray:
-    """Return each channel's motion. One that barely moves is judged by its like."""
-    units = np.array([channel.unit for channel in joined.shooting.model.sensor.channels])
-    likes = np.array([survey.motion[units == unit].max() if unit else 0 for unit in units])
-    return np.maximum(survey.sizes, 0.5 * likes)
 
 
 def problems(joined: Joined, survey: Survey, trial: Trial, predicted: np.ndarray) -> list[str]:
@@ -42,19 +42,18 @@ def problems(joined: Joined, survey: Survey, trial: Trial, predicted: np.ndarray
         return found
     if joined.shooting.model.system.states and np.isinf(predicted).all():
         return [*found, "Its predictions fail. If a state has become too fast, leave it out."]
-    sizes, channels = motion_sizes(joined, survey), joined.shooting.model.sensor.channels
+    names, units = map(np.array, zip(*joined.shooting.model.sensor.channels, strict=True))
+    # A channel that barely moves is judged by its like.
+    likes = np.array([survey.motion[units == unit].max() if unit else 0 for unit in units])
+    sizes = np.maximum(survey.sizes, 0.5 * likes)
     for errors, most, what in [
         (joined.spread, _MOST_RESIDUAL, "The model misses"),
         (predicted, _MOST_PREDICTED, f"Over {trial.usual:.3g} s its predictions miss"),
     ]:
-        missed = (
-            np.sqrt(np.maximum(np.nan_to_num(errors, posinf=np.inf) ** 2 - 4 * survey.noise**2, 0))
-            / sizes
-        )
+        missed = np.sqrt(np.fmax(errors**2 - 4 * survey.noise**2, 0)) / sizes
         if missed.max() > most:
-            name, share = channels[missed.argmax()].name, f"{missed.max():.0%}"
-            share = share if missed.max() < 1 else "all"
-            return [*found, f"{what} {share} of the motion of {name}. {_CURE}"]
+            share = f"{missed.max():.0%}" if missed.max() < 1 else "all"
+            return [*found, f"{what} {share} of the motion of {names[missed.argmax()]}. {_CURE}"]
     if not joined.closed and abs(gained := _energy_at_joins(joined)) > _MOST_ENERGY:
         cure = _friction_cure(joined) if gained < 0 else "Is an input missing?"
         change = "loses" if gained < 0 else "gains"
@@ -74,7 +73,7 @@ def about_values(
             f"The samples are too far apart to tell {unknowns.names[k]} = {w[k]:.4g} from its "
             f"alias {rival[k]:.4g}. Sample faster or unevenly, record the rates, or give bounds."
         )
-    if names := stuck(joined):
+    if names := _stuck(joined):
         problems.append(
             f"The fit cannot move {', '.join(names)}: the derivative is zero, as for a switch. "
             "Try another guess, hold it at a known value, or smooth the switch."
@@ -88,6 +87,56 @@ def about_values(
             "the prior, and the values that are held."
         )
     return problems
+
+
+def disturbances(joined: Joined, runs: list[Data]) -> list[str]:
+    """Name the longest quiet stretch of each run in which a passing force opened some joins."""
+    if joined.closed:
+        return []
+    shooting, found = joined.shooting, []
+    ends, gaps = shooting.ends, np.linalg.norm(joined.gaps, axis=1)
+    for k, data in enumerate(runs):
+        own = shooting.joined & (shooting.run[ends] == k)
+        t, sizes = shooting.t[ends[own]], gaps[own]
+        if len(t) < _LEAST_JOINS:
+            continue
+        wide = np.r_[-1, np.flatnonzero(sizes > _STANDS_OUT * np.median(sizes)), len(t)]
+        before, after = wide[np.diff(wide).argmax() :][:2]
+        if len(wide) == 2 or after - before < _LEAST_JOINS:
+            continue
+        first = t[before + _MARGIN] if before >= 0 else data.t[0]
+        last = t[after - _MARGIN] if after < len(t) else data.t[-1]
+        digits = 1 - int(np.floor(np.log10(np.median(np.diff(t)))))
+        quiet = round(float(first), digits), round(float(last), digits)
+        found.append(
+            f"A force that the model lacks acts on part of {data.source}, as a hand would.\n"
+            f"If it was touched, read only the free swing: between={quiet}."
+        )
+    return found
+
+
+def _stuck(joined: Joined) -> list[str]:
+    """Name the numbers with no derivative that change χ² when moved, as a switch's time does."""
+    shooting, solved = joined.shooting, joined.solved
+    unknowns, (w, starts) = shooting.model.unknowns, solved.point
+    rows = np.concatenate([solved.problem.data, solved.problem.joins], axis=1)
+    derivatives = np.linalg.norm(rows[..., starts.shape[1] : -1], axis=(0, 1))
+    flat = derivatives < _NO_DERIVATIVE * gauss_newton.parameter_scales(shooting, solved)
+    for name, at in places(shooting.model.structure).items():
+        if not is_number(shooting.model.system.params[name]):  # a network may have idle units
+            flat &= ~np.isin(unknowns.free, at)
+
+    def matters(k: int, value: float) -> bool:
+        moved = np.where(np.arange(len(w)) == k, value, w)
+        if not unknowns.lower[k] <= value <= unknowns.upper[k]:
+            return False
+        values = shooting.evaluate(solved.point._replace(w=moved), jacobian=False)
+        with np.errstate(all="ignore"):
+            cost = shooting.cost(w, values.residuals, values.defects, joined.weights, np)
+        return bool(abs(cost - solved.cost) > 1)
+
+    trials = {k: w[k] * np.array(_FACTORS) if w[k] else _FROM_ZERO for k in unknowns.free[flat]}
+    return [unknowns.names[k] for k in trials if any(matters(k, x) for x in trials[k])]
 
 
 def _friction_cure(joined: Joined) -> str:
