@@ -115,11 +115,11 @@ def run(system: System, data: Runs, free: Sequence[str], options: FitOptions) ->
     for name in free:
         check_choice("parameter in free:", name, system.params)
     options = _checked(options)
-    kinds = {kind: f"{x.source} holds {kind}" for x in runs + others for kind in x._kinds}
+    kinds = {kind: x.source for x in runs + others for kind in x._kinds}
     if len(kinds) > 1 and options.observe is None:
         raise InputError(
-            f"{' and '.join(kinds.values())}, but one fit takes one kind of measurement. Leave one "
-            "out, or give them all as y, with observe=."
+            f"{' with '.join(dict.fromkeys(kinds.values()))} holds {' and '.join(kinds)}, but one "
+            "fit takes one kind of measurement. Leave one out, or give all as y, with observe=."
         )
     sensor = _sensor(system, runs, options.observe)
     own = sensor.first_guess([sensor.measured(data) for data in runs])

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxpend._types import ArrayLike, Numbers
+from jaxpend._types import ArrayLike
 from jaxpend.engines.flow import Flow, Segment
 from jaxpend.engines.structure import Structure, count
 from jaxpend.fitting.elimination import Linearized, triangle
@@ -151,12 +151,12 @@ class Shooting:
         defects = xp.where(self.angles, wrap(defects), defects)
         return xp.where(self.seen, residuals, 0), defects * self.joined[:, None]
 
-    def cost(self, w: A, residuals: A, defects: A, weights: Weights, xp: ModuleType) -> Numbers:
+    def cost(self, w: A, residuals: A, defects: A, weights: Weights, xp: ModuleType) -> A:
         """Return χ². Thinned samples stand for those between them."""
         unknowns = self.model.unknowns
-        data = weights.loss.value(residuals / weights.channels[self.run], xp).sum() * self.thinning
+        data = xp.sum(weights.loss.value(residuals / weights.channels[self.run], xp))
         priors = (w - unknowns.prior_mean) * unknowns.prior_weight
-        return data + ((defects @ weights.joins.T) ** 2).sum() + (priors**2).sum()
+        return data * self.thinning + xp.sum((defects @ weights.joins.T) ** 2) + xp.sum(priors**2)
 
     def linearized(self, w: np.ndarray, values: Values, weights: Weights) -> Linearized:
         deviations, data = weights.channels[self.run], []

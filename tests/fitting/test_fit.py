@@ -373,7 +373,7 @@ def test_optax_learns_a_neural_friction_law():
             "one kind of measurement",
         ),
         (lambda: jp.fit(pendulum(), jp.Data(T, y=THETA), ["l"]), "observe="),
-        (lambda: jp.fit(pendulum(), jp.Data(T, THETA, y=OMEGA), ["l"]), "holds q or v and y"),
+        (lambda: jp.fit(pendulum(), jp.Data(T, THETA, y=OMEGA), ["l"]), "holds q, v or z and y"),
         (lambda: jp.fit(pendulum(), jp.Data(T, THETA), ["l"], steps=9), "Pass optimizer="),
         (lambda: jp.fit(pendulum(), jp.Data(T, THETA), ["l"], offsets=0), "True or False"),
         (lambda: jp.fit(pendulum(), jp.Data(T, THETA), ["l"], bounds=0), "dict of pairs"),
