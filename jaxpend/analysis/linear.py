@@ -95,9 +95,9 @@ def constant_input(system: System, u: ArrayLike | None) -> np.ndarray:
 
 
 def _one_time(t: ArrayLike) -> np.ndarray:
-    if (t := real_array("t", t)).ndim:
-        raise InputError(f"t must be one time, not of shape {t.shape}. Use jax.vmap.")
-    return t
+    if (time := real_array("t", t)).ndim:
+        raise InputError(f"t must be one time, not of shape {time.shape}. Use jax.vmap.")
+    return time
 
 
 def check_equilibrium(
@@ -105,13 +105,13 @@ def check_equilibrium(
 ) -> np.ndarray:
     """Return the first-order states at an equilibrium, which are solved for unless given."""
     given = check_state(plant.system, q, None, z, batch=False, suffix="").z
-    z = plant.steady(q, u, t) if z is None else given
-    if cause := plant.imbalance(q, u, t, z=z):
+    found = plant.steady(q, u, t) if z is None else given
+    if cause := plant.imbalance(q, u, t, z=found):
         raise InputError(
             f"q = {listed(q)} is no equilibrium: {cause}. Choose one of the system's equilibria, "
             "or give the constant input that holds it."
         )
-    return z
+    return found
 
 
 @in_float64
@@ -143,27 +143,27 @@ def linearize(
         4.0
     """
     check_unbatched(system, "linearize")
-    q, _, z0 = check_state(system, q, None, z, batch=False, suffix="")
+    x = check_state(system, q, None, z, batch=False, suffix="")
     u = constant_input(system, u)
     system, layout, t = without_sticking(system), system._layout, _one_time(t)
-    if is_traced((system, q, u, z, t)):
+    if is_traced((system, x, u, t)):
 
-        def rate(x: Vector, u: Vector) -> Vector:
+        def rate(x: Vector, u: Numbers) -> Vector:
             at = layout.unpack(x), jnp.asarray(t, float), jnp.asarray(u, float)
             return pack([at[0].v, dynamics.solved(*dynamics.equations_of_motion(system, *at))])
 
         def newton(_: int, z: Vector) -> Vector:
             """Step toward dz/dt = 0. Integrators, which are not in it, balance the forces."""
-            at_z, by_z = jax.linearize(lambda z: layout.unpack(rate(pack([q, 0 * q, z]), u)), z)
+            at_z, by_z = jax.linearize(lambda z: layout.unpack(rate(pack(x._replace(z=z)), u)), z)
             J = jax.vmap(by_z, out_axes=1)(jnp.eye(len(z)))
             return z - jnp.linalg.pinv(J.z) @ at_z.z - jnp.linalg.pinv(J.v * ~J.z.any(0)) @ at_z.v
 
         if z is None and system.states:
-            z0 = jax.lax.fori_loop(0, _NEWTON_STEPS, newton, z0)
-        A, B = jax.jacfwd(rate, (0, 1))(pack([q, 0 * q, z0]), jnp.asarray(u, float))
+            x = x._replace(z=jax.lax.fori_loop(0, _NEWTON_STEPS, newton, x.z))
+        A, B = jax.jacfwd(rate, (0, 1))(pack(x), jnp.asarray(u, float))
     else:
         plant = Plant(system)
-        _, A, B = plant.at_rest(q, u, float(t), check_equilibrium(plant, q, u, float(t), z))
+        _, A, B = plant.at_rest(x.q, u, float(t), check_equilibrium(plant, x.q, u, float(t), z))
     return Linearization(A, B, np.eye(layout.size), np.zeros(B.shape))
 
 
@@ -211,7 +211,7 @@ def sdc(
             f"about must be a position of {n} values or a state of {size}, not {len(x0)}."
         )
     structure, numbers = flatten(system)
-    whole = pack([x0, np.zeros(size - len(x0))])
+    whole = x0 if len(x0) == size else pack([x0, np.zeros(size - n)])
     found = _compiled(structure)(numbers, pack(x), whole, t, dynamics.BAUMGARTE_GAIN)
     if not is_traced(found) and not all(np.isfinite(x).all() for x in to_numpy(found)):
         if np.isfinite(found.B).all() and not np.isfinite(found.c).all() and len(found.B.T):

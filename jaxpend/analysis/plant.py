@@ -4,6 +4,7 @@ import functools
 
 import jax
 import numpy as np
+from numpy.linalg import norm
 
 from jaxpend._errors import InputError
 from jaxpend._precision import FLOAT64
@@ -43,7 +44,9 @@ class Plant(CompiledSystem):
 
     def rest(self, q: np.ndarray, z: ArrayLike = 0.0) -> np.ndarray:
         """Return the state at rest, for one position or for rows of them."""
-        return pack(State(q, np.zeros(self.n), np.add(z, np.zeros(self.layout.sizes.z))))
+        x = np.zeros((*np.shape(q)[:-1], self.layout.size))
+        x[..., self.layout.slices.q], x[..., self.layout.slices.z] = q, z
+        return x
 
     def frequencies(
         self, q: np.ndarray, u: ArrayLike = 0.0, t: float = 0.0, z: ArrayLike = 0.0
@@ -118,7 +121,7 @@ class Plant(CompiledSystem):
         """
         plant, (q, _, z), n = self.with_gain(0.0), self.layout.unpack(x), self.n
         rate, A, _ = (np.nan_to_num(y[0]) for y in plant.linearized(x, u, t))
-        frequency = frequency or self.frequencies(q, u, t, z).max()
+        frequency = frequency or np.abs(np.linalg.eigvals(A[self.layout.slices.v, :n])).max() ** 0.5
         frequency = frequency or np.abs(np.linalg.eigvals(A)).max() or 1.0
         if lengths is None and not (lengths := self.lengths(q, u, t, z)).all():
             weights = self.weights(q, t)
@@ -258,11 +261,11 @@ class Plant(CompiledSystem):
                 du = _least_squares(left, a - J @ inverse @ a)
                 dz = inverse @ (a - B @ du)
                 z, u = z - dz * sizes[states], u - du
-                if np.abs(np.r_[dz, 0]).max() < 1e-14 and (np.abs(du) <= 1e-13 * np.abs(u)).all():
+                if norm(dz) < 1e-14 and norm(du) <= 1e-13 * norm(u):
                     break
             return np.where(np.abs(z) < 1e-14 * sizes[states], 0.0, z), u
 
-        found = solve(0 * sizes[states] + guess, u)
+        found = solve(np.add(0 * sizes[states], guess), u)
         if self.system.states and self.imbalance(q, found[1], t, z=found[0]):
             other = solve(sizes[states], u)  # a force such as a magnet's has no slope at z = 0
             return found if self.imbalance(q, other[1], t, z=other[0]) else other
@@ -278,7 +281,8 @@ class Plant(CompiledSystem):
         turned, periodic = q + 2 * np.pi * np.eye(n + 1, n, -1), self.angles
         weights = np.r_[self.weights(q), np.ones(len(z))]
         # One at a time, so that no kind of force hides another.
-        for *at, u in ((0 * v, 0 * z, 0.0), (v, 0 * z, 0.0), (0 * v, z, 0.0), (0 * v, z, 0.3)):
+        cases = [(0 * v, 0 * z, 0.0), (v, 0 * z, 0.0), (0 * v, 0 * z, 0.3), (0 * v, z, 0.0)]
+        for *at, u in cases if z.size else cases[:-1]:
             a = weights * plant.rate(pack([turned, *at]), u)
             size = np.r_[[np.abs(a[0, :n]).max()] * n, np.abs(a[0, n:])]
             periodic = periodic & (np.abs(a[1:] - a[0]) <= 1e-9 * size).all(axis=1)

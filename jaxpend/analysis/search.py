@@ -58,7 +58,9 @@ class Search:
 
     def states(self, y: np.ndarray) -> np.ndarray:
         """Return the packed states at some points."""
-        return self.plant.rest(*np.split(self.units * y, [self.plant.n], axis=-1))
+        x = np.zeros((*y.shape[:-1], self.plant.layout.size))
+        x[..., self.plant.static] = self.units * y
+        return x
 
     def points(self, x: np.ndarray) -> np.ndarray:
         """Return the points of some packed states."""

@@ -82,11 +82,11 @@ def as_task(
 
 
 def _durations(duration: Duration) -> tuple[float, float]:
-    if not isinstance(duration, list | tuple | np.ndarray) or np.ndim(duration) == 0:
-        duration = (duration, duration)
-    if len(duration) != 2:
+    pair = np.asarray(duration, object)
+    both = list(pair) if pair.ndim else [duration] * 2
+    if len(both) != 2:
         raise InputError("duration must be a time, or the shortest and the longest, as in (1, 5).")
-    shortest, longest = (positive_number("duration", x) for x in duration)
+    shortest, longest = (positive_number("duration", x) for x in both)
     if shortest > longest:
         raise InputError(f"The shortest duration comes first, as in ({longest:g}, {shortest:g}).")
     return shortest, longest
@@ -97,7 +97,9 @@ def check_bounds(system: System, bounds: Bounds, max_input: ArrayLike | None) ->
     names = system.variables + system.inputs
     upper = np.r_[np.full(system._layout.size, np.inf), per_input("max_input", max_input, system)]
     lower, bounds = -upper, {} if bounds is None else bounds
-    if not isinstance(bounds, Mapping) or any(np.shape(x) != (2,) for x in bounds.values()):
+    if not isinstance(bounds, Mapping) or any(
+        np.asarray(x, object).shape != (2,) for x in bounds.values()
+    ):
         raise InputError("bounds must be a dict of pairs, as in {'x': (-1.5, 1.5)}.")
     for name, pair in bounds.items():
         check_choice("name in bounds:", name, names)

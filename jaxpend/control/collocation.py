@@ -181,7 +181,7 @@ class Collocation:
         a, b, s = w[k], w[k + 1], (place - k)[:, None]
         new, h = a + s * (b - a), self.duration(w) / (len(w) - 1)
         new[:, state.slices.q], new[:, state.slices.v], _ = hermite(
-            *map(state.unpack, (a, b)), h, s
+            state.unpack(a), state.unpack(b), h, s
         )
         new[[0, -1]] = w[[0, -1]]
         return new

@@ -80,7 +80,7 @@ def optimize_trajectory(
 
     Example:
         >>> motor = jp.systems.pendulum().with_actuator(lag=0.05)
-        >>> jp.optimize_trajectory(motor, 1.0, goal=[0.5], starts=1).ok
+        >>> jp.optimize_trajectory(motor, 1.0, goal=[0.5]).ok
         True
     """
     check_has_inputs(system, "optimize_trajectory")
@@ -130,7 +130,7 @@ def swing_up(
         jp.Error: No controller could hold the goal within the limits.
 
     Example:
-        >>> plan = jp.swing_up(jp.systems.pendulum(), 2.0, starts=4)
+        >>> plan = jp.swing_up(jp.systems.pendulum(), 2.0)
         >>> plan.ok, round(abs(float(plan.q[-1, 0])), 3)
         (True, 3.142)
     """
@@ -173,6 +173,6 @@ def _as_knots(problem: Collocation, guess: Any, intervals: int) -> np.ndarray:
     end = -np.nan_to_num(task.miss(task.plant.rest(q[-1]))[:n])
     q += (1 - share) * (task.start[:n] - q[0]) + share * end
     z = getattr(guess, "z", None)
-    own = task.plant.system.states and np.shape(z) == (len(t), len(task.plant.system.states))
+    own = z is not None and np.shape(z) == (len(t), len(task.plant.system.states))
     z = make_interp_spline(t, real_array("guess.z", z), k=1)(at) if own else None
     return guesses.as_knots(problem, q, float(np.clip(t[-1] - t[0], *task.durations)), u, z)

@@ -1,13 +1,16 @@
 """The pair (A, B) of a linear system, in units of its own, and whether it can be stabilised."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
 import scipy.linalg
 
 from jaxpend._errors import InputError
 from jaxpend.mechanics.state import State, pack, state_layout
 from jaxpend.mechanics.system import System
+
+Array = TypeVar("Array", np.ndarray, jax.Array)
 
 _RANK = 1e-8  # of a matrix's size, below which a singular value is rounding
 _UNDAMPED = 1e-7  # likewise, a rate of decay
@@ -19,6 +22,11 @@ class Units(NamedTuple):
     x: np.ndarray
     u: np.ndarray
     pace: float
+
+    def scaled(self, A: Array, B: Array) -> tuple[Array, Array]:
+        """Return A and B in these units."""
+        rows = self.pace * self.x[:, None]
+        return A * self.x / rows, B * self.u / rows
 
     def weights(self, Q: np.ndarray, R: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return Q and R in these units."""
@@ -63,8 +71,7 @@ class Pair(NamedTuple):
 
     def scaled(self, units: Units) -> tuple[np.ndarray, np.ndarray]:
         """Return A and B in the given units."""
-        rows = units.pace * units.x[:, None]
-        return self.A * units.x / rows, self.B * units.u / rows
+        return units.scaled(self.A, self.B)
 
     @property
     def pace(self) -> float:

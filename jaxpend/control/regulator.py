@@ -47,7 +47,7 @@ class _Linear(eqx.Module):
     turns: tuple[bool, ...] = eqx.field(static=True)
 
     def __call__(self, t: Scalar, x: State, row: Vector, state: Vector) -> tuple[Vector, Vector]:
-        return self.u - self.K @ distance(x, self.x, self.turns), state
+        return jnp.subtract(self.u, self.K @ distance(x, self.x, self.turns)), state
 
 
 class Design(NamedTuple):

@@ -14,7 +14,7 @@ from scipy.optimize import minimize_scalar
 from jaxpend._arguments import real_array
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
-from jaxpend._types import ArrayLike, Matrix, Numbers, Scalar, Vector
+from jaxpend._types import ArrayLike, Matrix, Numbers, PyTree, Scalar, Vector
 from jaxpend.analysis.linear import check_equilibrium, check_linear_in_input, state_dependent
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.control.pair import Pair, Units, stabilisability
@@ -53,16 +53,16 @@ class _Law(eqx.Module):
 
     def __call__(self, t: Scalar, x: State, row: Vector, state: Vector) -> tuple[Vector, Vector]:
         A, B, error = self.pairs(t, x)
-        K, solved = _gain(*Pair(A, B, np.zeros(0)).scaled(self.units), self.Q, self.R)
-        return -self.units.u * (jnp.where(solved, K, self.fallback) @ (error / self.units.x)), state
+        K, solved = _gain(*self.units.scaled(A, B), self.Q, self.R)
+        return -(jnp.where(solved, K, self.fallback) @ (error / self.units.x)) * self.units.u, state
 
 
 @functools.lru_cache(MOST_CACHED)
-def _compiled(structure: Structure, turns: tuple[bool, ...]) -> Callable[..., tuple[Matrix, ...]]:
+def _compiled(structure: Structure, turns: tuple[bool, ...]) -> Callable[..., PyTree]:
     @jax.jit  # traced once for the checks, the solve and the outputs
     def pairs(
         numbers: list[Numbers], x0: Vector, baumgarte: Scalar, t: Scalar, x: State
-    ) -> tuple[Matrix, Matrix, Vector]:
+    ) -> tuple[Numbers, ...]:
         if x.q.ndim > 1:
             return jax.vmap(functools.partial(pairs, numbers, x0, baumgarte))(t, x)
         error = distance(x, x0 := x0.astype(x.q.dtype), turns)

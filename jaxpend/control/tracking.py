@@ -57,7 +57,7 @@ class Tracker(Controller):
         poles: Those of the closed loop there, in 1/s; none if the plan does not end at rest.
 
     Example:
-        >>> jp.track(jp.optimize_trajectory(jp.systems.pendulum(), 1.0, goal=[0.5], starts=1)).q
+        >>> jp.track(jp.optimize_trajectory(jp.systems.pendulum(), 1.0, goal=[0.5])).q
         array([0.5])
     """
 
@@ -186,7 +186,7 @@ def track(
         jp.Error: The plan is not `ok`, or its end is a rest that cannot be stabilised.
 
     Example:
-        >>> plan = jp.optimize_trajectory(jp.systems.pendulum(), 1.0, goal=[0.5], starts=1)
+        >>> plan = jp.optimize_trajectory(jp.systems.pendulum(), 1.0, goal=[0.5])
         >>> jp.simulate(plan.system, [0.1], t=[0, 9], u=jp.track(plan)).q[-1].round(3)
         array([0.5])
     """

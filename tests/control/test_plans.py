@@ -127,7 +127,7 @@ def test_a_plan_with_no_finite_cost_is_not_ok():
 def test_a_warm_start_keeps_its_basin(plan):
     mirrored = jp.swing_up(CART_POLE, 2.1, 20, goal={"x": 1}, guess=plan)
     assert mirrored.ok and mirrored.starts == 1 and mirrored.q[-1, 1] == plan.q[-1, 1]
-    assert 0.8 * plan.cost < mirrored.cost < plan.cost
+    assert mirrored.cost / plan.cost == pytest.approx(0.9125, abs=1e-3)
 
 
 def test_a_spring_tells_turns_apart_and_any_two_equilibria_will_do():

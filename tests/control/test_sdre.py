@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
@@ -50,3 +51,21 @@ def test_it_says_where_the_pair_loses_stabilisability():
     with pytest.warns(RuntimeWarning, match=r"loses stabilisability near t = .*, at q = "):
         run = jp.simulate(system, [0, 1.0], t=np.linspace(0, 0.8, 17), u=controller, tol=1e-6)
     assert run.ok
+
+
+def test_off_a_constraint_the_law_is_the_same_in_any_unit_of_time():
+    bead = jp.System(
+        lambda q, v, t, p: (p["T"] ** 2 * v @ v) / 2 - q[1],
+        ("x", "y"),
+        {"T": 1.0},
+        constraint=lambda q, t, p: q @ q - 1,
+        inputs="f",
+        force=lambda q, v, t, p, u: u * jnp.array([1.0, 0.0]),
+        hanging=[0, -1],
+        upright=[0, 1],
+    )
+    slow, fast = (
+        jp.sdre(bead.with_params(T=T), Q=[1, 1, T**2, T**2])(0, [0.6, 0.8], [0.8 / T, -0.6 / T])
+        for T in (1.0, 1e-4)
+    )
+    np.testing.assert_allclose(fast, slow, rtol=1e-6)
