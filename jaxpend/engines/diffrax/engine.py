@@ -21,13 +21,16 @@ from jaxpend.ode.solution import Solution
 
 _CHUNK = 128  # points
 # XLA's memory grows with the coordinates times the Lagrangian's operations. A chain of 28 links
-# has 32,000 of those and takes 2.1 GB. A derivative takes about four times as much.
-_MOST_WORK, _FOR_A_DERIVATIVE, _ALWAYS_SMALL = 33_000, 4, 8
+# has 32,000 of those and takes 2.1 GB. A derivative takes more than that at 13 links.
+_MOST_WORK, _FOR_A_DERIVATIVE, _ALWAYS_SMALL = 33_000, 6, 8
 
 
 class DiffraxEngine(Engine):
     def solve(self, ensemble: Ensemble) -> Solution:
-        _check_size(ensemble.structure)
+        if _check_size(ensemble.structure) * _FOR_A_DERIVATIVE > _MOST_WORK and under_transform():
+            numbers, table = _no_derivative((ensemble.numbers, ensemble.pieces.table))
+            pieces = ensemble.pieces._replace(table=table)
+            ensemble = ensemble._replace(numbers=numbers, pieces=pieces)
         return batches.solve(ensemble, self.device)
 
     def sweep(self, structure: Structure, numbers: list[Numbers], dtype: np.dtype) -> Sweep:
@@ -86,13 +89,27 @@ def _on_points(f: Callable[[Vector, Vector], Vector]) -> OnPoints:
     return at_points
 
 
-def _check_size(structure: Structure) -> None:
+def _check_size(structure: Structure) -> int:
+    """Return the coordinates times the Lagrangian's operations, or raise if that is too much."""
     n, operations = _size(structure)
-    if n * operations * (_FOR_A_DERIVATIVE if under_transform() else 1) > _MOST_WORK:
+    if n * operations > _MOST_WORK:
         raise UnsupportedError(
             f"XLA would need several GB to compile {n} coordinates with a Lagrangian of "
             f"{operations:,} operations"
         )
+    return n * operations
+
+
+@jax.custom_jvp
+def _no_derivative(numbers: PyTree) -> PyTree:
+    return numbers
+
+
+@_no_derivative.defjvp
+def _(*_: PyTree) -> PyTree:
+    raise UnsupportedError(
+        "XLA would need several GB to differentiate so large a system, which engine='kernel' can"
+    )
 
 
 @functools.lru_cache(MOST_CACHED)
