@@ -7,16 +7,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError
+from jaxpend._internals import used_inputs
 from jaxpend._precision import in_float64
 from jaxpend._types import ArrayLike, Matrix, Numbers, Scalar, Vector
 from jaxpend.analysis.plant import Plant, listed
 from jaxpend.engines.choice import to_numpy
-from jaxpend.engines.model import example, simplified_equations
-from jaxpend.engines.structure import MOST_CACHED, Structure, count, flatten, unflatten
+from jaxpend.engines.model import simplified_equations
+from jaxpend.engines.structure import MOST_CACHED, Structure, count, example, flatten, unflatten
 from jaxpend.mechanics import dynamics
 from jaxpend.mechanics.cholesky import solve_definite
 from jaxpend.mechanics.definition import without_sticking
@@ -236,7 +236,7 @@ def check_linear_in_input(structure: Structure) -> None:
     if (system := example(structure)).inputs:
         u, p = np.zeros(len(system.inputs)), np.zeros(count(structure))
         traced = jax.make_jaxpr(jax.jacfwd(driven))(u, p, system._layout.zeros(u), np.zeros(()))
-        if dce_jaxpr(traced.jaxpr, True)[1][0]:
+        if used_inputs(traced.jaxpr)[0]:
             raise InputError(
                 f"The force{' or dz/dt' * bool(system.states)} is not linear in the input, so "
                 "there is no matrix B(x). Make the input the force itself, and apply the limit "

@@ -5,15 +5,16 @@ import dataclasses
 import functools
 import importlib.util
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxpend._errors import Error, InputError
 from jaxpend.chaos import cluster, tally, tiles
+from jaxpend.chaos.gathering import InMemory, verification
 from jaxpend.chaos.result import ChaosMap
-from jaxpend.chaos.tiles import Box, Job, Patch, Tile
+from jaxpend.chaos.tiles import Job, Patch, Tile
 from jaxpend.engines.base import Choice, Progress
 from jaxpend.simulation import checks
 
@@ -27,25 +28,6 @@ _MOST_TILES = 10**6
 _PROBE_SIDE = 256  # of the grid on which a stored map must have a start
 
 Run = Callable[..., Iterator[tuple[int, Tile]]]
-
-
-class InMemory:
-    """Where the tiles go if there is no store. `tile_store.TileStore` has the same methods."""
-
-    def __init__(self) -> None:
-        self.records, self.arrays = dict[int, np.ndarray](), []
-
-    def begin(self, outline: ChaosMap, dtypes: list[np.dtype], side: int) -> None:
-        self.outline, self.side = outline, side
-        self.arrays = [np.empty((len(outline.y), len(outline.x)), dtype) for dtype in dtypes]
-
-    def write(self, k: int, box: Box, arrays: list[np.ndarray], record: np.ndarray) -> None:
-        for whole, part in zip(self.arrays, arrays, strict=True):
-            whole[box] = part
-        self.records[k] = record
-
-    def result(self) -> ChaosMap:
-        return finished(self.outline, self.arrays, self.records)
 
 
 def assemble(
@@ -98,28 +80,6 @@ def assemble(
     return _made_on(chaos, choices)
 
 
-def finished(outline: ChaosMap, arrays: list[Any], records: dict[int, np.ndarray]) -> ChaosMap:
-    """Return the result, given its arrays and each tile's figures and counts of changed pixels."""
-    rows = np.array([records[k] for k in sorted(records)])
-    figures, counts = np.hsplit(rows, [-len(outline._kinds)])
-    # A store of an earlier release lacks the last figures.
-    figures = np.pad(figures, [(0, 0), (0, len(tally.FIGURES) - figures.shape[1])])
-    stats, names = tally.named(tally.combine(figures)) | outline.stats, outline._names
-    fields: dict[str, Any] = {"measures": dict(zip(names, arrays, strict=False))}
-    if outline.excluded is not None:
-        fields["excluded"] = arrays[len(names)]
-    if outline.changes is not None:
-        fields["changes"] = dict(zip(names, arrays[-len(names) :], strict=True))
-        pixels = len(outline.x) * len(outline.y) - stats["excluded"]
-        stats |= _verified(outline, pixels, counts.sum(axis=0))
-    return dataclasses.replace(outline, stats=stats, **fields)
-
-
-def _verified(outline: ChaosMap, pixels: float, changed: Iterable[float]) -> dict[str, Any]:
-    counts = dict(zip(outline._names, map(round, changed), strict=True))
-    return {"verified": pixels, "changed": counts}
-
-
 def _changes(tile: Tile, outline: ChaosMap, verified: bool) -> list[int]:
     return [int(x.sum()) if verified else 0 for x in tile.arrays[-len(outline._kinds) :]]
 
@@ -139,7 +99,7 @@ def _sampled(
         ((_, probe),) = run(job.brief(), [Patch(x, y, False)], lambda _: None)
         _refuse_empty(job, tally.named(probe.figures), len(x) * len(y), outline)
     if verify:
-        sample = _verified(outline, size - stats["excluded"], _changes(tile, outline, True))
+        sample = verification(outline, size - stats["excluded"], _changes(tile, outline, True))
         outline = dataclasses.replace(outline, stats=sample)
     job = dataclasses.replace(job, where=job.where._replace(engine=tile.choice.engine))
     return job, _made_on(outline, {tile.choice}), stats["steps"] / size

@@ -16,10 +16,11 @@ from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
 from jaxpend._types import ArrayLike, Scalar, UserFunction, Vector
 from jaxpend.chaos import tiles
-from jaxpend.chaos.assembly import InMemory, assemble
+from jaxpend.chaos.assembly import assemble
 from jaxpend.chaos.barrier import find_barrier
 from jaxpend.chaos.basins import check_attractors
 from jaxpend.chaos.continuation import followed
+from jaxpend.chaos.gathering import InMemory
 from jaxpend.chaos.measures import Measures, MeasuresLike, check_measures
 from jaxpend.chaos.options import as_fields, check_options, check_times, periods_of, start_of
 from jaxpend.chaos.plane import Axis, Plane, check_axis, check_values, given_start

@@ -22,7 +22,7 @@ import zarr
 from jaxpend._errors import InputError
 from jaxpend._types import Numbers
 from jaxpend.chaos import tally
-from jaxpend.chaos.assembly import finished
+from jaxpend.chaos.gathering import finished
 from jaxpend.chaos.result import ChaosMap
 from jaxpend.chaos.tiles import Box, Job, boxes
 from jaxpend.engines.structure import flat

@@ -9,7 +9,15 @@ import numpy as np
 
 from jaxpend._types import Scalar, UserFunction, Vector
 from jaxpend.engines.functions import Function
-from jaxpend.engines.structure import MOST_CACHED, Structure, count, flat, flatten, unflatten
+from jaxpend.engines.structure import (
+    MOST_CACHED,
+    Structure,
+    count,
+    example,
+    flat,
+    flatten,
+    unflatten,
+)
 from jaxpend.mechanics import events
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.records import record, static
@@ -90,7 +98,7 @@ def traced(
 @functools.lru_cache(MOST_CACHED)
 def compiled_constraints(structure: Structure) -> Function:
     """Return `Objective.constraints` at the points (x, u, t)."""
-    system = unflatten(structure, np.zeros(count(structure))).system
+    system = example(structure).system
     layout = system._layout
 
     def values(p: Vector, y: Vector) -> Vector:

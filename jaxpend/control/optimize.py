@@ -119,9 +119,15 @@ def swing_up(
 ) -> Plan:
     """Return the input of least ∫u² dt that takes the system from hanging to upright, at rest.
 
-    The arguments and `options` are those of `jp.optimize_trajectory`, but what `goal` leaves out is
-    as when upright at rest. First-order states end at their steady values, if the input drives them
-    there. A name with the value None is free.
+    Args:
+        system: The system.
+        duration: As for `jp.optimize_trajectory`, like the rest.
+        max_input: The largest size of each input.
+        bounds: Limits by name.
+        start: The state at the start; hanging at rest by default.
+        goal: What it leaves out is as when upright at rest, and a name with the value None is free.
+            First-order states end at their steady values, if the input drives them there.
+        **options: The other arguments of `jp.optimize_trajectory`.
 
     Returns:
         The plan. If the task cannot be done, its `ok` is false and it holds the nearest miss.

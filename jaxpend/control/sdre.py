@@ -190,7 +190,14 @@ def sdre(
 ) -> StateDependentRegulator:
     """Return the state-dependent Riccati controller for an equilibrium that needs no input.
 
-    Its arguments are those of `jp.lqr`, but with a `rate` the gains stay those of continuous time.
+    Args:
+        system: The system.
+        q: The equilibrium, as for `jp.lqr`.
+        Q: The weight of the state, likewise.
+        R: That of the input.
+        max_input: The largest size of each input.
+        rate: Samples a second. The gains stay those of continuous time.
+        delay: The time from a sample until its command acts, in s.
 
     Returns:
         A controller to pass to `jp.simulate` as `u`.

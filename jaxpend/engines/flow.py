@@ -8,8 +8,8 @@ import numpy as np
 from jaxpend._types import Matrix, Scalar, Vector
 from jaxpend.engines.base import Segments
 from jaxpend.engines.choice import compile_on_cpu
-from jaxpend.engines.model import PROJECTIONS, example, z_jacobian
-from jaxpend.engines.structure import Structure, unflatten
+from jaxpend.engines.model import PROJECTIONS, z_jacobian
+from jaxpend.engines.structure import Structure, example, unflatten
 from jaxpend.mechanics import constraints
 from jaxpend.mechanics.state import State
 from jaxpend.ode.drive import Drive, Pieces, Samples

@@ -11,7 +11,15 @@ import numpy as np
 from jaxpend._types import ArrayLike, Matrix, PyTree, Scalar, Vector
 from jaxpend.engines.choice import compile_on_cpu
 from jaxpend.engines.functions import Function
-from jaxpend.engines.structure import MOST_CACHED, Structure, count, flat, flatten, unflatten
+from jaxpend.engines.structure import (
+    MOST_CACHED,
+    Structure,
+    count,
+    example,
+    flat,
+    flatten,
+    unflatten,
+)
 from jaxpend.mechanics import constraints, dynamics, euler_lagrange
 from jaxpend.mechanics.definition import Definition, without_sticking
 from jaxpend.mechanics.state import State, pack
@@ -85,11 +93,6 @@ class CompiledSystem:
             moved = function(self.p, np.c_[x, np.broadcast_to(t, len(x))])
             x = np.where(np.isfinite(moved).all(axis=1, keepdims=True), moved, x)
         return x
-
-
-def example(structure: Structure) -> Definition:
-    """Return the system of this structure, good for its names and sizes only."""
-    return unflatten(structure, np.zeros(count(structure)))
 
 
 @functools.lru_cache(MOST_CACHED)

@@ -1,5 +1,6 @@
 """Split a pytree into its numbers and its structure, which is the key to its compiled code."""
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -57,6 +58,12 @@ def unflatten(structure: Structure, vector: Numbers) -> PyTree:
     ends = np.cumsum([0, *map(math.prod, structure.shapes)])
     parts = zip(ends, ends[1:], structure.shapes, strict=False)
     return structure.combine([vector[a:b].reshape(shape)[()] for a, b, shape in parts])
+
+
+@functools.lru_cache(MOST_CACHED)
+def example(structure: Structure) -> PyTree:
+    """Return a pytree of this structure, good for its names and sizes only."""
+    return unflatten(structure, np.zeros(count(structure)))
 
 
 def flatten(

@@ -29,6 +29,12 @@ class Comparison(Summarised):
         errors: Its RMS prediction error on held-out data: that of the one channel, or for several
             their geometric mean.
         horizon: The length of the predictions, in s.
+
+    Example:
+        >>> t, system = np.linspace(0, 10, 200), jp.systems.pendulum()
+        >>> data = jp.Data(t, jp.simulate(system, [1.0], t=t).q)
+        >>> sorted(jp.compare({"a": (system, ["l"]), "b": (system, ["g"])}, data).fits)
+        ['a', 'b']
     """
 
     fits: dict[str, Fit]

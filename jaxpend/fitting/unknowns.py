@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxpend._arguments import bound_pair, positive_number, real_number
 from jaxpend._errors import InputError, check_choice
+from jaxpend._internals import used_inputs
 from jaxpend._types import Numbers, Scalar, UserFunction, Vector
 from jaxpend.engines.structure import Structure, count, unflatten
 from jaxpend.fitting.sensors import Sensor
@@ -111,7 +111,7 @@ def _friction_numbers(structure: Structure) -> np.ndarray:
             return function(q, q, t, structure.combine(numbers).params)
 
         jaxpr = jax.make_jaxpr(call)(numbers, system.hanging, np.zeros(())).jaxpr
-        used = dce_jaxpr(jaxpr, True)[1][: len(numbers)]
+        used = used_inputs(jaxpr)[: len(numbers)]
         return np.repeat(used, [x.size for x in numbers]).astype(bool)
 
     limits = system.friction and (lambda *at: contacts(system.friction, *at)[1])

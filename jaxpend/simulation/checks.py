@@ -10,7 +10,7 @@ import numpy as np
 from jaxpend._arguments import is_traced, real_array
 from jaxpend._errors import InputError
 from jaxpend._types import ArrayLike, PyTree
-from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
+from jaxpend.engines.structure import MOST_CACHED, Structure, example
 from jaxpend.mechanics import constraints, dynamics, parameters
 from jaxpend.mechanics.cholesky import solve_definite
 from jaxpend.mechanics.definition import D, Definition, with_raw_params
@@ -143,7 +143,7 @@ def on_constraints(name: str, system: System, x: np.ndarray, movable: np.ndarray
 @np.errstate(all="ignore")  # the parameters are zeros here
 def check_functions(structure: Structure) -> None:
     """Trace a trajectory's input and its events, to report a mistake in the user's terms."""
-    trajectory: Trajectory = unflatten(structure, np.zeros(count(structure)))
+    trajectory: Trajectory = example(structure)
     system, size = trajectory.system, trajectory.drive.size
     if feedback := trajectory.drive.feedback:
         at = (np.zeros(()), trajectory.x0, np.zeros(feedback.width), feedback.state)

@@ -12,7 +12,7 @@ from jaxpend._arguments import check_fits_in_memory, is_traced
 from jaxpend._types import Numbers, PyTree, Scalar, Vector
 from jaxpend.engines import choice
 from jaxpend.engines.base import Choice, Engine, Ensemble
-from jaxpend.engines.structure import MOST_CACHED, Structure, flatten
+from jaxpend.engines.structure import MOST_CACHED, Structure, example, flatten
 from jaxpend.kernel.status import Status
 from jaxpend.mechanics import constraints
 from jaxpend.mechanics.definition import Definition
@@ -68,9 +68,10 @@ def solve(
     trajectory = dataclasses.replace(trajectory, **how)
     structure, numbers = flattened(trajectory)
     checks.check_functions(structure)
+    outline: Trajectory = example(structure)  # whose layouts are worked out once
 
     def on(engine: Engine, capacity: int = capacity) -> Solution:
-        _check_memory(trajectory, size, len(times), capacity, dtype)
+        _check_memory(outline, size, len(times), capacity, dtype)
         work = Ensemble(structure, numbers, size, pieces, times, settings, capacity, dtype)
         solution = engine.solve(work)
         if is_traced(solution):
@@ -80,11 +81,8 @@ def solve(
         return on(engine, most) if keep_all and most > capacity else solution
 
     (saved, events, counts, end), chosen = choice.run(on, where, size or 1)
-    work, outputs = (
-        trajectory.layout.unpack(end.y).work[..., 0],
-        trajectory.output_layout.unpack(saved),
-    )
-    states = (trajectory.state(saved), outputs, trajectory.state(end.y), work[()], end)
+    work, outputs = outline.layout.unpack(end.y).work[..., 0], outline.output_layout.unpack(saved)
+    states = (outline.state(saved), outputs, outline.state(end.y), work[()], end)
     return Solved(*states, events[..., 0], events[..., 1:], counts, chosen)
 
 

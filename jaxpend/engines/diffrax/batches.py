@@ -13,7 +13,7 @@ from jaxpend._types import PyTree
 from jaxpend.engines.base import Ensemble, in_chunks
 from jaxpend.engines.diffrax import single
 from jaxpend.engines.diffrax.placement import Placement, row_bytes
-from jaxpend.engines.structure import MOST_CACHED, Structure
+from jaxpend.engines.structure import MOST_CACHED, Structure, example
 from jaxpend.ode.drive import Pieces
 from jaxpend.ode.solution import Settings, Solution
 
@@ -38,7 +38,7 @@ def solve(ensemble: Ensemble, platform: str) -> Solution:
     if under_transform():
         return program(Placement(platform), size)(shared, rows)
     placement = Placement.on(platform, size or 1)
-    trajectory = structure.combine(numbers)
+    trajectory = example(structure)
     outputs = (len(times) + max_events * len(trajectory.events)) * (trajectory.controlled + 3)
     outputs += sum(x[0].size for x in jax.tree.leaves(rows))
     most = placement.most_rows(row_bytes(trajectory.system._layout.size, outputs, dtype))

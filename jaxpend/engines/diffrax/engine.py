@@ -14,7 +14,7 @@ from jaxpend.engines.base import Engine, Ensemble, FlowJvp, OnPoints, Segments, 
 from jaxpend.engines.diffrax import batches
 from jaxpend.engines.diffrax.flow import DiffraxFlow
 from jaxpend.engines.diffrax.sweep import DiffraxSweep
-from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
+from jaxpend.engines.structure import MOST_CACHED, Structure, example
 from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.snapshot import example_state
 from jaxpend.ode.solution import Solution
@@ -115,7 +115,7 @@ def _(*_: PyTree) -> PyTree:
 @functools.lru_cache(MOST_CACHED)
 def _size(structure: Structure) -> tuple[int, int]:
     """Return the number of coordinates, and of the Lagrangian's operations where they matter."""
-    system: Definition = unflatten(structure, np.zeros(count(structure))).system
+    system: Definition = example(structure).system
     if (n := len(system.coords)) <= _ALWAYS_SMALL:
         return n, 0
     q, t, p = example_state(system)

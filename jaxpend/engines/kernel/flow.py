@@ -13,7 +13,7 @@ from jaxpend._types import Numbers
 from jaxpend.engines.base import Segments
 from jaxpend.engines.kernel.equations import GraphOde, compiled
 from jaxpend.engines.kernel.tangents import with_tangents, without_checks
-from jaxpend.engines.structure import MOST_CACHED, Structure, count, unflatten
+from jaxpend.engines.structure import MOST_CACHED, Structure, count, example
 from jaxpend.kernel.graph import Graph
 from jaxpend.kernel.problem import Batch, Problem
 from jaxpend.ode.hybrid import Trajectory
@@ -53,7 +53,7 @@ def _stretches(parts: Sequence[Numbers]) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.lru_cache(MOST_CACHED)
 def _problem(structure: Structure, trajectory: Callable[..., Trajectory]) -> Problem:
-    graph, size = Graph(), unflatten(structure, np.zeros(count(structure)))._layout.size
+    graph, size = Graph(), example(structure)._layout.size
     p, dp = graph.inputs((2, count(structure)), varies=False)
     start, dstart = graph.inputs((2, size), varies=False)
     t0, span, *stretches = graph.inputs(4, varies=False)
