@@ -78,15 +78,15 @@ def test_a_hidden_state_may_have_any_unit(hidden, ampere):
 
 
 def test_a_measured_current_is_read_by_its_name_and_narrows_the_errors(hidden, tmp_path):
-    header = "t (s),theta (rad),volts,current (mA)"
+    header = "t (s),theta (rad),volts (V),current (mA)"
     table = np.c_[T, THETA, volts(T), 1e3 * CURRENT]
     np.savetxt(tmp_path / "motor.csv", table, delimiter=",", header=header, comments="")
-    system = MOTOR.with_params(ampere=1e3)
-    read = jp.read(tmp_path / "motor.csv", system, quiet=True)
-    result = jp.fit(system, jp.Data(read.t, read.q, u=U, z=read.z), list(TRUTH))
+    read = jp.read(tmp_path / "motor.csv", MOTOR, quiet=True)
+    np.testing.assert_allclose(read.u[:, 0], volts(T))
+    result = jp.fit(MOTOR, jp.Data(read.t, read.q, u=U, z=read.z), list(TRUTH))
     assert_finds(result, **TRUTH)
     assert result.stderr["L"] < hidden.stderr["L"] / 2
-    assert result.rms_residual["current"] == pytest.approx(20, rel=0.1)
+    assert result.rms_residual["current"] == pytest.approx(0.02, rel=0.1)
 
 
 def test_observe_may_read_the_states():

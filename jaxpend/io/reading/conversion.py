@@ -155,8 +155,10 @@ def _factor(
     table: RawTable, role: str, kind: str, column: Column, text: str, system: System
 ) -> float:
     unit = units.find(text)
-    if not text or (unit is None and (role in system.states or matching.is_group(system, role))):
+    if not text or (unit is None and matching.is_group(system, role)):
         return 1.0
+    if system.states and role in system.states + system.inputs and text in units.ELECTRICAL:
+        return units.ELECTRICAL[text]
     if unit is None or (kind and unit.kind not in (kind, "any")):
         what = f"no unit of {kind}" if kind else "no unit that is known"
         raise InputError(

@@ -54,6 +54,8 @@ def _spelled(kind: str, factors: dict[str, float]) -> dict[str, Unit]:
 _UNITS = _spelled("time", _TIMES) | _spelled("angle", _ANGLES) | _spelled("length", _LENGTHS)
 _UNITS |= {name: unit for names, unit in _OTHERS.items() for name in names.split()}
 _RATES = {"angle": "angular rate", "length": "speed"}
+# Only a system with first-order states has a use for these. As "theta_A" shows, they may be names.
+ELECTRICAL = {"V": 1.0, "mV": 1e-3, "A": 1.0, "mA": 1e-3}
 EXAMPLES = "s, ms, rad, deg, rad/s, deg/s, rpm, m, cm, mm, N or Nm"
 
 
