@@ -63,7 +63,7 @@ def window_error(system: jp.System, data: jp.Data, seconds: float = 1.0) -> floa
     """Return the RMS angle error of free predictions under the recorded torques, in degrees."""
     t, interval = data.t, float(np.mean(np.diff(data.t)))
     rates = np.asarray(savgol_filter(data.q, FILTER_SAMPLES, FILTER_ORDER, 1, interval, axis=0))
-    u, samples, errors = jp.interpolate(t, data.u), round(seconds / interval), []
+    u, samples, errors = jp.interpolate(t, np.asarray(data.u)), round(seconds / interval), []
     for first in range(FIRST_START, len(t) - samples + 1, STRIDE):
         rows = slice(first, first + samples)
         run = jp.simulate(system, data.q[first], rates[first], t=t[rows], u=u, tol=1e-8)

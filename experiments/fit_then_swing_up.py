@@ -7,6 +7,7 @@ putting the plan on the machine. Needs JAXPEND_DATA; see docs/experiments.md.
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import jaxpend as jp
 from experiments import command, dfki_arm
@@ -40,6 +41,7 @@ def main() -> None:
     ax = run.plot()
     ax.plot(run.t, planned, "k:", linewidth=1)
     ax.set_title("The published model, tracking a plan (dotted) made on the fit")
+    assert isinstance(ax.figure, Figure)
     ax.figure.savefig(command.picture("fit_then_swing_up.png"), dpi=110)
 
 

@@ -9,7 +9,7 @@ _MOST_NAMES_LISTED = 24
 class Error(Exception):
     """Base of every error that a user can cause. The message names the cause and the cure.
 
-    Example:
+    Examples:
         >>> try:
         ...     jp.systems.pendulum().with_params(l=-1)
         ... except jp.Error as error:

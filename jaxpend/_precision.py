@@ -46,7 +46,7 @@ def enable_x64() -> None:
 
     Outside those transforms jaxpend computes in float64 anyway. Importing it changes no setting.
 
-    Example:
+    Examples:
         >>> jp.enable_x64()
         >>> print(jnp.ones(1).dtype)
         float64

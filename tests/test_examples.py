@@ -31,10 +31,10 @@ def test_public_docstrings_have_their_sections():
     lacking = {}
     for name in jp.__all__:
         thing = getattr(jp, name)
-        needed = ["Example:"] * inspect.isclass(thing)
+        needed = ["Examples:"] * inspect.isclass(thing)
         if inspect.isfunction(thing):
             signature = inspect.signature(thing)
-            needed = ["Example:", *["Args:", "Raises:"] * bool(signature.parameters)]
+            needed = ["Examples:", *["Args:", "Raises:"] * bool(signature.parameters)]
             needed += ["Returns:"] * (signature.return_annotation is not None)
         lacking[name] = [section for section in needed if section not in (thing.__doc__ or "")]
     assert not {name: sections for name, sections in lacking.items() if sections}

@@ -30,7 +30,7 @@ class Equilibrium(NamedTuple):
         isolated: False if this stands for a whole curve of equilibria, the `neutral` aside.
         z: The first-order states there; None if the system has none.
 
-    Example:
+    Examples:
         >>> jp.equilibria(jp.systems.pendulum())[0].stable
         True
     """
@@ -83,7 +83,7 @@ def equilibria(
     Raises:
         jp.Error: The system depends on the time, and `t` is not given.
 
-    Example:
+    Examples:
         >>> [round(abs(float(x.q[0])), 3) for x in jp.equilibria(jp.systems.pendulum())]
         [0.0, 3.142]
     """

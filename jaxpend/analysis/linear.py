@@ -42,7 +42,7 @@ class Linearization(NamedTuple):
         C: The identity.
         D: Zeros, of the shape of B.
 
-    Example:
+    Examples:
         >>> jp.linearize(jp.systems.pendulum(), [0.0]).B.shape
         (2, 1)
     """
@@ -138,7 +138,7 @@ def linearize(
     Raises:
         jp.Error: q is no equilibrium. Under `jit`, `vmap` and `grad` that is not checked.
 
-    Example:
+    Examples:
         >>> print(jp.linearize(jp.systems.pendulum(g=4.0, l=1.0), [np.pi]).A[1, 0].round(6))
         4.0
     """
@@ -196,7 +196,7 @@ def sdc(
     Raises:
         jp.Error: The system is not linear in its inputs, or has friction that sticks.
 
-    Example:
+    Examples:
         >>> print(jp.sdc(jp.systems.pendulum(g=1.0, l=1.0), [1.0], [0.0]).A[1, 0].round(4))
         -0.8415
     """

@@ -42,7 +42,7 @@ class Modes(Result):
             gyroscopic forces.
         z: The first-order states at the equilibrium; None if the system has none.
 
-    Example:
+    Examples:
         >>> jp.normal_modes(jp.systems.pendulum(g=4.0, l=1.0)).omega_squared.round(6)
         array([4.])
     """
@@ -153,7 +153,7 @@ def normal_modes(
     Raises:
         jp.Error: q is no equilibrium, or the system flutters there.
 
-    Example:
+    Examples:
         >>> jp.normal_modes(jp.systems.pendulum(g=4.0, l=1.0), [np.pi]).omega_squared.round(6)
         array([-4.])
     """

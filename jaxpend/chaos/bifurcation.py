@@ -79,7 +79,7 @@ def bifurcation(
     Raises:
         jp.Error: An argument cannot be used, or the section is never crossed.
 
-    Example:
+    Examples:
         >>> jp.bifurcation(jp.systems.driven_pendulum(), ("A", [0.9, 1.07]), 0.2).period
         array([1, 2])
     """

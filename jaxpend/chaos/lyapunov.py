@@ -79,7 +79,7 @@ def lyapunov(
     Raises:
         jp.Error: An argument cannot be used, or the start is singular or off the constraints.
 
-    Example:
+    Examples:
         >>> jp.lyapunov(jp.systems.pendulum(g=4, b=5), 1.0).exponents.round(3)
         array([-1., -4.])
     """

@@ -115,7 +115,7 @@ def chaos_map(
     Raises:
         jp.Error: An argument cannot be used, no pixel has a start, or the store is of another map.
 
-    Example:
+    Examples:
         >>> axes = ("theta_dot", 0, 4), ("g", 0.5, 1.5)
         >>> jp.chaos_map(jp.systems.pendulum(), *axes, shape=(1, 2)).values.round(3)
         array([[  inf, 1.206]])

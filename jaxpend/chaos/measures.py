@@ -44,7 +44,7 @@ class Reduction(eqx.Module):
     Raises:
         jp.Error: `how` is none of those.
 
-    Example:
+    Examples:
         >>> reach = jp.Reduction(lambda q, v, t, p: q[0], "max")
         >>> axes = ("theta", -2, 0), ("g", 9, 10)
         >>> jp.chaos_map(jp.systems.pendulum(), *axes, (1, 2), reach).values.round(3)

@@ -92,7 +92,7 @@ class Section(Orbits):
         axes: The two names that `plot` draws by default.
         energy_error: The worst change in energy that the work does not explain, in J.
 
-    Example:
+    Examples:
         >>> section = jp.poincare(jp.systems.pendulum(), [1.0], horizon=10)
         >>> bool(np.allclose(section.q, 0, atol=1e-6))
         True
@@ -145,7 +145,7 @@ class Bifurcation(Orbits):
         period: For each, the number of crossings after which they repeat, up to 64. It is 0 if
             they do not: for chaos, quasi-periodic motion, or a transient that has not died out.
 
-    Example:
+    Examples:
         >>> diagram = jp.bifurcation(jp.systems.pendulum(), ("l", [1, 2]), [1.0], horizon=60)
         >>> diagram.period
         array([1, 1])

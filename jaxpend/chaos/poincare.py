@@ -77,7 +77,7 @@ def poincare(
     Raises:
         jp.Error: An argument cannot be used, or the section is never crossed.
 
-    Example:
+    Examples:
         >>> jp.poincare(jp.systems.pendulum(g=1), 0.01, horizon=20).t.round(2)
         array([ 4.71, 11.  , 17.28])
     """

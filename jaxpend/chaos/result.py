@@ -64,7 +64,7 @@ class ChaosMap(Result):
             `verified`, and by measure those `changed`; the worst `energy_error` and the
             `largest_energy` of a start, in J.
 
-    Example:
+    Examples:
         >>> chaos = jp.chaos_map(jp.systems.double_pendulum(), shape=(6, 8))
         >>> chaos.measure, chaos.values.shape
         ('flip_time', (6, 8))

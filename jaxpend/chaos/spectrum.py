@@ -35,7 +35,7 @@ class Spectrum(Result):
         status: How the trajectory ended, as the value of a `jp.Status`.
         energy_error: The change in energy that the work does not explain, in J.
 
-    Example:
+    Examples:
         >>> jp.lyapunov(jp.systems.pendulum(), [1.0], horizon=50).verdict
         'regular'
     """

@@ -78,7 +78,7 @@ def optimize_trajectory(
     Raises:
         jp.Error: The system has no inputs, or the start or the goal is outside the bounds.
 
-    Example:
+    Examples:
         >>> motor = jp.systems.pendulum().with_actuator(lag=0.05)
         >>> jp.optimize_trajectory(motor, 1.0, goal=[0.5]).ok
         True
@@ -135,7 +135,7 @@ def swing_up(
     Raises:
         jp.Error: No controller could hold the goal within the limits.
 
-    Example:
+    Examples:
         >>> plan = jp.swing_up(jp.systems.pendulum(), 2.0)
         >>> plan.ok, round(abs(float(plan.q[-1, 0])), 3)
         (True, 3.142)

@@ -54,7 +54,7 @@ class Plan(Motion):
         bounds: `(low, high)` for each coordinate, rate, state and input that has a bound, by name.
         z: The first-order states, (T, states); None if the system has none.
 
-    Example:
+    Examples:
         >>> plan = jp.optimize_trajectory(jp.systems.pendulum(), 1.0, goal=[0.5])
         >>> plan.ok, round(float(plan.q[-1, 0]), 3)
         (True, 0.5)

@@ -77,7 +77,7 @@ class Regulator(Controller):
         z: The first-order states there; None if the system has none.
         u: The input that holds it.
 
-    Example:
+    Examples:
         >>> jp.lqr(jp.systems.pendulum().with_actuator(lag=0.1)).K.shape
         (1, 3)
     """
@@ -203,7 +203,7 @@ def lqr(
     Raises:
         jp.Error: No input within the limit holds q, or the system cannot be stabilised there.
 
-    Example:
+    Examples:
         >>> all(jp.lqr(jp.systems.pendulum(), Q={"theta": 100}).poles.real < 0)
         True
     """

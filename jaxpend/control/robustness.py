@@ -56,7 +56,7 @@ class Robustness(Summarised):
         out_of_bounds: Whether it left the plan's bounds or passed a path constraint.
         hold: How long it had to stay up, in s.
 
-    Example:
+    Examples:
         >>> jp.robustness(jp.lqr(jp.systems.pendulum()), runs=8).stayed.shape
         (8,)
     """
@@ -132,7 +132,7 @@ def robustness(
     Raises:
         jp.Error: The system does not fit the controller, or has no parameter to vary.
 
-    Example:
+    Examples:
         >>> pendulum = jp.systems.pendulum()
         >>> jp.robustness(jp.lqr(pendulum), pendulum.with_actuator(lag=0.01), runs=8).share
         1.0

@@ -205,7 +205,7 @@ def sdre(
     Raises:
         jp.Error: As for `jp.lqr`, or q needs an input, or the system is not linear in its inputs.
 
-    Example:
+    Examples:
         >>> print(jp.sdre(jp.systems.pendulum()).stabilisable([3.0]))
         True
     """

@@ -56,7 +56,7 @@ class Tracker(Controller):
         u: The input that holds it.
         poles: Those of the closed loop there, in 1/s; none if the plan does not end at rest.
 
-    Example:
+    Examples:
         >>> jp.track(jp.optimize_trajectory(jp.systems.pendulum(), 1.0, goal=[0.5])).q
         array([0.5])
     """
@@ -185,7 +185,7 @@ def track(
     Raises:
         jp.Error: The plan is not `ok`, or its end is a rest that cannot be stabilised.
 
-    Example:
+    Examples:
         >>> plan = jp.optimize_trajectory(jp.systems.pendulum(), 1.0, goal=[0.5])
         >>> jp.simulate(plan.system, [0.1], t=[0, 9], u=jp.track(plan)).q[-1].round(3)
         array([0.5])

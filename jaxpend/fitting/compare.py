@@ -30,7 +30,7 @@ class Comparison(Summarised):
             their geometric mean.
         horizon: The length of the predictions, in s.
 
-    Example:
+    Examples:
         >>> t, system = np.linspace(0, 10, 200), jp.systems.pendulum()
         >>> data = jp.Data(t, jp.simulate(system, [1.0], t=t).q)
         >>> sorted(jp.compare({"a": (system, ["l"]), "b": (system, ["g"])}, data).fits)
@@ -84,7 +84,7 @@ def compare(
     Raises:
         jp.Error: As for `jp.fit`, or the data are too short to hold a part out.
 
-    Example:
+    Examples:
         >>> t, system = np.linspace(0, 10, 200), jp.systems.pendulum()
         >>> data = jp.Data(t, jp.simulate(system.with_params(b=0.1), [1.0], t=t).q)
         >>> jp.compare({"free": (system, ["l"]), "damped": (system, ["l", "b"])}, data).best

@@ -32,7 +32,7 @@ class Data:
     Raises:
         jp.Error: The times do not increase, a shape does not suit them, or nothing is measured.
 
-    Example:
+    Examples:
         >>> jp.Data([0, 0.1, 0.2], q=[1.0, 0.9, 0.7], z={"current": [0, 0.2, 0.3]})
         Data of the data: q, z; 3 samples from 0 to 0.2 s
     """

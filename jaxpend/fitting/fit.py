@@ -97,7 +97,7 @@ def fit(
     Raises:
         jp.Error: A name is unknown, the data show too little, or the guess cannot be integrated.
 
-    Example:
+    Examples:
         >>> t = np.linspace(0, 5, 200)
         >>> data = jp.Data(t, jp.simulate(jp.systems.pendulum(l=0.9), [1.0], t=t).q)
         >>> print(f"{jp.fit(jp.systems.pendulum(), data, free=['l']).params['l']:.3f}")

@@ -54,7 +54,7 @@ class Fit(Result):
         v: Their rates.
         z: The model's first-order states, (N, states); None if it has none.
 
-    Example:
+    Examples:
         >>> t = np.linspace(0, 5, 200)
         >>> q = jp.simulate(jp.systems.pendulum(l=0.9), [1.0], t=t).q
         >>> q = q + np.random.default_rng(0).normal(0, 1e-3, q.shape)

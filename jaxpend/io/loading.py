@@ -40,7 +40,7 @@ def load(path: str | os.PathLike[str], system: System | None = None) -> Any:
         jp.Error: If the file is missing, damaged, of a newer format or too large for the memory,
             or if `system` does not match it.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     path = pathlib.Path(folder, "run.nc")

@@ -8,7 +8,7 @@ import numpy as np
 class Status(enum.IntEnum):
     """How a trajectory ended. Only `DONE` and `EVENT` count as ok.
 
-    Example:
+    Examples:
         >>> jp.Status(jp.simulate(jp.systems.pendulum(), 1, t=[0, 1]).status).name
         'DONE'
     """

@@ -30,7 +30,7 @@ class Body(NamedTuple):
         outline: The points to join when it is drawn. By default a line leads to it from the body
             before, or from the origin.
 
-    Example:
+    Examples:
         >>> jp.Body(mass=2.0, position=[0.0, -1.0]).mass
         2.0
     """
@@ -45,7 +45,7 @@ class Body(NamedTuple):
 class Spring(NamedTuple):
     """A linear spring between the points `a` and `b`, which is relaxed at `length`.
 
-    Example:
+    Examples:
         >>> jp.Spring([0, 0], [1, 0], stiffness=50).length
         0.0
     """

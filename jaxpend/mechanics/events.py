@@ -26,7 +26,7 @@ class Event(eqx.Module):
     Raises:
         jp.Error: An argument is of the wrong kind, or the event is to both end the run and jump.
 
-    Example:
+    Examples:
         >>> bottom = jp.Event(lambda q, v, t, p: q[0], terminal=True)
         >>> run = jp.simulate(jp.systems.pendulum(g=1), 0.01, t=[0, 9], events=[bottom])
         >>> print(f"{run.t_end:.3f}")

@@ -75,7 +75,7 @@ class System(Definition):
     Raises:
         jp.Error: A name, a parameter or a function cannot be used. The message says why.
 
-    Example:
+    Examples:
         >>> def L(q, v, t, p):
         ...     return v[0] ** 2 / 2 - p["k"] * q[0] ** 2 / 2
         >>> spring = jp.System(L, "x", {"k": 4.0})
@@ -183,7 +183,7 @@ class System(Definition):
         Raises:
             jp.Error: As for `jp.System`.
 
-        Example:
+        Examples:
             >>> def bob(q, t, p):
             ...     return jp.Body(2.0, [jnp.sin(q[0]), -jnp.cos(q[0])])
             >>> print(jp.System.from_bodies(bob, "theta").mass_matrix([0.0]))
@@ -210,7 +210,7 @@ class System(Definition):
         Raises:
             jp.Error: The system has no inputs, or a parameter `lag` already.
 
-        Example:
+        Examples:
             >>> jp.systems.pendulum().with_actuator(lag=0.02).states
             ('tau_applied',)
         """
@@ -252,7 +252,7 @@ class System(Definition):
         Raises:
             jp.Error: A name is unknown, or a value has the wrong shape or sign.
 
-        Example:
+        Examples:
             >>> print(jp.systems.pendulum().with_params(l=2).params["l"])
             2.0
         """

@@ -70,7 +70,7 @@ class Controller(Summarised, eqx.Module):
     Raises:
         jp.Error: A setting is out of range, or a state or a delay comes without a rate.
 
-    Example:
+    Examples:
         >>> damper = jp.Controller(lambda t, q, v: -5 * v, max_input=2, rate=100)
         >>> print(damper(0.0, [0.0], [1.0]))
         [-2.]

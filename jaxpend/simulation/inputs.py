@@ -27,7 +27,7 @@ def hold(t: ArrayLike, values: ArrayLike) -> Samples:
     Raises:
         jp.Error: The times do not increase, or the shapes do not match.
 
-    Example:
+    Examples:
         >>> tap = jp.hold([0, 1], [2, 0])
         >>> print(jp.simulate(jp.systems.pendulum(g=0), 0, t=[0, 3], u=tap).v_end.round(6))
         [2.]
@@ -48,7 +48,7 @@ def interpolate(t: ArrayLike, values: ArrayLike) -> Samples:
     Raises:
         jp.Error: The times do not increase, or the shapes do not match.
 
-    Example:
+    Examples:
         >>> ramp = jp.interpolate([0, 1], [2, 0])
         >>> print(jp.simulate(jp.systems.pendulum(g=0), 0, t=[0, 3], u=ramp).v_end.round(6))
         [1.]

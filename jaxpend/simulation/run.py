@@ -50,7 +50,7 @@ class Run(Motion):
         z: The first-order states, (T, states); None if the system has none.
         z_end: Those at `t_end`.
 
-    Example:
+    Examples:
         >>> run = jp.simulate(jp.systems.pendulum(), [1.0], t=np.linspace(0, 1, 5))
         >>> run.q.shape, bool(run.ok)
         ((5, 1), True)

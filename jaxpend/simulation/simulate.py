@@ -99,7 +99,7 @@ def simulate(
     Raises:
         jp.Error: An argument cannot be used, or a start is singular or off the constraints.
 
-    Example:
+    Examples:
         >>> run = jp.simulate(jp.systems.pendulum(g=1), q0=0.1, t=[0, 1000])
         >>> print(run.ok, run.q[-1].round(6))
         True [0.093989]

@@ -72,7 +72,7 @@ class Trust(Summarised):
         constraint_error: The largest |g| at any output time; 0 without constraints.
         accuracy: What was asked for.
 
-    Example:
+    Examples:
         >>> print(jp.simulate(jp.systems.pendulum(), 1, t=[0, 10]).check().ok)
         True
     """

@@ -49,7 +49,7 @@ def equations(
         Error: If the system has constraints or sticking friction, a force that is not linear in
             the input, a function with no symbolic form, or too many terms.
 
-    Example:
+    Examples:
         >>> eq = jp.equations(jp.systems.pendulum(), replace={"b": 0})
         >>> eq.euler_lagrange[0]
         Eq(g*l*m*sin(theta) + l**2*m*theta_ddot, tau)

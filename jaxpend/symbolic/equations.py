@@ -39,7 +39,7 @@ class Equations(MatrixForm):
         Bz: Those of B.
         cz: Those of c.
 
-    Example:
+    Examples:
         >>> eq = jp.equations(jp.systems.mass_spring_damper())
         >>> eq.M, eq.C, eq.K
         (Matrix([[m]]), Matrix([[c]]), Matrix([[k]]))
@@ -57,7 +57,7 @@ class Equations(MatrixForm):
         Raises:
             Error: If the language is unknown.
 
-        Example:
+        Examples:
             >>> module = {}
             >>> exec(jp.equations(jp.systems.mass_spring_damper(k=4)).export("numpy"), module)
             >>> module["acceleration"]([0.5], [0.0])
@@ -74,7 +74,7 @@ class Equations(MatrixForm):
         Raises:
             Error: If the suffix is unknown, or the file cannot be written.
 
-        Example:
+        Examples:
             >>> jp.equations(jp.systems.mass_spring_damper()).save("spring.c")
         """
         languages.save(self, path)

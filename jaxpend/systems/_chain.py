@@ -61,7 +61,7 @@ def chain(
     Raises:
         Error: If an option or a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> jp.systems.chain(2, cart=True).coords
         ('x', 'theta1', 'theta2')
     """
@@ -101,7 +101,7 @@ def double_pendulum(*arguments: Any, **options: Any) -> System:
     Raises:
         Error: If an option or a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> print(jp.systems.double_pendulum("point", l2=0.5).params["l2"])
         0.5
     """
@@ -121,7 +121,7 @@ def cart_pole(kind: str = "point", **options: Any) -> System:
     Raises:
         Error: If an option or a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> jp.systems.cart_pole(m1=0.2).inputs
         ('force',)
     """
@@ -142,7 +142,7 @@ def pendubot(kind: str = "body", **options: Any) -> System:
     Raises:
         Error: If an option or a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> jp.systems.pendubot().inputs
         ('tau1',)
     """
@@ -163,7 +163,7 @@ def acrobot(kind: str = "body", **options: Any) -> System:
     Raises:
         Error: If an option or a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> jp.systems.acrobot().inputs
         ('tau2',)
     """

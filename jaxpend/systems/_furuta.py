@@ -23,7 +23,7 @@ def furuta(**params: ArrayLike) -> System:
     Raises:
         Error: If a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> print(jp.systems.furuta(l1=0.3).params["r1"])
         0.15
     """

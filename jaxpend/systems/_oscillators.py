@@ -28,7 +28,7 @@ def driven_pendulum(**params: ArrayLike) -> System:
     Raises:
         Error: If a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> print(jp.systems.driven_pendulum(A=1.07).params["A"])
         1.07
     """
@@ -48,7 +48,7 @@ def kapitza(**params: ArrayLike) -> System:
     Raises:
         Error: If a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> print(jp.systems.kapitza(a=0.05).params["Omega"])
         60.0
     """
@@ -68,7 +68,7 @@ def elastic_pendulum(**params: ArrayLike) -> System:
     Raises:
         Error: If a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> jp.systems.elastic_pendulum(k=20).angles
         ('theta',)
     """
@@ -88,7 +88,7 @@ def magnetic_pendulum(**params: ArrayLike) -> System:
     Raises:
         Error: If a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> jp.systems.magnetic_pendulum(b=0.1).coords
         ('x', 'y')
     """
@@ -107,7 +107,7 @@ def mass_spring_damper(**params: ArrayLike) -> System:
     Raises:
         Error: If a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> float(jp.systems.mass_spring_damper(k=4).energy(1.0, 0.0))
         2.0
     """
@@ -126,7 +126,7 @@ def henon_heiles(**params: ArrayLike) -> System:
     Raises:
         Error: If a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> float(jp.systems.henon_heiles().energy([0.5, 0], [0, 0]))
         0.125
     """

@@ -39,7 +39,7 @@ def pendulum(
     Raises:
         Error: If an option or a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> print(jp.systems.pendulum(l=0.5, c=0.01).params["c"])
         0.01
     """

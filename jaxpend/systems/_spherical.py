@@ -37,7 +37,7 @@ def spherical_pendulum(n: int = 1, kind: str = "point", **params: ArrayLike) -> 
     Raises:
         Error: If an option or a parameter is unknown or out of range.
 
-    Example:
+    Examples:
         >>> jp.systems.spherical_pendulum().coords
         ('x1', 'y1', 'z1')
     """
@@ -68,7 +68,7 @@ def spherical_start(
     Raises:
         Error: If the numbers of values do not agree.
 
-    Example:
+    Examples:
         >>> q, v = jp.systems.spherical_start(np.pi / 3, azimuth_rate=2)
         >>> q.round(3).tolist()
         [0.866, 0.0, -0.5]

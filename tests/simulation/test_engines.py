@@ -126,6 +126,10 @@ def test_auto_takes_diffrax_for_a_missing_primitive_and_kernel_names_it():
 def test_diffrax_refuses_what_would_exhaust_the_memory():
     with pytest.raises(jp.Error, match=r"several GB.*29 coordinates.*engine='kernel'"):
         jp.simulate(jp.systems.chain(29), np.zeros(29), t=[0, 1], engine="diffrax")
-    chain = jp.systems.chain(12)
+
+    def work(q):
+        return jp.simulate(jp.systems.chain(12), q, t=[0, 1], engine="diffrax").work
+
     with pytest.raises(jp.Error, match="several GB to differentiate"):
-        jax.grad(lambda q: jp.simulate(chain, q, t=[0, 1], engine="diffrax").work)(np.zeros(12))
+        jax.grad(work)(np.zeros(12))
+    assert jax.eval_shape(work, np.zeros(12)).shape == ()

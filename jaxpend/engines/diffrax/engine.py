@@ -17,6 +17,7 @@ from jaxpend.engines.diffrax.sweep import DiffraxSweep
 from jaxpend.engines.structure import MOST_CACHED, Structure, example
 from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.snapshot import example_state
+from jaxpend.ode.drive import Pieces
 from jaxpend.ode.solution import Solution
 
 _CHUNK = 128  # points
@@ -29,7 +30,7 @@ class DiffraxEngine(Engine):
     def solve(self, ensemble: Ensemble) -> Solution:
         if _check_size(ensemble.structure) * _FOR_A_DERIVATIVE > _MOST_WORK and under_transform():
             numbers, table = _no_derivative((ensemble.numbers, ensemble.pieces.table))
-            pieces = ensemble.pieces._replace(table=table)
+            pieces = Pieces(ensemble.pieces.breaks, table)
             ensemble = ensemble._replace(numbers=numbers, pieces=pieces)
         return batches.solve(ensemble, self.device)
 

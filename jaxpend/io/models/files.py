@@ -45,7 +45,7 @@ def load_model(path: str | os.PathLike[str]) -> System:
     Raises:
         Error: If the file cannot be read or has a fault. The message names the line.
 
-    Example:
+    Examples:
         >>> with open("spring.toml", "w") as file:
         ...     print('coordinates = ["x"]', file=file)
         ...     print('lagrangian = "x_dot^2/2 - 2*x^2"', file=file)

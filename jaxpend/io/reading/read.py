@@ -63,7 +63,7 @@ def read(
     Raises:
         Error: If the file is missing or damaged, or if a column or a unit is ambiguous.
 
-    Example:
+    Examples:
         >>> rows = [[0, 90], [10, 89], [20, 88], [30, 86], [40, 83], [50, 79]]
         >>> np.savetxt("swing.csv", rows, delimiter=";", header="time (ms);angle (deg)")
         >>> data = jp.read("swing.csv", jp.systems.pendulum(), quiet=True)
