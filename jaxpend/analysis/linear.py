@@ -27,7 +27,7 @@ from jaxpend.simulation.checks import check_state, check_unbatched, diagnose_sta
 
 # Twelve points integrate a wave over two turns to rounding.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
-# While the slopes change by less than this share the quadrature is exact, and a correction would
+# While the Jacobians change by less than this share the quadrature is exact, and a correction would
 # only divide rounding by a short way.
 _STRAIGHT = 1e-4
 _NEWTON_STEPS = 20
@@ -284,19 +284,19 @@ def _secant(
     """
     way, n = b - a, len(inertia)
     shares = jnp.asarray(np.r_[0, 1, (_NODES + 1) / 2], way.dtype)
-    slopes, values = jax.vmap(jax.jacfwd(lambda x: (f(x),) * 2, has_aux=True))(
+    jacobians, values = jax.vmap(jax.jacfwd(lambda x: (f(x),) * 2, has_aux=True))(
         a + shares[:, None] * way
     )
-    mean = jnp.sum(slopes[2:] * jnp.asarray(_WEIGHTS / 2, way.dtype)[:, None, None], axis=0)
+    mean = jnp.sum(jacobians[2:] * jnp.asarray(_WEIGHTS / 2, way.dtype)[:, None, None], axis=0)
     missed, square = values[1] - values[0] - jnp.sum(mean * way, axis=1), jnp.sum(masses * way**2)
 
     def work(rows: Vector) -> Vector:
         """Return the size of each row; for the forces, the largest in one unit for all."""
         return jnp.abs(rows).at[:n].set(jnp.max(jnp.abs(rows[:n]) / jnp.sqrt(inertia)))
 
-    steepest = jnp.abs(slopes).max(axis=0)
+    steepest = jnp.abs(jacobians).max(axis=0)
     terms = jnp.abs(values[:2]).sum(axis=0) + jnp.sum(steepest * (jnp.abs(a) + jnp.abs(b)), axis=1)
-    bent = jnp.abs(missed) + jnp.sum(jnp.ptp(slopes, axis=0) * jnp.abs(way), axis=1)
+    bent = jnp.abs(missed) + jnp.sum(jnp.ptp(jacobians, axis=0) * jnp.abs(way), axis=1)
     far = (work(bent) > _STRAIGHT * work(jnp.sum(steepest * jnp.abs(way), axis=1))) & (
         work(missed) > 4 * jnp.finfo(way.dtype).eps * work(terms)
     )

@@ -12,7 +12,6 @@ from jaxpend._precision import in_float64
 from jaxpend._types import ArrayLike
 from jaxpend.analysis.linear import check_equilibrium, constant_input
 from jaxpend.analysis.plant import Plant, listed
-from jaxpend.engines.base import Choice
 from jaxpend.mechanics.state import state_layout
 from jaxpend.mechanics.system import System
 from jaxpend.plot.axes import literal, new_axes
@@ -205,7 +204,7 @@ def normal_modes(
         shapes=shapes,
         damping_ratios=np.where(np.abs(ratios) < 1e-12, 0.0, ratios),
         damped_frequencies=np.abs(np.imag(pairs)).max(axis=1) / (2 * np.pi),
-        **provenance(system, Choice("kernel", "cpu"), float(np.finfo(float).eps)),
+        **provenance(system, plant.choice, float(np.finfo(float).eps)),
     )
 
 

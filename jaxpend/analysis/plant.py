@@ -81,8 +81,8 @@ class Plant(CompiledSystem):
         def bend(way: np.ndarray) -> float:
             points = self._points(self.rest(along(way), z), u, t)
             seeds = np.zeros((1, len(plant._shared))), self._points(self.rest(way), 0.0, 0.0)
-            a, slopes = (y[..., :n] for y in plant._rates.jvp(plant._shared, points, *seeds))
-            slope = slopes.reshape(2, -1, n) @ (weights**2 * way)
+            a, derivatives = (y[..., :n] for y in plant._rates.jvp(plant._shared, points, *seeds))
+            slope = derivatives.reshape(2, -1, n) @ (weights**2 * way)
             force = np.abs(weights * a).max(axis=1).reshape(2, -1) * np.abs(weights * way).max()
             slope[np.abs(slope) * DISTANCES < ROUNDING * force] = 0
             return _BENDS * first_bend(slope, np.abs(q / np.where(way, way, np.inf)).max())

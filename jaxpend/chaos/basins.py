@@ -72,10 +72,7 @@ def check_attractors(
     horizon: float = 1.0,
     extent: np.ndarray | float = 0.0,
 ) -> Attractors:
-    """Each attractor is a position, a state, or rows of states. By default: the stable rests.
-
-    `extent` is how far the starts go from zero, in each variable.
-    """
+    """Return the attractors, from positions, states or rows of states; or the stable rests."""
     plant, counted = Plant(system), np.ones(system._layout.size)
     sizes = plant.sizes(plant.rest(system.hanging))
     if given is None:

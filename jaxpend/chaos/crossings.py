@@ -57,7 +57,7 @@ def check_cut(
     period: UserFunction | float | None,
     usual: tuple[tuple[str, float], int],
 ) -> Cut:
-    """`usual` is the section and the direction for a system with no drive."""
+    """Return the section. `usual` is the one, with its direction, for a system with no drive."""
     if section is not None and period is not None:
         raise InputError("A section is either a surface or a period. Give section= or period=.")
     if section is None and (period is not None or system.period is not None):

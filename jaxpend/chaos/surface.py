@@ -59,7 +59,7 @@ class Surface(eqx.Module):
 def check_surface(
     energy: float | None, solve_for: str | None, system: System, usual: list[str], sign: int = 1
 ) -> Surface | None:
-    """`usual` lists the rates to solve for, of which the first is the default."""
+    """Return the surface of this energy, if any. `usual` lists the rates to solve for."""
     if energy is None:
         if solve_for is not None:
             raise InputError("solve_for names the rate that reaches energy=. Give that too.")

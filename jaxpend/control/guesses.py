@@ -16,11 +16,11 @@ def _ease(s: np.ndarray) -> np.ndarray:
 def _ends(task: PlanningTask, rng: np.random.Generator) -> np.ndarray:
     """Return the goal's coordinates, with whole turns added at random within the bounds."""
     n = task.plant.n
-    start, goal = task.start[:n], task.goal[:n]
+    start, goal = task.q(task.start), task.q(task.goal)
     anywhere = start + task.scales.q * np.where(task.plant.angles, np.pi, 0.5) * rng.choice(
         [-1, 0, 1], n
     )
-    goal = np.where(np.isnan(goal), np.clip(anywhere, task.lower[:n], task.upper[:n]), goal)
+    goal = np.where(np.isnan(goal), np.clip(anywhere, task.q(task.lower), task.q(task.upper)), goal)
     side = rng.choice([-1, 1]) * np.where(rng.random(n) < 0.6, 1, -1)
     turning = np.flatnonzero(task.turns)
     # At most one link makes a turn more: a variation may add others. Later links are lighter.
@@ -66,14 +66,14 @@ def swinging(problem: Collocation, intervals: int, rng: np.random.Generator) -> 
     shortest, longest = task.durations
     duration = np.exp(rng.uniform(*np.log([max(shortest, longest / 10), longest])))
     s, periods = np.linspace(0, 1, intervals + 1)[:, None], scales.slow * duration / (2 * np.pi)
-    way = _ends(task, rng) - task.start[:n]
+    way = _ends(task, rng) - task.q(task.start)
     turns = 2 * np.pi * np.trunc(way / (2 * np.pi)) * task.plant.angles
 
     length, spin = np.minimum(1, rng.uniform([0.4, 0.3], [1.2, 0.7]) / periods)
     begin = (1 - length) * (1 - 0.6 * rng.random() ** 2) + 0.1 * length * rng.uniform(-1, 0, n)
     rise = _ease((s - np.maximum(begin, 0)) / length)
     spun = _ease((s - rng.uniform(0.15, 1, n) * np.clip(begin + length / 2, 0, 1 - spin)) / spin)
-    q = task.start[:n] + rise * (way - turns) + spun * turns
+    q = task.q(task.start) + rise * (way - turns) + spun * turns
 
     envelope = s / s[np.argmax(rise[:, 0] > 0.1)] * (1 - rise)
     for shape in [1 + 0.7 * rng.normal(size=n), rng.normal(size=n)][: rng.integers(1, 3)]:
@@ -86,7 +86,7 @@ def swinging(problem: Collocation, intervals: int, rng: np.random.Generator) -> 
 def varied(problem: Collocation, w: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return a motion near w: shifted in time, with a bump, a part mirrored, or another turn."""
     task, n = problem.task, problem.task.plant.n
-    s, q = np.linspace(0, 1, len(w))[:, None], w[:, :n].copy()
+    s, q = np.linspace(0, 1, len(w))[:, None], task.q(w).copy()
     period = min(1.0, 2 * np.pi / (task.scales.slow * problem.duration(w)))
     kind, middle, width = rng.integers(5), rng.random(), period * rng.uniform(0.15, 0.7)
     inner = _ease(s / 0.05) * _ease((1 - s) / 0.05)
@@ -99,7 +99,7 @@ def varied(problem: Collocation, w: np.ndarray, rng: np.random.Generator) -> np.
         q += bump * task.scales.q * 1.5 * rng.normal(size=n)
     elif kind == 2 or not task.turns.any():
         before = _ease((0.8 * middle - s) / width + 0.5)
-        q += 2 * (task.start[:n] - q) * before * _ease((1 - s) / 0.1)
+        q += 2 * (task.q(task.start) - q) * before * _ease((1 - s) / 0.1)
     else:
         k, turn = rng.choice(np.flatnonzero(task.turns)), 2 * np.pi * rng.choice([-1, 1])
         if task.lower[k] <= q[-1, k] + turn <= task.upper[k]:

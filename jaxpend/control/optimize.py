@@ -176,8 +176,8 @@ def _as_knots(problem: Collocation, guess: Any, intervals: int) -> np.ndarray:
         )
     at, share = np.linspace(t[0], t[-1], intervals + 1), np.linspace(0, 1, intervals + 1)[:, None]
     q, u = CubicSpline(t, q)(at), make_interp_spline(t, u, k=1)(at)
-    end = -np.nan_to_num(task.miss(task.plant.rest(q[-1]))[:n])
-    q += (1 - share) * (task.start[:n] - q[0]) + share * end
+    end = -np.nan_to_num(task.q(task.miss(task.plant.rest(q[-1]))))
+    q += (1 - share) * (task.q(task.start) - q[0]) + share * end
     z = getattr(guess, "z", None)
     own = z is not None and np.shape(z) == (len(t), len(task.plant.system.states))
     z = make_interp_spline(t, real_array("guess.z", z), k=1)(at) if own else None

@@ -188,7 +188,11 @@ def _flight(controller: Regulator | Tracker) -> _Flight:
     plant, system, q = Plant(controller.system), controller.system, controller.q
     rest = plant.rest(q, 0.0 if controller.z is None else controller.z)
     if isinstance(controller, Tracker):
-        start, end, sizes = controller.start, float(controller.t[-1]), controller._sizes[: plant.n]
+        start, end, sizes = (
+            controller.start,
+            float(controller.t[-1]),
+            plant.layout.unpack(controller._sizes).q,
+        )
     else:
         limit = per_input("max_input", controller.max_input, system)
         start, end, sizes = rest, 0.0, sizes_near(plant, q, controller.u, controller.K, limit)

@@ -100,15 +100,15 @@ def _called_for(
         structure, p = functions.flattened()
         points = np.c_[np.tile(y, (_LOOKS, 1)), t, np.full(_LOOKS, duration)]
         seeds = np.zeros((len(y), len(p))), np.eye(len(y), len(y) + 2)[:, None]
-        values, slopes = map(
+        values, derivatives = map(
             np.nan_to_num, _gradient(structure, layout, plant.m).jvp(p, points, *seeds)
         )
         slope = np.abs(values[:, : len(y)]).max(axis=0) * sizes
-        bend = np.abs(np.einsum("ktk->tk", slopes[..., : len(y)])).max(axis=0) * sizes**2
+        bend = np.abs(np.einsum("ktk->tk", derivatives[..., : len(y)])).max(axis=0) * sizes**2
         # Newton's step toward the least cost, for each variable alone.
         linear = slope.any() and not bend.any()
         step = slope / np.where(bend > 0, bend, bend.max() or np.inf)
-        steepest = np.abs(slopes[..., len(y) :] * sizes[:, None, None]).max(axis=0)
+        steepest = np.abs(derivatives[..., len(y) :] * sizes[:, None, None]).max(axis=0)
         past = np.r_[past, values[:, len(y) :][steepest > 0] / steepest[steepest > 0]]
     parts = (np.abs(v), np.abs(z), np.abs(drift) / (trial.slow**2 * trial.q), past, step)
     size = max(float(np.max(x, initial=0, where=np.isfinite(x))) for x in parts)

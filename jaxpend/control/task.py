@@ -22,6 +22,10 @@ class PlanningTask:
     functions: Objective
     scales: NaturalSizes
 
+    def q(self, x: np.ndarray) -> np.ndarray:
+        """Return the coordinates' part of a state, or of an array that begins with one."""
+        return self.plant.layout.unpack(x).q
+
     def miss(self, x: np.ndarray) -> np.ndarray:
         """Return a state less the goal's nearest turn; NaN where the end is free."""
         off, turns = x - self.goal, np.pad(self.turns, (0, len(x) - len(self.turns)))

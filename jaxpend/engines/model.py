@@ -29,13 +29,16 @@ PROJECTIONS = 8  # Newton's steps that bring a state onto the constraints
 
 
 class CompiledSystem:
-    """Friction that sticks is left out, and a state off the constraints decays back to them.
+    """A system's smooth equations, compiled for plain numbers.
+
+    Friction that sticks is left out, and a state off the constraints decays back to them.
 
     Each method takes rows of packed states x, with an input and a time for all or for each.
 
     Attributes:
         structure: That of the whole system.
         p: Its numbers, as one vector.
+        choice: The engine that compiled it.
         layout: That of x.
         n: The number of coordinates.
         m: That of inputs.
@@ -48,7 +51,7 @@ class CompiledSystem:
             self.structure, numbers = flatten(system)
             self.smooth_structure, smooth = flatten(without_sticking(system))
             self._rates = rates(self.smooth_structure, with_gain=True)
-        self.p = flat(numbers).astype(float)
+        self.p, self.choice = flat(numbers).astype(float), self._rates.choice
         self._shared = np.r_[flat(smooth), dynamics.BAUMGARTE_GAIN]
 
     def with_gain(self, gain: float) -> Self:

@@ -182,7 +182,7 @@ def _busy_seconds() -> float:
 def _tile(
     box: Box, values: np.ndarray, excluded: np.ndarray | None, scale: colours.Colours
 ) -> Message:
-    """The page colours the values, as the scale changes. `marks` are the colours off the scale."""
+    """Encode values for the page to colour. `marks` are the colours off the scale."""
     with np.errstate(over="ignore"):
         indices = scale.indices(values, excluded, None)
     marks = packed(np.where(indices < colours.LEVELS, 0, indices), "u1")

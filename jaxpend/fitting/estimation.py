@@ -21,7 +21,7 @@ _DECISIVE = 25.0  # a difference in χ² of five standard deviations
 
 class Estimate(NamedTuple):
     joined: Joined
-    held: bool  # the inputs follow a zero-order hold
+    zero_order_hold: bool  # of the inputs, which are otherwise linear
     doubt: np.ndarray | None  # how w changes with the other hold, if the data allow either
     rivals: list[np.ndarray]  # aliases: other w that explain the data as well
 
@@ -45,7 +45,7 @@ def estimate(
     held, doubt = _choose_hold(joined) if may_hold else (False, None)
     recordings = _zero_order_hold(recordings) if held else recordings
     seen = np.maximum(joined.shooting.seen.sum(axis=0), 1)
-    mean = np.abs(joined.solved.values.residuals.sum(axis=0) / seen)
+    mean = np.abs(joined.values.residuals.sum(axis=0) / seen)
     plain = np.maximum(least, joined.spread * np.maximum(0.2, 5 / np.sqrt(seen)))
     off = (mean > plain)[doubtful].any()
     if held or off:
@@ -64,7 +64,7 @@ def follow(estimate: Estimate, survey: Survey) -> Joined:
     model, w = estimate.joined.shooting.model.fixing(), estimate.joined.w
     model = replace(model, unknowns=replace(model.unknowns, guess=w), scales=survey.scales)
     recordings = first_guess(model, survey).recordings
-    recordings = _zero_order_hold(recordings) if estimate.held else recordings
+    recordings = _zero_order_hold(recordings) if estimate.zero_order_hold else recordings
     joined = joining.join(model, w, recordings, survey, estimate.joined.weights.loss)
     return aliases.resolve(joining.with_all_samples(joined, survey), survey)[0]
 

@@ -22,7 +22,7 @@ class Combination(NamedTuple):
 
 def undetermined(joined: Joined, found: Uncertainty) -> np.ndarray:
     """Tell which free numbers move along a direction that changes nothing."""
-    shooting, point = joined.shooting, joined.solved.point
+    shooting, point = joined.shooting, joined.point
     unknowns, stderr = shooting.model.unknowns, np.sqrt(np.diag(found.covariance))
     moving = _moving(found.null, point.w[unknowns.free], stderr)
     # Friction of zero stays zero as all masses grow, yet its error bar would not.

@@ -18,7 +18,7 @@ from jaxpend.fitting.gauss_newton import Iterate
 from jaxpend.fitting.losses import Loss
 from jaxpend.fitting.recordings import Recording, Survey
 from jaxpend.fitting.scales import floored
-from jaxpend.fitting.shooting import Model, Point, Shooting, Weights, cuts
+from jaxpend.fitting.shooting import Model, Point, Shooting, Values, Weights, cuts
 from jaxpend.mechanics.state import State, pack
 
 # The gap that a join allows, as a share of the motion.
@@ -40,12 +40,22 @@ _SETTLED = 0.005  # a slack that a wrong guess of hidden coordinates does not re
 
 
 class Joined(NamedTuple):
+    """A stage of multiple shooting, solved with this much slack in its joins."""
+
     shooting: Shooting
     solved: Iterate
     weights: Weights
     slack: float
     closed: bool  # each recording is one trajectory
     least_squares: bool = True  # w is the minimum of χ², and not where an optimiser has led
+
+    @property
+    def point(self) -> Point:
+        return self.solved.point
+
+    @property
+    def values(self) -> Values:
+        return self.solved.values
 
     @property
     def w(self) -> np.ndarray:
@@ -162,7 +172,7 @@ def _noise(joined: Joined, survey: Survey) -> np.ndarray:
     shooting, robust = joined.shooting, joined.weights.robust
     channels, pooled = joined.weights.channels.copy(), joined.spread
     for run in np.unique(shooting.run):
-        own = shooting.spread(joined.solved.values, robust, run)
+        own = shooting.spread(joined.values, robust, run)
         count = shooting.seen[shooting.run == run].sum(axis=0)
         channels[run] = np.sqrt((count * own**2 + _POOLED * pooled**2) / (count + _POOLED))
     # No channel may win all the weight by being fitted exactly.
@@ -172,7 +182,7 @@ def _noise(joined: Joined, survey: Survey) -> np.ndarray:
 
 def again(joined: Joined, shooting: Shooting, weights: Weights, enough: float) -> Joined | None:
     """Solve a problem like the one that was solved, on its first segments or on all."""
-    w, starts = joined.solved.point
+    w, starts = joined.point
     solved = gauss_newton.at(shooting, Point(w, starts[: len(shooting.joined)]), weights)
     if solved is None:
         return None
@@ -193,7 +203,7 @@ def with_all_samples(joined: Joined, survey: Survey) -> Joined:
 def relinearized(joined: Joined, model: Model) -> Joined:
     """Return the same fit with its Jacobian by the free numbers of `model`."""
     shooting = Shooting(model, joined.shooting.recordings, joined.shooting.bounds)
-    solved = gauss_newton.at(shooting, joined.solved.point, joined.weights)
+    solved = gauss_newton.at(shooting, joined.point, joined.weights)
     if solved is None:
         return joined
     solved = solved._replace(converged=joined.solved.converged)

@@ -52,7 +52,7 @@ class Markers(Sensor):
         return replace(sensor, down=-1.0 if np.cos(tilt) < -0.5 else 1.0)
 
     def measured(self, data: Data) -> np.ndarray:
-        """Where the pivot was tracked, count from it, which takes out the camera's shake."""
+        """Return the markers' places. Counting from a tracked pivot takes out camera shake."""
         if data.markers[0].size != len(self.channels) or self.tracks_pivot == (data.pivot is None):
             raise InputError(f"{data.source} holds different markers. Track the same in each run.")
         points = data.markers if data.pivot is None else data.markers - data.pivot[:, None]

@@ -74,7 +74,7 @@ class Trial:
 
 
 def _with_states(joined: Joined) -> list[Recording]:
-    states = joined.shooting.per_sample(joined.solved.values.x)
+    states = joined.shooting.per_sample(joined.values.x)
     return [replace(r, x=x) for r, x in zip(joined.shooting.recordings, states, strict=True)]
 
 

@@ -31,7 +31,7 @@ def _notes(runs: list[Data], estimate: Estimate, survey: Survey) -> list[str]:
         found.append("The inputs may be held or linear between samples; the errors allow for both.")
         found.append("Say which, with u=jp.hold(t, u) or u=jp.interpolate(t, u).")
     elif any(r.u for r in survey.recordings) and not any(isinstance(x.u, Samples) for x in runs):
-        between = "held" if estimate.held else "linear"
+        between = "held" if estimate.zero_order_hold else "linear"
         found.append(f"The inputs fit best as {between} between their samples.")
     return list(dict.fromkeys(found))
 
@@ -82,7 +82,7 @@ def as_fit(
         return np.concatenate(shooting.per_sample(rows))
 
     measured = by_sample(np.where(shooting.seen, shooting.y, np.nan))
-    x = model.layout.unpack(by_sample(joined.solved.values.x))
+    x = model.layout.unpack(by_sample(joined.values.x))
     own = unknowns.free[unknowns.free >= p]
     return Fit(
         stderr={name: _plain(errors[name]) for name in free},
@@ -104,7 +104,7 @@ def as_fit(
         t=by_sample(shooting.t),
         run=by_sample(shooting.run),
         measured=measured,
-        residuals=np.where(np.isnan(measured), np.nan, -by_sample(joined.solved.values.residuals)),
+        residuals=np.where(np.isnan(measured), np.nan, -by_sample(joined.values.residuals)),
         q=x.q,
         v=x.v,
         z=x.z if system.states else None,

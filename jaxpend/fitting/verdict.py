@@ -147,23 +147,23 @@ def _friction_cure(joined: Joined) -> str:
     q, p = jnp.asarray(system.hanging), as_jax(system.params)
     at = (q, system._layout.unpack(scales).v * jnp.arange(1.0, len(q) + 1), jnp.zeros(()))
     zeros = {name: 0.0 for name, x in system.params.items() if np.isscalar(x) and x == 0}
-    slopes = jax.jacfwd(lambda zeros: dissipation(*at, p | zeros))(zeros) if zeros else {}
-    names = [name for name in zeros if slopes[name] > 0]
+    gradient = jax.jacfwd(lambda zeros: dissipation(*at, p | zeros))(zeros) if zeros else {}
+    names = [name for name in zeros if gradient[name] > 0]
     return "Free a friction parameter" + f", such as {', '.join(names)}" * bool(names) + "."
 
 
 def _energy_at_joins(joined: Joined) -> float:
     """Return the energy that the joins add, as a share of the motion's, if that is no chance."""
-    shooting, (w, starts) = joined.shooting, joined.solved.point
+    shooting, (w, starts) = joined.shooting, joined.point
     model, ends, firsts = shooting.model, shooting.ends, shooting.edges[:-1]
-    x, state = joined.solved.values.x[ends], model.layout.unpack(starts)
+    x, state = joined.values.x[ends], model.layout.unpack(starts)
 
     def energy(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         p = w[: count(model.structure)]
         return _energy(model.structure)(p, np.c_[x, shooting.t[rows]])[:, 0]
 
     before, begun = energy(x, ends), energy(starts, firsts)
-    jumps = energy(x - joined.solved.values.defects, ends) - before
+    jumps = energy(x - joined.values.defects, ends) - before
     if abs(jumps.sum()) < 4 * np.linalg.norm(jumps):
         return 0.0
     kinetic = begun - energy(pack(state._replace(v=0 * state.v)), firsts)

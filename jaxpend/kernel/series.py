@@ -179,7 +179,7 @@ class _Algebra:
         return a
 
     def _times(self, a: Series, b: Series) -> Series:
-        """A product with a reciprocal is a quotient, which costs the same and saves a series."""
+        """Multiply. A product with a reciprocal becomes a quotient, which saves a series."""
         if self.one in (a, b):
             return b if a is self.one else a
         key = frozenset((a, b))

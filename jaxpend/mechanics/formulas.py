@@ -56,7 +56,7 @@ class Formula:
         return InputError(f"{shown!r}: {cause}.")
 
     def _check(self, node: ast.expr, depth: int, power: float) -> None:
-        """`power` is the product of the exponents that apply to this node."""
+        """Refuse what a formula may not hold. `power` is the product of the exponents above."""
         if depth > DEEPEST:
             raise self._error(_TOO_DEEP)
         match node:

@@ -53,7 +53,9 @@ class Metric:
 
 @record
 class Observer:
-    """Marks, peaks, flips, the strobe and the transient's end are guards that move nothing.
+    """What to measure along a trajectory.
+
+    Marks, peaks, flips, the strobe and the transient's end are guards that move nothing.
 
     The transient's end starts all notes anew, but for the first times.
     """

@@ -62,7 +62,7 @@ class Variational(abc.ABC, Generic[A]):
 
 
 class JaxVariational(Variational[jax.Array]):
-    """Each part is a function of (p, t, y), and `dp` is the change of the pytree p."""
+    """The variational equations in JAX. Each part is a function of (p, t, y); p changes by dp."""
 
     def __init__(
         self,

@@ -53,7 +53,7 @@ class Colours(NamedTuple):
 
 
 def colours_of(chaos: Map, name: str, values: np.ndarray | None = None) -> Colours:
-    """`values` are the measure's overview, if that has been read."""
+    """Return a measure's colours. `values` are its overview, if that has been read."""
     values, kind = overview(chaos[name]) if values is None else values, dict(chaos._kinds)[name]
     values, maps = values[np.isfinite(values)], matplotlib.colormaps
     magma = ListedColormap(maps["magma"](np.linspace(_DARKEST, 1, LEVELS)))

@@ -61,7 +61,7 @@ def draw(ax: "Axes", origin: Origin, t: np.ndarray, panels: list[Panel]) -> list
 
 
 def _colour(origin: Origin, name: str) -> str:
-    """A rate has the colour of its coordinate."""
+    """Return a variable's colour. A rate has that of its coordinate."""
     group = next(
         x for x in (origin.coords, origin.rates, origin.states, origin.inputs) if name in x
     )

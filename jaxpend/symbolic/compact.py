@@ -16,7 +16,7 @@ _MOST_WAVES, _MOST_ANGLES = 12, 4  # past these a form in products is not tried
 
 
 class Writer:
-    """`moving` are the symbols of the state and the time. The rest make up the coefficients."""
+    """A writer of compact expressions. All but the `moving` symbols make up coefficients."""
 
     def __init__(self, algebra: Algebra, moving: set[Symbol]) -> None:
         self.algebra, self.moving = algebra, moving
@@ -56,7 +56,7 @@ class Writer:
         return sympy.S.One if wave == ONE else getattr(sympy, wave[0])(angle)
 
     def _times(self, terms: dict[Powers, Fraction], factor: Expr) -> Expr:
-        """With its sign and size outside, a sum is the same wherever it stands."""
+        """Multiply. With its sign and size outside, a sum is the same wherever it stands."""
         numbers = terms.values()
         size = Fraction(
             math.gcd(*(x.numerator for x in numbers)), math.lcm(*(x.denominator for x in numbers))

@@ -58,7 +58,7 @@ def _program(
     placement: Placement,
     size: int | None,
 ) -> Callable[[Any, Any], Solution]:
-    """`shapes` only make the cache hold one compiled program an entry, and so bound it."""
+    """Return the jitted solve. `shapes` make each entry one program, and so bound the cache."""
 
     def one(shared: PyTree, row: PyTree) -> Solution:
         common, breaks, table, times = cast(shared[:-1], dtype)

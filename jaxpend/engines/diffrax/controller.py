@@ -44,7 +44,7 @@ class ControlState(NamedTuple):
 
 
 class StepController(diffrax.AbstractStepSizeController):
-    """`weights` scale each component's error; they sum the squares to a mean."""
+    """Step control, with events and guards. `weights` make the squared errors a mean."""
 
     settings: Settings
     span: Scalar

@@ -61,7 +61,9 @@ class Interpolation(diffrax.AbstractLocalInterpolation):
 
 
 class SchemeSolver(diffrax.AbstractAdaptiveSolver):
-    """`args` are the input's `Pieces`. All stages of a step read the row that holds at its start.
+    """A `Scheme` as a solver of Diffrax's.
+
+    `args` are the input's `Pieces`. All stages of a step read the row that holds at its start.
 
     Step control passes its `Orders` in `made_jump`.
     """

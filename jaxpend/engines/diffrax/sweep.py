@@ -53,7 +53,7 @@ def programs(
 
 
 class DiffraxSweep(Sweep):
-    """`size` counts the points of all the grids that will be asked for."""
+    """A family on Diffrax. `size` counts the points of all the grids that will be asked for."""
 
     def __init__(
         self, structure: Structure, numbers: list[Numbers], dtype: np.dtype, device: str, size: int

@@ -38,7 +38,10 @@ def canonical(trajectory: Trajectory, t: Scalar, y: Vector, row: Vector) -> jax.
 
 
 class Gauss(Scheme):
-    """Its field is `canonical`. Between steps it takes a shorter step aside, of the same order."""
+    """The Gauss–Legendre collocation method, which is symplectic.
+
+    Its field is `canonical`. Between steps it takes a shorter step aside, of the same order.
+    """
 
     stages: int = eqx.field(static=True)
     n: int = eqx.field(static=True)

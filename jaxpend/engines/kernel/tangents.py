@@ -17,7 +17,7 @@ _EQUATIONS = ("state", "slope", "start", "rate", "project", "jump")
 
 
 class GraphVariational(Variational[np.ndarray]):
-    """Each part is a list of nodes of the time and the state. Arrays hold nodes."""
+    """The variational equations on a graph. Each part is nodes of the time and the state."""
 
     def __init__(
         self, parts: Mapping[Part, Sequence[Node]], time: Node, state: Sequence[Node], seeds: Seeds

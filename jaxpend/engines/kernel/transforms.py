@@ -144,7 +144,7 @@ def _call(
 def _on_the_host(
     run: Callable[..., PyTree], results: list[jax.ShapeDtypeStruct]
 ) -> Callable[..., PyTree]:
-    """Under `vmap` each argument gains an axis. Only different times need calls of their own."""
+    """Wrap `run` as a host callback. Under `vmap` only different times need separate calls."""
 
     def over_times(*given: Numbers) -> list[np.ndarray]:
         arrays = [np.asarray(x) for x in given]

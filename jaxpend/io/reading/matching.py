@@ -96,7 +96,7 @@ def _spelled(name: str) -> str:
 
 
 def _suits(system: System, role: str, column: Column) -> bool:
-    """A cart's x is no position in a picture."""
+    """Tell whether a column can have this role. A cart's x is no position in a picture."""
     stated = units.find(column.unit)
     return stated is None or stated.kind != "pixels"
 

@@ -38,7 +38,7 @@ def read_workbook(source: str, content: bytes) -> list[RawTable]:
 
 
 def _check_extent(source: str, archive: zipfile.ZipFile) -> None:
-    """A sheet is read as one block, so a stray cell far away could take all memory."""
+    """Refuse a huge sheet. It is read as one block, so a stray cell could take all memory."""
     for name in archive.namelist():
         if name.startswith("xl/worksheets/") and name.endswith(".xml"):
             places = re.findall(rb'<c r="([A-Z]+)(\d+)"[^>/]*>', archive.read(name))

@@ -17,7 +17,7 @@ _LONGEST_NAME = 40
 
 
 class Assignments(NamedTuple):
-    """Every name has a prefix, so none is a keyword, a macro or a built-in of any language."""
+    """A list of assignments. Each name has a prefix, so none is a keyword of any language."""
 
     unpacked: list[tuple[Symbol, str, int]]  # a symbol, and the argument and the index that it is
     steps: list[tuple[Symbol, Expr]]  # shared subexpressions
