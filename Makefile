@@ -9,7 +9,7 @@ QUICK_XLA = $(if $(filter 0.10.%,$(JAXLIB)),--xla_cpu_use_fusion_emitters=false 
 	--xla_cpu_parallel_codegen_split_count=1)
 JAXLIB = $(shell $(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)')
 
-.PHONY: demo install-dev test lint docs check-wheel gpu
+.PHONY: demo install-dev test test-quick lint docs check-wheel gpu
 .PHONY: benchmark benchmark-chaos benchmark-fit benchmark-swing-up benchmark-equations
 
 demo: .venv/.installed
@@ -19,6 +19,9 @@ install-dev: .venv/.installed-dev
 
 test: .venv/.installed-dev
 	XLA_FLAGS="$(QUICK_XLA)" $(BIN)/pytest -n 2 --dist worksteal $(TESTS)
+
+test-quick:
+	$(MAKE) test TESTS="-m 'not slow'"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

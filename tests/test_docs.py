@@ -65,6 +65,7 @@ def run_command(line):
     assert stop.value.code == 0 and all(path.exists() for path in outputs), line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [x for x in [ROOT / "README.md", *MANUAL] if any(examples(x))], ids=lambda x: x.name
 )

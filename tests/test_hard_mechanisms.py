@@ -11,6 +11,7 @@ from tests.mechanics.mechanisms import BALL, CARTESIAN
 STICKY = jp.systems.pendulum(c=0.3, dry_friction="stick")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("system", "true", "guess", "q0"),
     [
@@ -53,6 +54,7 @@ def stopped(at):
     )
 
 
+@pytest.mark.slow
 def test_a_plan_stays_clear_of_a_stop():
     plan = jp.swing_up(stopped(-0.2), 2, starts=8)
     assert plan.ok and plan.binding == ("staying clear of event 0",)

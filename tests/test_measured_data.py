@@ -12,6 +12,7 @@ WINDOW_ERRORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WINDOW_ERRORS)
 def test_published_parameters_reproduce_the_recordings(data, name):
     system, runs = replay.published_system(name), replay.recorded_angles(data, name)
@@ -19,24 +20,28 @@ def test_published_parameters_reproduce_the_recordings(data, name):
     assert errors == pytest.approx(WINDOW_ERRORS[name], abs=6e-4)
 
 
+@pytest.mark.slow
 def test_diffrax_reproduces_the_double_pendulum_recording(data):
     system, runs = replay.published_system("double"), replay.recorded_angles(data, "double")
     error = replay.window_error(*replay.predict(system, runs, 2.0, "diffrax"))
     assert error == pytest.approx(WINDOW_ERRORS["double"][-1], abs=6e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "most"), [("single", 1.0), ("double", 0.6), ("triple", 0.9)])
 def test_a_fit_predicts_other_runs_better_than_the_published_parameters(data, name, most):
     result, ours, published = fit_recordings.multiarm(data, name, "bc")
     assert result.ok and "m1" in result.unidentifiable and ours < most * published
 
 
+@pytest.mark.slow
 def test_a_fit_of_the_driven_arm_beats_the_published_model_with_physical_inertias(data):
     result, ours, published = fit_recordings.dfki(data)
     assert result.ok and ours < published
     assert min(result.params[name] for name in ("m1", "m2", "I1", "I2")) >= 0
 
 
+@pytest.mark.slow
 def test_a_plan_made_on_the_fit_swings_the_published_model_up(data, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("JAXPEND_DATA", str(data.absolute()))
     monkeypatch.setattr("sys.argv", ["fit_then_swing_up", "--small"])
@@ -47,6 +52,7 @@ def test_a_plan_made_on_the_fit_swings_the_published_model_up(data, tmp_path, mo
     assert re.search(r"verdict +ok", printed) and float(degrees) < 2 and float(percent) > 95
 
 
+@pytest.mark.slow
 def test_raw_pixels_give_the_length_that_the_frame_rate_implies(data):
     result = fit_recordings.ibm(data)
     assert result.ok and result.params["l1"] == pytest.approx(0.143, abs=0.002)

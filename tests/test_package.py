@@ -76,6 +76,7 @@ def test_the_citation_names_this_version():
     assert f"\nversion: {jp.__version__}\n" in (ROOT / "CITATION.cff").read_text()
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_solve_on_diffrax():
     done = python(
         "import os, signal, threading, jaxpend as jp\n"

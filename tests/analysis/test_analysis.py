@@ -73,6 +73,7 @@ def test_the_frequencies_are_the_known_ones(n, kind, squares):
     assert not modes.damping_ratios.any()
 
 
+@pytest.mark.slow
 def test_shapes_and_damping_have_their_closed_forms(tmp_path):
     modes = jp.normal_modes(chain(2, "point"))
     np.testing.assert_allclose(modes.shapes, [[0.5**0.5, -(0.5**0.5)], [1, 1]])
@@ -87,6 +88,7 @@ def test_shapes_and_damping_have_their_closed_forms(tmp_path):
     assert jp.load(tmp_path / "modes.nc").summary() == falling.summary()
 
 
+@pytest.mark.slow
 def test_python_control_takes_the_linearization():
     linear = jp.linearize(pendulum(m=2, l=0.5), [np.pi])
     np.testing.assert_allclose(
@@ -96,6 +98,7 @@ def test_python_control_takes_the_linearization():
     assert slope == pytest.approx(-9.81 / 0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "system",
     [cases.chain(1), cases.chain(6), cases.user_system(range(len(cases.TERMS)))],
@@ -108,6 +111,7 @@ def test_the_state_dependent_form_is_exact(system):
         np.testing.assert_allclose(A @ np.r_[q, v] + B @ u + c, np.r_[v, a], atol=1e-10, rtol=0)
 
 
+@pytest.mark.slow
 def test_at_an_equilibrium_it_is_the_linearization_and_has_the_right_gradient():
     system, top = jp.systems.cart_pole(b1=0.1), np.array([0, np.pi])
     found, linear = jp.sdc(system, top, [0, 0], about=top), jp.linearize(system, top)

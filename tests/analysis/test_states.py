@@ -83,6 +83,7 @@ def test_linear_forms_with_states_are_exact_and_can_be_traced():
     assert_allclose(traced, jp.linearize(magnet, 0.5, u).A, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1.0, 1e-12])
 def test_modes_refuse_a_position_off_a_constraint_of_any_size(size):
     bead = jp.System(

@@ -25,6 +25,7 @@ BEAD = scaled(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(UNITS)
 def test_the_equilibria_are_the_same_in_any_units(units):
@@ -37,6 +38,7 @@ def test_the_equilibria_are_the_same_in_any_units(units):
     assert high.eigenvalues[0] * units["T"] == pytest.approx(1)
 
 
+@pytest.mark.slow
 @given(UNITS)
 def test_the_modes_and_the_linearization_are_the_same_in_any_units(units):
     system, L, T = MIXED.with_params(**units), units["L"], units["T"]
@@ -70,6 +72,7 @@ def test_a_spring_keeps_an_angle_from_turning_in_any_units(units):
     assert Plant(SPRUNG.with_params(**units)).periodic().tolist() == [True, False]
 
 
+@pytest.mark.slow
 @given(UNITS)
 def test_the_state_dependent_form_is_exact_and_the_same_in_any_units(units):
     x, L, T = np.array([0.7, 40, 0.3, -2]), units["L"], units["T"]

@@ -4,6 +4,7 @@ import functools
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from numpy import pi
 from numpy.testing import assert_allclose, assert_array_equal
@@ -71,6 +72,7 @@ def usual(job):
     return job(**ONE)
 
 
+@pytest.mark.slow
 @few
 @given(UNITS)
 def test_exponents_and_measures_are_the_same_in_any_units(units):
@@ -78,12 +80,14 @@ def test_exponents_and_measures_are_the_same_in_any_units(units):
         assert_allclose(job(**units), usual(job), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 @settings(max_examples=3)
 @given(UNITS)
 def test_a_section_and_its_spread_starts_are_the_same_in_any_units(units):
     assert_allclose(section(**units), usual(section), atol=1e-6)
 
 
+@pytest.mark.slow
 @few
 @given(UNITS)
 def test_the_default_horizon_finds_the_same_verdict_in_any_units(units):

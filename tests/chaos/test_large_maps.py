@@ -45,6 +45,7 @@ def large():
     return jp.chaos_map(DOUBLE, **LARGE | {"tile": None, "threads": None})
 
 
+@pytest.mark.slow
 def test_a_store_equals_the_map_and_is_not_touched_again(tmp_path):
     store = tmp_path / "map.zarr"
     chaos = jp.chaos_map(DOUBLE, store=store, verify=True, **SMALL)
@@ -143,6 +144,7 @@ for store in sys.stdin:
 """
 
 
+@pytest.mark.slow
 def test_a_map_that_is_killed_ten_times_equals_one_that_is_not(tmp_path, large):
     store, rng, kept = tmp_path / "map.zarr", np.random.default_rng(0), {}
     command = [sys.executable, "-W", "ignore", "-c", WRITERS.format(LARGE)]
@@ -172,6 +174,7 @@ def once_stored(store, tiles, process, signal_number):
     threading.Thread(target=watch, daemon=True).start()
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_and_then_its_scheduler_gives_the_same_bits(
     tmp_path, large, monkeypatch
 ):

@@ -23,6 +23,7 @@ def without_barrier(monkeypatch, *arguments, **options):
 KNOWN = {"rod": [5.1631030, 6.6520412, 1.2149280], "point": [15.1122983, 8.0069380, 1.7679166]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "kind"), [("kernel", "rod"), ("kernel", "point"), ("diffrax", "rod")]
 )
@@ -66,6 +67,7 @@ def test_flip_times_agree_with_scipy():
         assert value == pytest.approx([*found.t_events[0], np.inf][0], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_rate_and_a_parameter_as_axes_give_the_closed_form(engine):
     chaos = jp.chaos_map(pendulum(), ("theta_dot", 0, 6), ("g", 1, 5), (4, 6), engine=engine)
     for (j, i), value in np.ndenumerate(chaos.values):
@@ -78,6 +80,7 @@ def test_a_rate_and_a_parameter_as_axes_give_the_closed_form(engine):
     assert chaos.stats["skipped"] > 0
 
 
+@pytest.mark.slow
 def test_a_graze_over_the_top_counts_as_a_flip(engine):
     """θ = A sin t passes π, for a time far shorter than a step, if A is a hair larger."""
     system = jp.System(
@@ -137,6 +140,7 @@ def test_a_tilted_potential_is_bounded_at_its_lower_top(monkeypatch):
     assert_array_equal(chaos.values, without_barrier(monkeypatch, system, **PHASE_PLANE).values)
 
 
+@pytest.mark.slow
 def test_the_tiles_do_not_show_in_the_map(engine, monkeypatch):
     whole = jp.chaos_map(pendulum(), **PHASE_PLANE, engine=engine)
     tiled = jp.chaos_map(pendulum(), **PHASE_PLANE, engine=engine, threads=3, tile=7)

@@ -57,6 +57,7 @@ def test_the_standard_error_is_the_scatter_among_neighbours():
     assert 0.6 < ratio < 1.5
 
 
+@pytest.mark.slow
 def test_a_motion_that_dies_out_has_the_eigenvalues_of_its_rest(engine):
     found = jp.lyapunov(CARTESIAN.with_params(b=10, g=16), [0.6, -0.8], horizon=200, engine=engine)
     assert_allclose(found.exponents, [-2, -8], atol=1e-6)
@@ -68,6 +69,7 @@ def test_a_run_that_fails_has_no_exponents_and_says_why():
     assert not found.ok and np.isnan(found.exponents).all() and "bounced" in found.summary()
 
 
+@pytest.mark.slow
 def test_crossings_lie_on_the_section_and_the_energy_to_the_tolerance(engine):
     cut = jp.poincare(HENON, horizon=100, energy=1 / 8, orbits=6, tol=1e-12, engine=engine)
     (x, y), v = cut.q.T, cut.v
@@ -98,6 +100,7 @@ def test_the_period_doubles_at_the_known_drives():
     assert found.period.tolist() == [1, 2, 4, 8] * 2 + [2, 4, 8, 16, 0]
 
 
+@pytest.mark.slow
 def test_a_swept_frequency_is_strobed_at_its_own_period(engine):
     found = jp.bifurcation(
         jp.systems.driven_pendulum(A=1e-4), ("Omega", 0.5, 2), count=4, tol=1e-12, engine=engine
@@ -133,6 +136,7 @@ def test_what_cannot_be_done_is_named(call, message):
         call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "field"),
     [

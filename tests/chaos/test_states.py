@@ -84,6 +84,7 @@ def test_exponents_are_the_eigenvalues_of_a_rest_and_measures_ignore_the_unit_of
     assert set(chaos["basin"].flat) == {-1, 0}
 
 
+@pytest.mark.slow
 def test_states_make_room_for_chaos_with_one_freedom():
     found = jp.lyapunov(LORENZ, 0, z0=[1, 1, 20], horizon=2000)
     assert found.verdict == "chaotic" and found.z0.tolist() == [1, 1, 20]
@@ -92,6 +93,7 @@ def test_states_make_room_for_chaos_with_one_freedom():
     assert jp.lyapunov(LORENZ, 0, horizon=2000).verdict == "undecided"  # a saddle
 
 
+@pytest.mark.slow
 def test_basins_tell_apart_rests_that_differ_in_their_states_and_follow_them():
     system = LORENZ.with_params(rho=3)
     chaos = jp.chaos_map(system, ("a", -2, 2), ("rho", 2, 5), (3, 2), "basin", 30)
@@ -104,6 +106,7 @@ def test_basins_tell_apart_rests_that_differ_in_their_states_and_follow_them():
     assert not chaos.values.any()
 
 
+@pytest.mark.slow
 def test_a_section_at_a_state_is_where_scipy_finds_it(engine):
     cut = jp.poincare(MOTOR, 2, z0=[[0], [1]], horizon=12, section=("current", 0.1), engine=engine)
 

@@ -39,6 +39,7 @@ def test_an_integrable_system_is_not_chaotic_on_its_separatrix(q0, v0):
     assert jp.lyapunov(TWO_PENDULUMS, q0, v0).verdict != "chaotic"
 
 
+@pytest.mark.slow
 def test_rest_at_the_top_is_no_chaos_but_the_fall_from_near_it_may_be():
     assert jp.lyapunov(jp.systems.pendulum(), pi).verdict == "regular"
     double = jp.systems.double_pendulum()
@@ -52,6 +53,7 @@ def test_a_linear_instability_is_no_chaos():
     assert found.exponents[0] == pytest.approx(0.05, abs=0.003) and found.verdict != "chaotic"
 
 
+@pytest.mark.slow
 def test_basins_of_a_driven_system_are_the_same_at_any_horizon_and_follow_the_drive():
     system = DRIVEN.with_params(A=1.35)  # it turns one way or the other, once a period
     ends = jp.poincare(
@@ -73,6 +75,7 @@ def test_basins_of_a_driven_system_are_the_same_at_any_horizon_and_follow_the_dr
         )
 
 
+@pytest.mark.slow
 def test_attractors_follow_a_parameter_and_new_ones_get_the_next_numbers():
     moving = jp.chaos_map(WELLS, ("c", 2, 8), ("x", 0, 10), (6, 40), ["basin", "final_x"], 60)
     assert_array_equal(moving.values, moving["final_x"] > moving.x)
@@ -149,6 +152,7 @@ def test_a_changed_value_is_seen_by_every_function_of_a_map_and_a_section():
         assert_allclose(jp.poincare(spring, 3.0, horizon=9, period=lambda p: knob.x).t[0], knob.x)
 
 
+@pytest.mark.slow
 def test_the_jobs_give_the_same_without_the_64_bit_mode():
     def results():
         return [

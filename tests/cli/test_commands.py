@@ -89,6 +89,7 @@ def test_angles_can_be_written_in_pi_or_degrees(text):
     assert values.number("--q0", text) == pytest.approx(-3 * math.pi / 4)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_ctrl_c_stops_a_map_that_would_never_end(engine, tmp_path):
     """The first pixels alone would take hours, so any exit shows that a solve was interrupted."""
@@ -130,6 +131,7 @@ def test_ctrl_c_is_not_lost_in_a_finalizer(tmp_path):
     assert (done.returncode, done.stderr.strip()) == (130, "Interrupted.")
 
 
+@pytest.mark.slow
 def test_fit_reads_a_file_and_prints_json(cli, tmp_path):
     cli("simulate pendulum --set l=0.4 --set b=0.01 --set c=0.02 --duration 6 -o swing.csv")
     status, out, _ = cli("fit pendulum swing.csv --free l,b,c --bounds l=0.1: --json -o fit.png")
@@ -149,6 +151,7 @@ def test_fit_reads_a_file_and_prints_json(cli, tmp_path):
         assert status == 2 and cause in error
 
 
+@pytest.mark.slow
 def test_swing_up_writes_a_plan_or_fails_with_the_limit_that_binds(cli, tmp_path):
     status, out, _ = cli(
         "swing-up pendulum --set b=0.1 --duration 10 --max-input 2.5 -o a.csv --json"

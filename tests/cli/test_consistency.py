@@ -132,6 +132,7 @@ def test_a_lagging_input_relaxes_from_its_start(cli, options):
     assert found["z_end"] == pytest.approx([1 + 2 * math.exp(-2)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", SOLVING[1:])
 def test_a_chaos_command_hands_over_the_start_of_the_states(cli, line):
     assert set(np.ravel(json.loads(cli(f"{line} --lag 0.5 --z0 0.25 --json")[1])["z0"])) == {0.25}

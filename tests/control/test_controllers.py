@@ -58,6 +58,7 @@ def test_diffrax_samples_alike():
     assert_samples_as_by_hand("diffrax", 10, 0.125)
 
 
+@pytest.mark.slow
 def test_the_gradient_by_a_sampled_gain_agrees_with_finite_differences():
     def end(gain):
         controller = jp.Controller(lambda t, q, v: -gain * q - v, rate=5, delay=0.1)

@@ -36,6 +36,7 @@ def cart_pole_by_scipy(plan, t):
     return solve_ivp(rate, t[[0, -1]], start, t_eval=t, rtol=1e-11, atol=1e-11, max_step=2e-3).y.T
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_the_best_known_cost_is_reached_with_no_guess_and_the_plan_flies(name):
     _, options, best_known = PROBLEMS[name]
@@ -114,6 +115,7 @@ def test_a_changed_value_is_seen_by_each_function_and_an_equal_one_compiles_noth
     assert collocation._compiled.cache_info().misses <= before + 1
 
 
+@pytest.mark.slow
 def test_a_goal_for_one_of_two_constrained_coordinates_is_met():
     plan = jp.optimize_trajectory(CARTESIAN, 1, goal={"x": 0.5}, starts=4)
     assert plan.ok and plan.q[-1, 0] == pytest.approx(0.5)
@@ -136,6 +138,7 @@ def test_a_spring_tells_turns_apart_and_any_two_equilibria_will_do():
     assert plan.ok and plan.q[[0, -1], 0].tolist() == [0.5, 2 * np.pi]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("system", "task", "limit"),
     [
@@ -156,6 +159,7 @@ def test_an_impossible_task_gives_a_true_nearest_miss_and_the_limit_that_binds(s
         jp.track(plan)
 
 
+@pytest.mark.slow
 def test_a_plan_is_stored_exported_and_animated(plan, tmp_path):
     for suffix in ("nc", "zarr", "csv", "png", "gif", "mp4"):
         plan.save(tmp_path / f"plan.{suffix}")

@@ -17,6 +17,7 @@ def plan(request):
     return jp.swing_up(CART_POLE, 2, 20, starts=8, **ON_A_SHORT_TRACK[request.param])
 
 
+@pytest.mark.slow
 def test_a_flight_that_leaves_the_track_is_lost(plan):
     tracker = jp.track(plan, max_input=40)
     found = jp.robustness(tracker, runs=40)

@@ -32,6 +32,7 @@ def test_an_equation_with_no_solution_says_so():
     assert not solve(np.eye(2), np.diag([1.0, 0.0]), np.eye(2))[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("links", "start"), [(2, [0, 0.4, 0.3]), (3, [0, 0.1, 0.12, 0.08])])
 def test_sdre_balances_links_on_a_cart(links, start):
     system = jp.systems.chain(links, zero="up", cart=True)
@@ -42,6 +43,7 @@ def test_sdre_balances_links_on_a_cart(links, start):
     assert run.u[0] == pytest.approx(-100 * B.T @ P @ np.r_[run.q[0], run.v[0]])
 
 
+@pytest.mark.slow
 def test_it_says_where_the_pair_loses_stabilisability():
     system = jp.systems.cart_pole(zero="up")
     controller = jp.sdre(system, max_input=1.0, rate=50)

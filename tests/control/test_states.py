@@ -49,6 +49,7 @@ def test_the_regulator_of_a_cart_pole_with_a_lagging_force_is_python_controls():
         law(0, [0, np.pi], [0, 0])
 
 
+@pytest.mark.slow
 def test_a_cart_pole_with_a_lagging_force_swings_up_and_is_tracked():
     def rate(x, u):
         sin, cos = np.sin(x[1]), np.cos(x[1])
@@ -62,6 +63,7 @@ def test_a_cart_pole_with_a_lagging_force_swings_up_and_is_tracked():
     assert_allclose(run.q[-1], plan.q[-1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_motor_is_planned_and_held_alike_in_any_unit_and_however_fast_its_current():
     def planned(**params):
         unit, motor = params.get("unit", 1), MOTOR.with_params(**params)

@@ -113,6 +113,7 @@ MASS = jp.System(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["travel", "rates", "final cost", "linear cost", "limit"])
 @few
 @in_any_units
@@ -170,6 +171,7 @@ def flown(job, L=1.0, M=1.0, T=1.0):
     return jp.robustness(controller, runs=20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["track", "lqr", "hilltop"])
 @few
 @in_any_units

@@ -107,6 +107,7 @@ def drawn(page, canvas):
     return page.locator(canvas).evaluate("canvas => canvas.toDataURL()")
 
 
+@pytest.mark.slow
 def test_after_a_zoom_a_slider_and_a_pan_the_saved_picture_is_the_commands(page, run_command):
     x, y = middle(page)
     page.mouse.move(x + 60, y - 80)
@@ -139,6 +140,7 @@ def test_after_a_zoom_a_slider_and_a_pan_the_saved_picture_is_the_commands(page,
     np.testing.assert_allclose(picture, expected, atol=3 / 255)  # one level of the palette
 
 
+@pytest.mark.slow
 def test_a_click_plays_the_motion_and_a_link_restores_all(page):
     page.get_by_role("spinbutton", name="Horizon").fill("2")
     page.keyboard.press("Enter")

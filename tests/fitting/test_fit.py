@@ -301,6 +301,7 @@ def test_the_columns_of_a_table_are_matched_by_their_names():
     assert_finds(jp.fit(double(l1=0.6, l2=0.4), data, ["l1", "l2"]), l1=0.5, l2=0.3)
 
 
+@pytest.mark.slow
 def test_chaotic_wrapped_angles_are_fitted_from_far_guesses():
     assert fit_synthetic.reaching_the_truth(5) == 5
 
@@ -314,10 +315,12 @@ def test_one_angle_of_a_double_pendulum_gives_both_links():
     assert np.abs(result.q - run.q).max() < 0.02
 
 
+@pytest.mark.slow
 def test_intervals_hold_the_truth_as_often_as_they_say():
     assert all(0.88 <= share <= 0.99 for share in fit_synthetic.coverage(100).values())
 
 
+@pytest.mark.slow
 def test_a_primitive_that_the_kernel_lacks_runs_on_diffrax():
     def lagrangian(q, v, t, p):
         return v[0] ** 2 / 2 + G / p["l"] * jnp.cos(q[0]) + 1e-12 * jax.lax.lgamma(q[0] + 9)
@@ -328,6 +331,7 @@ def test_a_primitive_that_the_kernel_lacks_runs_on_diffrax():
     assert result.engine == "diffrax"
 
 
+@pytest.mark.slow
 def test_optax_learns_a_neural_friction_law():
     net = eqx.nn.MLP("scalar", "scalar", 8, 1, jnp.tanh, key=jax.random.key(0))
 

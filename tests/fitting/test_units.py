@@ -69,6 +69,7 @@ def fitted(measured, powers):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("measured", ["all", "cart", "observed"])
 @settings(max_examples=4)
 @example((-12, 12, 12))

@@ -32,6 +32,7 @@ def test_a_period_that_changes_as_the_swing_decays_tells_aliases_apart(l, guess)
     assert_finds(jp.fit(pendulum(l=guess), data, ["l", "b"]), l)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frequency", [1.5, 5.5, 20.0])
 @pytest.mark.parametrize("second", [1.0, 1e-9])
 def test_aliases_of_a_sine_are_not_ok_and_the_guess_chooses(frequency, second):
@@ -43,6 +44,7 @@ def test_aliases_of_a_sine_are_not_ok_and_the_guess_chooses(frequency, second):
     assert result.unidentifiable == ("k",) and result.stderr["k"] == np.inf
 
 
+@pytest.mark.slow
 def test_rates_uneven_times_or_bounds_tell_aliases_apart():
     guess, (theta, omega), uneven = pendulum(l=0.204), swing(0.2), SECONDS + JITTER
     assert not jp.fit(guess, jp.Data(SECONDS, theta), "l").ok

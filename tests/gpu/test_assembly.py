@@ -31,6 +31,7 @@ CHAINS |= {name: build for name, (build, _) in BUILT_IN.items() if name not in S
 JOBS = [(name, job) for name in BUILT_IN for job in ("simulate", "map")[: 1 + (name not in CHAINS)]]
 
 
+@pytest.mark.slow
 @needs_ptxas
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize(("name", "job"), JOBS)
@@ -56,6 +57,7 @@ def test_asking_for_a_gpu_where_there_is_none_says_so():
     assert re.search("No NVIDIA driver|finds no GPU|cuda-bindings, are missing", done.stderr)
 
 
+@pytest.mark.slow
 def test_the_gpu_script_needs_only_the_jax_stack_and_llvmlite():
     done = run_python(
         "-c",

@@ -37,6 +37,7 @@ for placement, program, arguments in (programs[0], programs[-1]):
 """
 
 
+@pytest.mark.slow
 def test_batches_and_maps_are_sharded_over_all_devices_with_no_exchange_between_them():
     environment = os.environ | {
         "XLA_FLAGS": "--xla_force_host_platform_device_count=3",
@@ -82,6 +83,7 @@ def test_a_batch_simulation_lowers_for_cuda():
     assert_lowers_for_cuda(batch, np.ones((8, 2)), TIMES)
 
 
+@pytest.mark.slow
 def test_the_gradient_of_a_fit_lowers_for_cuda():
     def misfit(params, q0, measured):
         return jnp.sum((jp.simulate(PENDULUM.with_params(**params), q0, t=TIMES).q - measured) ** 2)
@@ -91,6 +93,7 @@ def test_the_gradient_of_a_fit_lowers_for_cuda():
     )
 
 
+@pytest.mark.slow
 def test_the_map_lowers_for_cuda(monkeypatch):
     def export_in_place_of_solving(self, x, y, settings, progress):
         for_gpu = sweep.programs(self._structure, x.dtype, Placement("gpu"))

@@ -75,6 +75,7 @@ def jax_on_gpu(monkeypatch):
     monkeypatch.setattr(engines, "BATCH_FOR_A_GPU", 100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", KERNEL_CHECKS, ids=lambda check: check.__name__)
 def test_the_checks_of_make_gpu_pass(driver, check):
     check()
@@ -121,6 +122,7 @@ def loosen_the_tolerance(driver):
     driver.tamper = lambda values: values.update(tol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sabotage", "cause"),
     [
@@ -182,12 +184,14 @@ def test_devices_lists_the_gpus_and_what_is_missing(driver, capsys):
     assert json.loads(as_json)["kernel"] == "cpu" and json.loads(as_json)["cuda_driver"] == "13.0"
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_at_a_small_size(driver, jax_on_gpu):
     figures = dict(gpu_script.benchmark(side=16))
     assert figures["float64, pixels that differ from the CPU's"] == "0 of 256"
     assert float(figures["speed against plain Diffrax (target 30×)"].rstrip("×")) > 0
 
 
+@pytest.mark.slow
 def test_measures_that_switch_and_carry_vectors_equal_the_cpu(driver):
     axes, measures = (("theta", -3, 3), ("theta_dot", 0, 9)), ["flips", "lyapunov", "megno"]
     system = jp.systems.pendulum(c=0.3, dry_friction="stick")

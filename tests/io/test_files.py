@@ -47,6 +47,7 @@ def assert_same(a, b):
             np.testing.assert_array_equal(mine, theirs, err_msg=field.name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".nc", ".zarr"])
 @pytest.mark.parametrize("name", ["run", "batch", "map"])
 def test_a_result_comes_back_whole_with_its_built_in_system(name, suffix, tmp_path):
@@ -117,6 +118,7 @@ def test_the_picture_of_a_map_gives_failed_pixels_their_share(tmp_path):
     assert failed / never == pytest.approx(np.isnan(values).sum() / np.isinf(values).sum(), 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".nc", ".zarr", ".csv", ".png", ".pdf", ".gif", ".mp4"])
 def test_a_full_disk_is_one_error_and_leaves_the_old_file(suffix, tmp_path, capfd, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)

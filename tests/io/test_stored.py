@@ -108,6 +108,7 @@ def with_a_state(kind):
     return dataclasses.replace(result, _origin=origin, **fields), list(shapes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", ["run", "plan", "fit", "modes", "lyapunov", "poincare", "bifurcation", "chaos_map"]
 )

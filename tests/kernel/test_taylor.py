@@ -31,6 +31,7 @@ def particle(force):
     return jp.System(lambda q, v, t, p: v @ v / 2, "x", {"k": 1.0}, force=pushed)
 
 
+@pytest.mark.slow
 def test_the_series_is_taken_only_where_it_is_safe_and_pays(chosen):
     def method(system, tol=1e-12, **options):
         jp.simulate(system, 0.5 + system.hanging, t=[0, 1], tol=tol, engine="kernel", **options)

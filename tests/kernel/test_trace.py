@@ -84,6 +84,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_traced_function_and_its_derivatives_equal_jax(name):
     function = FUNCTIONS[name]

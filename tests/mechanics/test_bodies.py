@@ -45,6 +45,7 @@ def by_mujoco(links, q, v):
     return map(np.array, zip(*found, strict=True))
 
 
+@pytest.mark.slow
 def test_five_links_in_a_plane_and_in_space_agree_with_mujoco():
     rng = np.random.default_rng(1)
     q, v = rng.uniform(-3, 3, (2, 6, 5))

@@ -11,6 +11,7 @@ from tests.mechanics.mechanisms import CARTESIAN, falling, four_bar
 ON_THE_CIRCLE = [np.sin(1), -np.cos(1)]
 
 
+@pytest.mark.slow
 def test_a_cartesian_pendulum_is_the_angle_form_and_keeps_its_length(engine):
     period = 4 * ellipk(np.sin(0.5) ** 2) / np.sqrt(9.81)
     t = np.r_[np.linspace(0, 10, 101), np.linspace(11, 1000 * period, 3000)]
@@ -38,6 +39,7 @@ def test_a_bead_on_a_turning_wire_flies_out_and_the_wire_does_the_work():
     assert_allclose(run.work, np.sinh(2) ** 2, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_four_bar_linkage_follows_its_equation_in_the_crank_alone():
     def joints(crank):
         a = 0.7 * np.exp(1j * crank)
@@ -82,6 +84,7 @@ def test_a_spherical_pendulum_passes_near_the_pole_and_straight_through_it():
     assert_allclose(through.q[1], jp.systems.spherical_start(angle, 0.5)[0], atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["point", "rod"])
 def test_a_double_pendulum_in_space_keeps_its_spin_and_its_plane(kind):
     params, t = {"m2": 0.6, "l1": 0.8}, np.linspace(0, 3, 31)
@@ -96,6 +99,7 @@ def test_a_double_pendulum_in_space_keeps_its_spin_and_its_plane(kind):
     assert abs(spin[0]) > 0.1 and np.ptp(spin) < 1e-7
 
 
+@pytest.mark.slow
 def test_a_start_off_the_constraints_is_refused_or_projected():
     for q0, v0, message in [
         ([1, -1], None, "position violates constraint 0 at the start.*project=True"),

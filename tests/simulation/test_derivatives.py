@@ -27,12 +27,14 @@ def loss(z):
     return jnp.sum(run.q**2) + run.event_times[0][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("derivative", [jax.grad, jax.jacfwd])
 def test_first_derivatives_agree_with_finite_differences(derivative):
     z = np.array([1.2, 0.8, 0.3, 1.3])
     assert_allclose(jax.jit(derivative(loss))(z), differences(loss, z), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_hessian_of_a_batch_agrees_with_finite_differences():
     def spread(z):
         q0 = jnp.array([[0.5], [1.0]]) * z[1]
@@ -45,6 +47,7 @@ def test_the_hessian_of_a_batch_agrees_with_finite_differences():
     assert_allclose(jax.jit(jax.hessian(spread))(z), expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_gradient_at_rest_is_right_although_the_motion_needs_no_steps():
     def end(amplitude):
         def u(t, q, v):
@@ -56,6 +59,7 @@ def test_the_gradient_at_rest_is_right_although_the_motion_needs_no_steps():
     assert jax.grad(end)(0.0) == pytest.approx((3 * np.sin(20) - np.sin(60)) / 8, abs=1e-7)
 
 
+@pytest.mark.slow
 def test_a_run_can_be_returned_from_jit_and_vmap():
     lengths = np.array([0.5, 1.0, 2.0])
     run = jax.jit(jax.vmap(lambda l: jp.simulate(PENDULUM.with_params(l=l), 1.0, t=TIMES)))(lengths)
@@ -80,6 +84,7 @@ def test_under_a_transform_bad_values_fail_and_give_no_numbers():
         assert np.isnan(value) and np.isnan(slope) and ending == status
 
 
+@pytest.mark.slow
 def test_reverse_over_reverse_names_the_cure():
     twice = jax.grad(jax.grad(lambda q0: jp.simulate(PENDULUM, q0, t=[0, 1]).q[-1, 0]))
     with pytest.raises(RuntimeError, match=r"use jax\.hessian"):

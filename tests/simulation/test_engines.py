@@ -52,6 +52,7 @@ def random_system(seed):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(st.integers(0, 10**6))
 def test_random_lagrangians_move_alike_on_both_engines(seed):
@@ -65,6 +66,7 @@ def test_random_lagrangians_move_alike_on_both_engines(seed):
     assert_allclose([kernel.q, kernel.v], [reference.q, reference.v], atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tol"), [("float64", 1e-9), ("float32", 1e-5)])
 def test_a_trajectory_does_not_depend_on_its_lane_its_batch_or_the_threads(dtype, tol):
     rng = np.random.default_rng(0)
@@ -108,6 +110,7 @@ def test_cartesian_positions_cost_no_more_than_the_closed_form():
     assert costs[0] <= 1.05 * costs[1]
 
 
+@pytest.mark.slow
 def test_a_long_chain_conserves_energy():
     run = jp.simulate(
         jp.systems.chain(8), np.linspace(1, 2, 8), t=TIMES, tol=1e-11, engine="kernel"

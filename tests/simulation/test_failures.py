@@ -34,6 +34,7 @@ def test_chatter_stalls_in_bounded_time_and_max_steps_overrides_that(engine):
     assert run.status == jp.Status.MAX_STEPS and run.steps == 40_000
 
 
+@pytest.mark.slow
 def test_a_long_run_meets_no_step_limit(engine):
     horizon = {"kernel": 1e6, "diffrax": 3e4}[engine]
     how = {"tol": 1e-12, "method": "dop853", "engine": engine}
@@ -41,6 +42,7 @@ def test_a_long_run_meets_no_step_limit(engine):
     assert run.ok and run.steps > 2 * horizon and abs(run.energy_error) < 1e-7
 
 
+@pytest.mark.slow
 def test_swinging_after_a_long_rest_is_no_stall(engine):
     kick = jp.hold([1e5, 1e5 + 1], [1, 0])
     late = jp.Event(lambda q, v, t, p: t - 1.2e5, terminal=True)

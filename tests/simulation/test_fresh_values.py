@@ -110,6 +110,7 @@ def test_fresh_lambdas_and_new_lengths_of_t_compile_nothing_more():
     assert_allclose(last.u[:, 0], np.sin(last.t), atol=1e-15)
 
 
+@pytest.mark.slow
 def test_a_typed_key_serves_closed_over_and_traced():
     def speed(key):
         law = jp.Controller(lambda t, q, v: jax.random.normal(key, (1,)), rate=10)

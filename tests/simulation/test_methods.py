@@ -11,6 +11,7 @@ from tests.mechanics.mechanisms import BALL, CARTESIAN
 DOUBLE = jp.systems.double_pendulum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("order", "dt"), [(2, 0.01), (4, 0.02), (6, 0.04), (8, 0.04)])
 def test_each_symplectic_order_is_what_it_says(order, dt):
     kapitza, t = jp.systems.kapitza(Omega=20, b=0.2), [0, 2]
@@ -22,6 +23,7 @@ def test_each_symplectic_order_is_what_it_says(order, dt):
     assert np.log2(errors[0] / errors[1]) == pytest.approx(order, abs=0.25)
 
 
+@pytest.mark.slow
 def test_symplectic_steps_do_not_let_the_energy_drift_and_name_a_step_that_fails():
     def simulate(t, dt):
         return jp.simulate(DOUBLE, [2, 2], t=t, method="symplectic", dt=dt, order=4)
@@ -37,6 +39,7 @@ def test_symplectic_steps_do_not_let_the_energy_drift_and_name_a_step_that_fails
     assert "did not converge. Shorten dt" in failed.summary()
 
 
+@pytest.mark.slow
 def test_a_symplectic_step_keeps_areas():
     def flow(x):
         run = jp.simulate(
@@ -48,6 +51,7 @@ def test_a_symplectic_step_keeps_areas():
     assert np.abs(slopes).max() > 2 and np.linalg.det(slopes) == pytest.approx(1, abs=1e-12)
 
 
+@pytest.mark.slow
 def test_a_stiff_spring_is_noticed_and_takes_few_implicit_steps():
     spring, t = jp.systems.elastic_pendulum(k=1e8, c=1e4), np.linspace(0, 20, 41)
 

@@ -19,6 +19,7 @@ OSCILLATOR = jp.System(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "state"),
     [
@@ -33,6 +34,7 @@ def test_a_double_pendulum_reaches_the_known_state(engine, kind, state):
     assert abs(run.energy_error) < 1e-11
 
 
+@pytest.mark.slow
 def test_the_period_grows_with_the_amplitude_as_known(engine):
     bottom = jp.Event(lambda q, v, t, p: q[0], terminal=True)
     q0 = np.radians([[90], [170], [179]])
@@ -72,6 +74,7 @@ def test_a_short_pulse_is_not_stepped_over(engine, samples):
     assert run.rejected_steps < 5
 
 
+@pytest.mark.slow
 def test_a_batch_of_interpolated_inputs_is_integrated_exactly(engine):
     t, values = np.array([-1, 1, 2, 2.5]), np.array([[0, 2, 0, 1], [1, 1, 1, 1.0]])
     u = jp.interpolate(t, values[..., None])
@@ -103,6 +106,7 @@ def test_a_lagrangian_that_reads_the_time_follows_its_closed_form(engine):
     assert abs(run.energy_error) < 1e-7 < abs(run.work)
 
 
+@pytest.mark.slow
 def test_starts_parameters_and_constant_inputs_batch_together(engine):
     k, u, t = np.linspace(1, 4, 70), np.linspace(-1, 1, 70), np.linspace(0, 3, 4)
     run = jp.simulate(

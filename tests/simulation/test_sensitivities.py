@@ -58,6 +58,7 @@ def constrained(z):
     return jnp.append(everything(run), run.constraint_force)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("together", [1, 2], ids=["a tangent each", "several tangents"])
 @pytest.mark.parametrize("function", [sampled_input, batch, bouncing, sticking, constrained])
 def test_jacobians_in_both_modes_agree_with_finite_differences(function, together, monkeypatch):
@@ -72,6 +73,7 @@ def test_jacobians_in_both_modes_agree_with_finite_differences(function, togethe
     assert_allclose(backward, forward, rtol=1e-12, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_large_batch_of_oscillators_has_the_derivatives_of_the_closed_form():
     def lagrangian(q, v, t, p):
         return (p["m"] * v[0] ** 2 - p["k"] * (q[0] - p["rest"]) ** 2) / 2
@@ -91,6 +93,7 @@ def test_a_large_batch_of_oscillators_has_the_derivatives_of_the_closed_form():
     assert_allclose(found, expected, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_the_time_and_speed_of_a_landing_have_their_derivatives():
     def landing(h):
         run = simulate(BALL, h, events=[LANDING])

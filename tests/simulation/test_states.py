@@ -38,6 +38,7 @@ def simulate(system, u=lambda t, q, v: jnp.sin(3 * t), z0=0.2, **options):
     return jp.simulate(system, 1.0, t=T, u=u, z0=z0, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"engine": "diffrax"}, {"method": "stiff"}], ids=str)
 def test_a_motor_on_a_pendulum_moves_as_scipy_finds(options):
     run = simulate(motor(), **options)
@@ -57,6 +58,7 @@ def test_a_law_that_names_z_gets_the_states():
     assert_allclose(run.u, 1 - 4 * run.z)
 
 
+@pytest.mark.slow
 def test_the_derivative_by_the_inductance_matches_finite_differences(engine):
     slope = jax.jacfwd(lambda L: simulate(motor().with_params(L=L), engine=engine).z_end[0])(0.1)
     above, below = (by_scipy(inductance=0.1 + h)[-1, 2] for h in (1e-5, -1e-5))

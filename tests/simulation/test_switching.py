@@ -22,6 +22,7 @@ STICKY = jp.systems.pendulum(g=1, c=0.1, dry_friction="stick")
 TURN = jp.Event(lambda q, v, t, p: v[0])
 
 
+@pytest.mark.slow
 def test_a_ball_bounces_as_the_closed_form_says_until_the_bounces_pile_up(engine):
     e, h = np.array([0.8, 0.99, 0, 0.8, 1]), [[1], [1], [1], [0], [1]]
     t = np.r_[0, np.linspace(0.6, 100, 500)]
@@ -86,6 +87,7 @@ def test_a_faulty_jump_or_contact_is_named():
         jp.System(BALL.lagrangian, "y", BALL.params, friction=lambda q, v, t, p: (abs(v), 1.0))
 
 
+@pytest.mark.slow
 def test_a_pendulum_turns_four_times_and_then_sticks_for_good(engine):
     run = jp.simulate(STICKY, 1, t=[0, 50, 1e6], events=[TURN], engine=engine)
     assert_allclose(run.q[1], 0.05519672, atol=1e-8)
@@ -94,6 +96,7 @@ def test_a_pendulum_turns_four_times_and_then_sticks_for_good(engine):
     assert_allclose(turns, [-0.77076388, 0.55491284, -0.34758936, 0.14520599], atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("u", "moved"),
     [
@@ -119,6 +122,7 @@ def test_a_block_on_a_belt_rides_along_and_then_slips():
     assert abs(run.energy_error) < 1e-8
 
 
+@pytest.mark.slow
 def test_several_joints_stick_and_slip_like_the_limit_of_smooth_friction():
     params, t = {"c1": 1.5, "c2": 1.2, "c3": 0.4}, np.linspace(0, 20, 201)
     run = jp.simulate(jp.systems.chain(3, dry_friction="stick", **params), [0.9, 0.2, 1], t=t)
@@ -130,6 +134,7 @@ def test_several_joints_stick_and_slip_like_the_limit_of_smooth_friction():
     assert_allclose(run.q[-1], run.q[-5], rtol=0, atol=1e-15)
 
 
+@pytest.mark.slow
 def test_joints_that_cannot_move_apart_share_the_load():
     linkage = four_bar(
         friction=lambda q, v, t, p: jnp.array([p["c"], 0, p["c"]]),
@@ -170,6 +175,7 @@ def test_the_modes_minimise_the_work_as_a_search_over_all_of_them_does(seed):
     assert_allclose(settled(M, f, rows, limits), best, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_gradients_through_a_bounce_and_stick_slip_are_right_on_both_engines():
     """A ball and a pendulum side by side, since one compilation then serves both."""
     both = jp.System(

@@ -92,11 +92,13 @@ def test_the_christoffel_part_is_skew_against_the_mass_matrix(system):
     assert is_zero(N + N.T)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", range(1, 7))
 def test_chains_agree_with_the_acceleration(n):
     assert_gives_the_acceleration(cases.chain(n, zero=("up", "down")[n % 2]))
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(
     st.sets(st.integers(0, len(cases.TERMS) - 1), min_size=2, max_size=4),
@@ -221,6 +223,7 @@ def test_equations_hold_at_any_scale(scale):
     assert module["acceleration"]([0, 1], [0, 0]) == pytest.approx([0, -0.37], rel=1e-14)
 
 
+@pytest.mark.slow
 def test_too_long_equations_are_refused():
     with pytest.raises(jp.Error, match="over 13,000 terms"):
         jp.equations(jp.systems.chain(40, relative=True))
