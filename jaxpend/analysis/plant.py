@@ -23,9 +23,8 @@ from jaxpend.simulation.checks import diagnose_start
 NEAR = 1e-4
 ROUNDING = 1e-12  # of the terms that a force is the sum of
 _NEWTON_STEPS = 40
-_MECHANICS_WEIGHT = (
-    1e-4  # steady states obey their own equations first, and then balance the forces
-)
+# Steady states obey their own equations first, and then balance the forces.
+_MECHANICS_WEIGHT = 1e-4
 _BENDS = 4  # a coordinate's length, in distances to the first bend; about a radian for a sine
 
 
@@ -210,15 +209,13 @@ class Plant(CompiledSystem):
         if self.system.states and lengths[:n].all():
             lengths = np.maximum(lengths, self.sizes(x, u, t, lengths[:n])[self.static])
         weights, slack = self.weights(q, t), np.abs(J) @ lengths
-        excess, rounding = (
-            np.abs(a) - near * slack,
-            ROUNDING * (slack + plant._terms(x, a, J, u, t)),
-        )
+        excess = np.abs(a) - near * slack
+        rounding = ROUNDING * (slack + plant._terms(x, a, J, u, t))
         if (worst := weights * excess[:n]).max() > (weights * rounding[:n]).max():
-            return (
-                f"{self.system.coords[worst.argmax()]} accelerates by {a[worst.argmax()]:.3g} there"
-            )
-        for k in np.flatnonzero((excess > rounding)[n:]):
+            k = worst.argmax()
+            return f"{self.system.coords[k]} accelerates by {a[k]:.3g} there"
+        if (changing := (excess > rounding)[n:]).any():
+            k = changing.argmax()
             return f"{self.system.states[k]} changes by {a[n + k]:.3g} a second there"
         return None
 

@@ -9,6 +9,7 @@ from jaxpend._arguments import increasing_times, shown
 from jaxpend._errors import InputError, check_choice
 from jaxpend._text import printable
 from jaxpend._types import ArrayLike
+from jaxpend.mechanics.definition import RATE_SUFFIX
 from jaxpend.ode.drive import Samples
 
 ColumnsLike: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | None
@@ -117,7 +118,7 @@ def columns_of(data: Data, field: str, names: tuple[str, ...]) -> np.ndarray:
     if isinstance(value, dict):
         given: set[str] = set()
         for key, column in value.items():
-            key = key.removesuffix("_dot") if field == "v" and key not in names else key
+            key = key.removesuffix(RATE_SUFFIX) if field == "v" and key not in names else key
             check_choice(f"name in {field} of {data.source}:", key, names)
             if key in given:
                 raise InputError(f"{data.source}: v holds the rate of {key} twice. Leave one out.")
@@ -130,7 +131,7 @@ def columns_of(data: Data, field: str, names: tuple[str, ...]) -> np.ndarray:
                 f"{len(names)} ({', '.join(names) or 'none'}). Give each a column, or name those "
                 f"that were measured, as in {field}={{name: values}}."
             )
-        headers = [str(x).removesuffix("_dot" * (field == "v")) for x in data._headers[field]]
+        headers = [str(x).removesuffix(RATE_SUFFIX * (field == "v")) for x in data._headers[field]]
         table = value[:, list(map(headers.index, names))] if {*headers} == {*names} else value
     return table
 

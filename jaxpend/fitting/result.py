@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
+from jaxpend.mechanics.definition import RATE_SUFFIX
 from jaxpend.plot.axes import literal, new_axes, stacked
 from jaxpend.results.declaration import Columns, Stored
 from jaxpend.results.result import Result
@@ -179,7 +180,9 @@ class Fit(Result):
             The top panel's axes. The other panels share the place of `ax`.
         """
         names = list(self.units)
-        shown = [k for k, name in enumerate(names) if name.removesuffix("_dot") not in names[:k]]
+        shown = [
+            k for k, name in enumerate(names) if name.removesuffix(RATE_SUFFIX) not in names[:k]
+        ]
         panels = min(len(shown), _MOST_PANELS)
         heights = (1.0,) * (panels + (self.z is not None)) + (0.7,)
         column = stacked(ax or new_axes(self._FIGURE_SIZE), heights)

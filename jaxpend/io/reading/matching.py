@@ -9,6 +9,7 @@ import numpy as np
 from jaxpend._errors import InputError, check_choice, unknown_name
 from jaxpend.io.reading import gyroscope, layouts, units, vocabulary
 from jaxpend.io.reading.table import Column, RawTable, is_clock
+from jaxpend.mechanics.definition import RATE_SUFFIX
 from jaxpend.mechanics.system import System
 
 Match = dict[str, list[Column]]  # by role; only the GROUPS and a gyroscope have several columns
@@ -61,7 +62,7 @@ def match(table: RawTable, system: System, given: Columns) -> Match:
             )
 
     if len(system.angles) == 1 and not any_of(measured):
-        found.setdefault(system.angles[0] + "_dot", gyroscope.unnamed_axes(table, free()))
+        found.setdefault(system.angles[0] + RATE_SUFFIX, gyroscope.unnamed_axes(table, free()))
     pairs = layouts.marker_pairs(free()) if system.angles == system.coords and not named else []
     if pairs and (
         not any_of(system.coords) or layouts.is_trackers_angle(found.get(system.coords[0]))
@@ -128,7 +129,7 @@ def _families(system: System) -> list[tuple[tuple[str, ...], tuple[str, ...]]]:
     forces = tuple(name for name in system.inputs if name not in torques)
 
     def rates(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(name + "_dot" for name in names)
+        return tuple(name + RATE_SUFFIX for name in names)
 
     families = [
         (angles, ("angle",)),
