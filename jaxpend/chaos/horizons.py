@@ -7,6 +7,7 @@ import numpy as np
 from jaxpend._arguments import positive_number, real_number
 from jaxpend._errors import InputError
 from jaxpend._types import UserFunction
+from jaxpend.chaos.basins import stable_rests
 from jaxpend.chaos.forcing import Forcing
 from jaxpend.chaos.options import periods_of
 from jaxpend.chaos.scales import natural_units
@@ -16,6 +17,8 @@ from jaxpend.mechanics.system import System
 
 USUAL_HORIZON = 10.0
 _SETTLING = 50  # periods of the drive, or else radians of the slowest mode, to try first
+_DECAY_TIMES = 6  # in which a swing shrinks to 1/400
+_MOST_RADIANS = 1e4  # of a rest's fastest mode; a slower decay counts as none
 
 
 def with_period(system: System, period: float | UserFunction | None, sources: set[str]) -> System:
@@ -70,3 +73,13 @@ def time_to_settle(system: System, x0: State, period: float | None, transient: f
     if period:
         return period * (_SETTLING + math.ceil(transient / period))
     return transient + float(f"{_SETTLING / (natural_units(system, x0).frequency or 1.0):.1g}")
+
+
+def time_to_rest(system: System) -> float:
+    """Return a round time in which the motion about each stable rest dies out; 10 s at least."""
+    times = [USUAL_HORIZON]
+    for rest in stable_rests(system):
+        decays = -rest.eigenvalues.real
+        decays = decays[_MOST_RADIANS * decays > _DECAY_TIMES * np.abs(rest.eigenvalues).max()]
+        times += (_DECAY_TIMES / decays).tolist()
+    return float(f"{max(times):.1g}")

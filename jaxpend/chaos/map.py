@@ -23,6 +23,7 @@ from jaxpend.chaos.horizons import (
     USUAL_HORIZON,
     longest_period,
     one_period,
+    time_to_rest,
     time_to_settle,
     with_period,
 )
@@ -101,9 +102,9 @@ def chaos_map(
             "descriptor", "arc_length", "floquet", "basin", "final" or one part of it such as
             "final_theta1", a `jp.Event` for its first time, or a `jp.Reduction`. A list, or a dict
             by name, takes several in one pass.
-        horizon: How long to follow each start, in s: 10 by default, or for attractors that are
-            found, as long as the motions take to settle. If negative, each is followed backward in
-            time, and a time that is measured says how long before the start.
+        horizon: How long to follow each start, in s: 10 by default, or for basins as long as
+            the motions take to settle. If negative, each is followed backward in time, and a
+            time that is measured says how long before the start.
         q0: The start in the coordinates that are no axis; hanging by default.
         v0: Likewise for the rates; at rest by default.
         tol: The tolerance of a step: 1e-9 by default, or 1e-5 in float32.
@@ -181,6 +182,8 @@ def chaos_map(
         horizon = one_period(horizon, longest, forcing)
     elif horizon is None and isinstance(attractors, ChaosMap):
         horizon = attractors.horizon
+    elif horizon is None and "basin" in sources and not searched and u is None:
+        horizon = transient + time_to_rest(model)
     elif horizon is None:
         horizon = time_to_settle(model, x0, longest, transient) if searched else USUAL_HORIZON
     horizon, transient = check_times(horizon, transient)

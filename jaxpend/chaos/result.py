@@ -22,7 +22,7 @@ from jaxpend.chaos.tally import FAILURES
 from jaxpend.io import files, pictures
 from jaxpend.plot.axes import new_axes
 from jaxpend.results.declaration import Columns, Labelled, Stored
-from jaxpend.results.maps import OVERVIEW_SIDE, bands, overview
+from jaxpend.results.maps import OVERVIEW_SIDE, attractors_in, bands, overview
 from jaxpend.results.result import Result
 from jaxpend.results.summary import Table, blaming_precision, failures
 
@@ -198,7 +198,10 @@ class ChaosMap(Result):
         for key, text in (("skipped", "too little energy to flip"), ("excluded", "no start")):
             if stats[key]:
                 lines["values"] += f"\n{stats[key] / (rows * columns):.1%} of pixels have {text}"
-        lines |= basins._mixing_rows() if basins else {}
+        if basins:
+            keys = [f"{k}: {x.words}" for k, x in enumerate(attractors_in(self)) if x.state]
+            lines |= {"attractors": "\n".join(keys[:_MOST_PANELS])} if keys else {}
+            lines |= basins._mixing_rows()
         lines |= {
             "trust": trust(stats, sampled=self.changes is None),
             "engine": self._origin.engine_line(self.values.dtype),

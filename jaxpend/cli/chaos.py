@@ -19,7 +19,7 @@ Transient = Annotated[float | None, Option(help="The seconds to leave out at fir
 _HOW_LONG = "How long to follow each start, in seconds"
 Horizon = Annotated[
     float | None,
-    Option(help=f"{_HOW_LONG}; negative for the past. [default: 10, or until found basins settle]"),
+    Option(help=f"{_HOW_LONG}; negative for the past. [default: 10, or until basins settle]"),
 ]
 OwnHorizon = Annotated[float | None, Option(help=f"{_HOW_LONG}; negative for the past.")]
 LaterHorizon = Annotated[float | None, Option(help=f"{_HOW_LONG}.")]

@@ -15,6 +15,7 @@ from jaxpend._errors import InputError
 from jaxpend._precision import in_float64
 from jaxpend.mechanics.bodies import Mechanism
 from jaxpend.mechanics.parameters import as_jax
+from jaxpend.mechanics.system import System
 from jaxpend.plot.axes import literal
 from jaxpend.results.declaration import Declared
 
@@ -87,7 +88,7 @@ def _places(result: Declared) -> tuple[np.ndarray, np.ndarray, np.ndarray, float
     """Return the frames' times, the joints and the springs' ends as drawn, and the speed-up."""
     track = result._track()
     assert track and track.system and track.system.points
-    system, points, q, v = track.system, track.system.points, track.q, track.v
+    system, q, v = track.system, track.q, track.v
     known = np.isfinite(q + v).all(axis=1)
     times = track.t[known]
     if len(times) < 2:
@@ -100,6 +101,13 @@ def _places(result: Declared) -> tuple[np.ndarray, np.ndarray, np.ndarray, float
     t = np.linspace(times[0], times[-1], count + 1)
     order = np.argsort(times)
     q = CubicHermiteSpline(times[order], q[known][order], v[known][order])(t)
+    return t, *drawn_at(system, t, q), speed
+
+
+def drawn_at(system: System, t: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the joints and the springs' ends as drawn, for each time and position."""
+    points = system.points
+    assert points
 
     def drawn(function: Callable[..., Any]) -> np.ndarray:
         at_all_times = jax.vmap(lambda q, t: jnp.asarray(function(q, t, as_jax(system.params))))
@@ -108,4 +116,4 @@ def _places(result: Declared) -> tuple[np.ndarray, np.ndarray, np.ndarray, float
     springs = np.zeros((len(t), 0, 2, 2))
     if isinstance(points, Mechanism) and points.springs:
         springs = drawn(points.spring_ends)
-    return t, drawn(points), springs, speed
+    return drawn(points), springs

@@ -1,5 +1,6 @@
 """The picture of a chaos map."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from matplotlib.ticker import (
 
 from jaxpend.plot import colours
 from jaxpend.plot.axes import literal, ticks_in_pi
-from jaxpend.results.maps import Map, overview
+from jaxpend.results.maps import Map, attractors_in, overview
 
 _BOUNDARY: dict[str, Any] = {"color": "#6fe0a0", "linewidth": 0.9, "linestyle": "--"}
 _NAMES = {"flip_time": "flip time (s)", "flips": "number of flips", "megno": "mean MEGNO"}
@@ -45,6 +46,8 @@ def plot_map(chaos: Map, ax: Axes, name: str, grey: bool) -> Axes:
             ticks_in_pi(drawn, low, high)
     ax.set_title(literal(origin.name), loc="left")
     _colour_bar(ax, scale, literal(_NAMES.get(name) or chaos._label(name)))
+    if scale.kind == "basin":
+        _number_attractors(ax, chaos)
 
     never = (
         "no flip"
@@ -68,6 +71,21 @@ def plot_map(chaos: Map, ax: Axes, name: str, grey: bool) -> Axes:
         layout = {"ncols": 2, "frameon": False, "borderpad": 0, "fontsize": "small"}
         ax.legend(handles=keys, loc="lower right", bbox_to_anchor=(1, 1), **layout)
     return ax
+
+
+def _number_attractors(ax: Axes, chaos: Map) -> None:
+    """Write its number on each attractor that is one point of the plane."""
+    disc = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.6}
+    axes = chaos.x_axis, chaos.y_axis
+
+    def places(state: dict[str, float], name: str, low: float, high: float) -> list[float]:
+        turns = 2 * np.pi * np.arange(-2, 3) if name in chaos._origin.angles else np.zeros(1)
+        return [place for place in state[name] + turns if low <= place <= high]
+
+    for number, (_, state) in enumerate(attractors_in(chaos)):
+        if state and all(axis[0] in state for axis in axes):
+            for x, y in itertools.product(*(places(state, *axis) for axis in axes)):
+                ax.text(x, y, str(number), ha="center", va="center", size="small", bbox=disc)
 
 
 def _boundary(ax: Axes, chaos: Map, excluded: np.ndarray) -> bool:

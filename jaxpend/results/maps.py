@@ -1,7 +1,7 @@
 """What the picture of a map reads, and how its arrays are read when they are large."""
 
 import math
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from jaxpend.results.origin import Origin
 OVERVIEW_SIDE = 2048  # a larger map is thinned for its summary and its plot, to bound the memory
 ALIGNED = {"float64": 1e-8, "float32": 1e-5}  # a smaller SALI or GALI counts as chaos
 _BAND_PIXELS = 2**22
+_MOST_NAMED = 6  # of an attractor's coordinates
+_NOISE = 1e-6  # of the map's extent: a smaller coordinate of an attractor is zero
 
 Layer = Any  # (rows, columns), in NumPy or in a Zarr store
 
@@ -29,9 +31,40 @@ class Map(Protocol):
     def x_axis(self) -> tuple[str, float, float]: ...
     @property
     def y_axis(self) -> tuple[str, float, float]: ...
+    @property
+    def attractor_kinds(self) -> tuple[str, ...] | None: ...
     def __getitem__(self, name: str) -> Layer: ...
     def _label(self, name: str) -> str: ...
     def _masks(self, name: str, grey: bool) -> tuple[Layer | None, Layer | None]: ...
+
+
+class Attractor(NamedTuple):
+    """One of a map's attractors, as a key shows it."""
+
+    words: str  # what it is, and where if it is one point
+    state: dict[str, float] | None  # that point, by name
+
+
+def attractors_in(chaos: Map) -> list[Attractor]:
+    """Return the attractors of a map of basins, in the order of their numbers."""
+    assert chaos.attractors is not None
+    origin, numbers = chaos._origin, chaos.attractors[:, -1]
+    names, found = origin.coords + origin.rates + origin.states, []
+    axes = (chaos.x_axis, chaos.y_axis)
+    extent = min((high - low for name, low, high in axes if name in origin.coords), default=1e-3)
+    for number in range(int(numbers.max()) + 1):
+        points = np.unique(chaos.attractors[numbers == number, :-1], axis=0)
+        kind = chaos.attractor_kinds[number] if chaos.attractor_kinds else ""
+        if len(points) != 1:
+            found.append(Attractor(kind or f"{len(points)} states", None))
+            continue
+        q = points[0, : len(origin.coords)]
+        q = np.where(np.abs(q) < _NOISE * max(extent, np.abs(q).max()), 0, q)
+        place = [f"{name} = {x:.3g}" for name, x in zip(origin.coords, q, strict=True)]
+        place[_MOST_NAMED:] = ["…"] * (len(place) > _MOST_NAMED)
+        state = dict(zip(names, points[0].tolist(), strict=True))
+        found.append(Attractor(f"{kind}, " * bool(kind) + f"at {', '.join(place)}", state))
+    return found
 
 
 def largest_stable(tol: float) -> float:

@@ -229,14 +229,19 @@ def _elastic() -> System:
     )
 
 
+def _magnets(p: Params) -> Matrix:
+    return p["radius"] * np.array([[1, 0], [-0.5, 0.75**0.5], [-0.5, -(0.75**0.5)]])
+
+
 def _magnetic_lagrangian(q: Vector, v: Vector, t: Scalar, p: Params) -> Scalar:
-    places = np.array([[1, 0], [-0.5, 0.75**0.5], [-0.5, -(0.75**0.5)]])
-    squares = jnp.sum((q - p["radius"] * places) ** 2, axis=1) + p["d"] ** 2
+    squares = jnp.sum((q - _magnets(p)) ** 2, axis=1) + p["d"] ** 2
     return jnp.sum(v**2 - p["k"] * q**2) / 2 + p["strength"] * jnp.sum(1 / jnp.sqrt(squares))
 
 
 def _magnetic_points(q: Vector, t: Scalar, p: Params) -> Matrix:
-    return jnp.array([[0, 0, 3 * p["radius"]], [q[0], q[1], 0]])
+    pivot, gap = [0, 0, 3 * p["radius"]], [math.nan] * 3
+    magnets = [row for x, y in _magnets(p) for row in ([x, y, -p["d"]], gap)]
+    return jnp.array([pivot, gap, *magnets, pivot, [q[0], q[1], 0]])
 
 
 @cache
