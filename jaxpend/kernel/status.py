@@ -33,7 +33,7 @@ class Status(enum.IntEnum):
     """The equations of an implicit step could not be solved."""
     UNBALANCED = 9
     """It is complete, but its energy changed by far more than the work and the tolerance allow,
-    or it has left its constraints."""
+    or it has left its constraints, or may have changed their branch at a dead point."""
 
 
 # A step changes by SAFETY · error^(−1/8), within these limits. On chaotic motion the usual

@@ -24,7 +24,7 @@ _UNIT_STEP = 1024.0  # lengths are weighed in a power of this, so near 1 m they 
 _DEPENDENT = 1e-6  # of the largest singular value
 # A step is not projected along a row whose pivot is under this power of ε. So near a dead point,
 # that would turn the rounding of g into an error of the velocity.
-_UNPROJECTED = 0.43
+UNPROJECTED = 0.43
 
 
 def values(system: Definition, q: Vector, t: Scalar) -> Vector:
@@ -106,7 +106,7 @@ def project(
     if not system._restricted:
         return q, v
     free = np.split(np.ones(2 * len(q), bool) if movable is None else movable, 2)
-    unit, power = units(system, q), DEAD_ZONE if closed is None else _UNPROJECTED
+    unit, power = units(system, q), DEAD_ZONE if closed is None else UNPROJECTED
     on_positions = system._constraints - system._rolling
 
     def change(q: Vector, rows: Matrix, misses: Vector, held: Vector, free: np.ndarray) -> Vector:
@@ -155,14 +155,14 @@ def _terms_of_misses(system: Definition, q: Vector, v: Vector, t: Scalar) -> lis
     return jnp.split(terms, [len(terms) - system._constraints])
 
 
-def _is_singular(system: Definition, q: Vector, t: Scalar, precision: DTypeLike | None) -> Scalar:
-    """Tell whether fewer of the constraints are independent at q than elsewhere."""
-    if not system._constraints or system._redundant is None:
-        return jnp.zeros((), bool)
+def is_singular(
+    system: Definition, q: Vector, t: Scalar, precision: DTypeLike | None, zone: float = DEAD_ZONE
+) -> Scalar:
+    """Tell whether fewer constraints than elsewhere have a pivot over ε to the power `zone`."""
     system, q, t = jax.tree.map(_frozen, (system, q, t))
     unit = units(system, q)
     G = jacobian(system, q, t) * unit
-    S, fade = times(G[:, None], G), _fade(system, q, t, unit, epsilon(q, precision) ** DEAD_ZONE)
+    S, fade = times(G[:, None], G), _fade(system, q, t, unit, epsilon(q, precision) ** zone)
     rank = jnp.sum(jnp.diag(jax.vmap(lambda b: solve_held(S, b, (), precision, fade))(S)))
     return rank < system._ranks[1] - 0.5
 
@@ -177,8 +177,9 @@ def accepted(
     if not system._restricted:
         return q, v
     moved, near = _are_near(system, q, v, t, precision)
-    singular = _is_singular(system, moved[0], t, precision)
-    valid = jnp.all(near) & (jnp.any(v != 0) | ~singular)
+    valid = jnp.all(near)
+    if system._constraints and system._redundant is not None:
+        valid &= jnp.any(v != 0) | ~is_singular(system, moved[0], t, precision)
     return jnp.where(valid, moved[0], jnp.nan), jnp.where(valid, moved[1], jnp.nan)
 
 
@@ -268,7 +269,10 @@ def why_violated(
     q, v, t = (jnp.asarray(x, float) for x in (q, v, t))
     if np.isfinite(accepted(system, q, v, t)).all():
         return None
-    count, in_rates = system._constraints - system._rolling, bool(_are_near(system, q, v, t)[1][0])
+    count, near = system._constraints - system._rolling, _are_near(system, q, v, t)[1]
+    if near.all():
+        return f"The mechanism rests on a dead point {where}. Start away from it, or in motion."
+    in_rates = bool(near[0])
     misses = _misses(system, q, v, t)[in_rates]
     k = int(np.argmax(np.abs(misses)))
     if k < count:

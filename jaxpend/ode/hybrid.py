@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxpend._types import Matrix, Numbers, Scalar, Vector
 from jaxpend.mechanics import constraints, deferred, dynamics, euler_lagrange, events, reactions
+from jaxpend.mechanics.dead_points import is_astray
 from jaxpend.mechanics.definition import Definition, without_noise
 from jaxpend.mechanics.events import Event, Level
 from jaxpend.mechanics.parameters import as_jax
@@ -402,7 +403,10 @@ class Trajectory:
         return self.parts(y).sides * np.array([event.direction for event in self.jumping]) <= 0
 
     def projected(self, elapsed: Scalar, y: Vector) -> Vector:
-        """Return y with a step's drift from the constraints and the closed gaps taken out."""
+        """Return y with a step's drift from the constraints and the closed gaps taken out.
+
+        If the branch is in doubt at a dead point, the work becomes NaN, and so the run UNBALANCED.
+        """
         if not self.system._restricted:
             return y
 
@@ -411,7 +415,12 @@ class Trajectory:
             moved = constraints.project(self.system_at(y), *at, 1, self.precision, closed=closed)
             return self.with_state(y, *moved)
 
-        return self._mapped(project, elapsed, y)
+        y = self._mapped(project, elapsed, y)
+        if self.system.constraint is None:
+            return y
+        q, _, t = self.arguments(elapsed, y)
+        astray = is_astray(self.system_at(y), q, t, self._origin, self.precision)
+        return self.with_parts(y, work=jnp.where(astray, jnp.nan, self.parts(y).work))
 
     def output(self, elapsed: Scalar, y: Vector, at: Field) -> Vector:
         y = self.projected(elapsed, y)

@@ -24,7 +24,8 @@ _WHAT_WENT_WRONG = {
     Status.ZENO: "bounced ever faster and lower, and ended where the bounces pile up",
     Status.NOT_CONVERGED: "met an implicit step that did not converge. Shorten dt, if it is set",
     Status.UNBALANCED: "gained or lost energy that no work explains, or left its constraints. "
-    "Lower tol or dt, and look for a jump in the potential, or constraints that disagree",
+    "Lower tol or dt, and look for a jump in the potential, constraints that disagree, or a slow "
+    "pass through a dead point",
 }
 
 

@@ -148,7 +148,7 @@ class Run(Motion):
                 rows["events"] += f"; ended {ended:,} of {what}"
         if ok.any():
             rows["energy"] = self._energy_line(ok)
-        elif count == 1 and self.status == Status.UNBALANCED.value:
+        elif count == 1 and self.status == Status.UNBALANCED.value and np.isfinite(self.work):
             rows["energy"] = self._energy_line(~ok).replace("balanced to", "off by")
         return Table(title, rows)
 
