@@ -81,7 +81,7 @@ def demo(
 def systems(as_json: Json = False) -> None:
     """List the built-in systems and their parameters."""
     jp.enable_x64()
-    from jaxpend.cli.naming import find_system
+    from jaxpend.cli.naming import ONLY_OF_ROBOTS, find_system
     from jaxpend.systems._catalogue import BUILT_IN
 
     listed = {}
@@ -98,7 +98,7 @@ def systems(as_json: Json = False) -> None:
     if as_json:
         typer.echo(json.dumps(report.plain(listed)))
     else:
-        flags = ["--" + x for x in STRUCTURE if x not in ("lag", "limits")]
+        flags = ["--" + x for x in STRUCTURE if x not in ("lag", *ONLY_OF_ROBOTS)]
         typer.echo(f"Shape a chain with {', '.join(flags)}.")
         typer.echo(
             "Name a system of your own as MODEL.toml, ROBOT.urdf, ROBOT.xml or FILE.py:NAME."

@@ -19,6 +19,7 @@ from jaxpend.cli.options import (
     STRUCTURE,
     Actuated,
     Cart,
+    Collisions,
     Device,
     Given,
     Kind,
@@ -62,6 +63,7 @@ def explore(
     cart: Cart = None,
     actuated: Actuated = None,
     limits: Limits = None,
+    collisions: Collisions = None,
     stick: Stick = False,
     lag: Lag = None,
 ) -> None:

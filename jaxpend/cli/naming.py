@@ -32,7 +32,8 @@ _STRUCTURE = {
     "chain": ("links", "kind", "zero", "relative", "cart", "actuated"),
 }
 _STRUCTURE = {k: x if k == "spherical-pendulum" else (*x, "stick") for k, x in _STRUCTURE.items()}
-_ROBOTS, _OF_ROBOTS = (*robots.SUFFIXES, ".xacro", ".sdf"), ("actuated", "limits", "stick")
+_ROBOTS, ONLY_OF_ROBOTS = (*robots.SUFFIXES, ".xacro", ".sdf"), ("limits", "collisions")
+_OF_ROBOTS = ("actuated", "stick", *ONLY_OF_ROBOTS)
 
 
 def find_system(
@@ -53,7 +54,7 @@ def find_system(
         )
     is_robot = path is not None and path.suffix.lower() in _ROBOTS
     if stray := sorted(structure.keys() - (_OF_ROBOTS if is_robot else _STRUCTURE.get(name, ()))):
-        shaped = "a URDF or an MJCF file" if stray[0] == "limits" else "the built-in chain"
+        shaped = "a URDF or an MJCF file" if stray[0] in ONLY_OF_ROBOTS else "the built-in chain"
         raise InputError(f"--{stray[0]} does not apply to {name}. It shapes {shaped}.")
 
     if "actuated" in structure and is_robot:

@@ -48,6 +48,9 @@ Stick = Annotated[bool, Option("--stick", help="Chain or robot: dry friction tha
 Limits = Annotated[
     str | None, Option(help="Robot: the joint limits that are stops: auto, all or none.")
 ]
+Collisions = Annotated[
+    str | None, Option(help="Robot: refuse one whose links can collide, or ignore that.")
+]
 Lag = Annotated[str | None, text("SECONDS", "Give the inputs a first-order lag, as in 0.02.")]
 Tol = Annotated[
     float | None, Option(help="The tolerance of a step. [default: 1e-9; 1e-5 in float32]")
@@ -99,6 +102,7 @@ SHAPE: Group = {
     "cart": (Cart, None),
     "actuated": (Actuated, None),
     "limits": (Limits, None),
+    "collisions": (Collisions, None),
     "lag": (Lag, None),
 }
 SYSTEM: Group = {"sets": (Sets, None), "fitted": (Fitted, None), **SHAPE, "stick": (Stick, False)}

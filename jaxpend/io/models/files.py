@@ -48,6 +48,7 @@ def load_model(
     actuated: robots.Actuated = None,
     limits: str | None = None,
     dry_friction: str | None = None,
+    collisions: str | None = None,
 ) -> System:
     """Read a system from a model file, or from URDF or MJCF. Nothing in the file is run as code.
 
@@ -60,6 +61,8 @@ def load_model(
         limits: Which joint limits are stops: "all", "none", or by default "auto", which leaves
             out those of a hinge that may make a full turn.
         dry_friction: The law of the joints' friction: "smooth", the default, or "stick".
+        collisions: What to do if links can collide, which is not simulated: "refuse" the file, the
+            default, or "ignore" that and let them pass through each other.
 
     Returns:
         The system, named after the file unless that gives a name.
@@ -79,6 +82,7 @@ def load_model(
     is_toml = path.suffix.lower() == ".toml"
     text = as_typed(read_text(path, LONGEST if is_toml else markup.LONGEST))
     options = {"actuated": actuated, "limits": limits, "dry_friction": dry_friction}
+    options["collisions"] = collisions
     if path.suffix.lower() in robots.SUFFIXES or text.lstrip().startswith("<"):
         return robots.load(text, path, **options)
     if given := [name for name, value in options.items() if value is not None]:

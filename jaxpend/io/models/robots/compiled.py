@@ -1,9 +1,11 @@
 """Have MuJoCo compile a file, and read the links and the joints off its model."""
 
 import contextlib
+import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,8 +49,8 @@ def check_count(root: Element, kind: str, count: int, most: int) -> None:
 
 
 @contextlib.contextmanager
-def parsing(root: Element) -> Iterator[Any]:
-    """Yield MuJoCo's `MjSpec` of a file. Its errors then name the file's own lines."""
+def quietly() -> Iterator[Any]:
+    """Yield MuJoCo, with its warnings off."""
     import mujoco  # not above, since that takes 0.3 s
 
     library: Any = mujoco
@@ -57,18 +59,40 @@ def parsing(root: Element) -> Iterator[Any]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            yield library.MjSpec.from_string(root.bare())
-    except InputError:
-        raise
-    except (ValueError, library.FatalError) as error:
-        cause, elements = re.sub(r"^(XML )?Error: ", "", str(error)), list(root.walk())
-        line = re.search(r"line (\d+)\s*$", cause)
-        element = elements[min(int(line[1]), len(elements)) - 1] if line else root
-        cause = cause.partition("\n")[0][:200].replace("mjMINVAL", "zero").rstrip(".")
-        cure = " Separate numbers by spaces; the decimal mark is a point." * ("format" in cause)
-        raise element.error(f"{cause}.{cure}") from None
+            yield library
     finally:
         library.set_mju_user_warning(usual)
+
+
+@contextlib.contextmanager
+def parsing(root: Element) -> Iterator[Any]:
+    """Yield MuJoCo's `MjSpec` of a file. Its errors then name the file's own lines."""
+    with quietly() as library:
+        try:
+            yield library.MjSpec.from_string(root.bare())
+        except InputError:
+            raise
+        except (ValueError, library.FatalError) as error:
+            raise _located(root, re.sub(r"^(XML )?Error: ", "", str(error))) from None
+
+
+def _located(root: Element, cause: str) -> InputError:
+    line, elements = re.search(r"line (\d+)\s*$", cause), list(root.walk())
+    element = elements[min(int(line[1]), len(elements)) - 1] if line else root
+    cause = cause.partition("\n")[0][:200].replace("mjMINVAL", "zero").rstrip(".")
+    cure = " Separate numbers by spaces; the decimal mark is a point." * ("format" in cause)
+    return element.error(f"{cause}.{cure}")
+
+
+def word(member: Any) -> str:
+    """Return the MJCF word of one of MuJoCo's enumerations."""
+    return member.name.partition("_")[2].lower()
+
+
+def has_mesh(spec: Any, mesh: Any, folder: Path) -> bool:
+    """Tell whether a mesh needs no file, or one that is there."""
+    file = Path(mesh.file).name if spec.strippath else mesh.file
+    return not file or os.path.isfile(folder / spec.compiler.meshdir / file)
 
 
 def matrix(quaternion: np.ndarray) -> np.ndarray:
@@ -127,7 +151,7 @@ def contents(model: Any, root: Element, order: Sequence[str]) -> Contents:
         values |= {f"{key}_{name}": float(x) for key, x in numbers.items()}
         values |= zip(limit_names(name), model.jnt_range[j].tolist(), strict=True)
         limited = bool(model.jnt_limited[j] and constrained and is_enabled(model, "LIMIT"))
-        slides = _is_slide(model.jnt_type[j])
+        slides = is_slide(model.jnt_type[j])
         axis, anchor = tidied_rotation(model.jnt_axis[j]), model.jnt_pos[j].copy()
         joints.append(Joint(name, slides, axis, anchor, float(model.qpos0[j]), limited))
         efforts.append(largest(model.jnt_actfrcrange[j], model.jnt_actfrclimited[j]))
@@ -135,7 +159,7 @@ def contents(model: Any, root: Element, order: Sequence[str]) -> Contents:
     return Contents(tuple(links), tuple(joints), (), down, values, efforts)
 
 
-def _is_slide(kind: int) -> bool:
+def is_slide(kind: int) -> bool:
     import mujoco
 
     library: Any = mujoco

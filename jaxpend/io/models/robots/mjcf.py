@@ -19,7 +19,7 @@ from jaxpend.systems._trees.tree import (
 )
 
 SUFFIXES = (".xml", ".mjcf")
-_READ = ("compiler", "option", "default", "asset", "worldbody", "actuator")
+_READ = ("compiler", "option", "default", "asset", "worldbody")
 _UNREAD = ("site", "camera", "light", "texture", "material", "skin", "hfield", "model")
 _SECTIONS = {"tendon": "a tendon", "equality": "an equality constraint", "deformable": "a flex"}
 _IN_BODIES = ("freejoint", "composite", "flexcomp", "replicate", "attach", "plugin")
@@ -49,14 +49,11 @@ def read(root: Element, folder: Path | None) -> Contents:
     _check(root)
     bodies, joints = _named(root, "body"), _named(root, "joint")
     compiled.check_count(root, "bodies", len(bodies), compiled.MOST_LINKS)
-    root.keep(lambda x: x.tag in _READ)
-    for element in root.walk():
-        element.keep(lambda x: x.tag not in _UNREAD)
-        element.attributes.pop("material", None)
+    _keep(root, "actuator")
     actuators = [x for section in root.children("actuator") for x in section.children()]
     with compiled.parsing(root) as spec:
         for joint in spec.joints:
-            if (kind := _word(joint.type)) not in ("hinge", "slide"):
+            if (kind := compiled.word(joint.type)) not in ("hinge", "slide"):
                 raise unsupported(joints[joint.name], f"a {kind} joint")
         for actuator, element in zip(spec.actuators, actuators, strict=True):
             _check_actuator(actuator, element)
@@ -73,9 +70,20 @@ def read(root: Element, folder: Path | None) -> Contents:
     return found._replace(drives=tuple(drives))
 
 
-def _word(member: Any) -> str:
-    """Return the MJCF word of one of MuJoCo's enumerations."""
-    return member.name.partition("_")[2].lower()
+def shapes(root: Element) -> Element:
+    """Cut a file that `read` accepts down to what tells where its geoms collide."""
+    _named(root, "body")
+    _named(root, "joint")
+    _keep(root, "contact")
+    return root
+
+
+def _keep(root: Element, section: str) -> None:
+    """Leave the bodies with their defaults, and one more section."""
+    root.keep(lambda x: x.tag in (*_READ, section))
+    for element in root.walk():
+        element.keep(lambda x: x.tag not in _UNREAD)
+        element.attributes.pop("material", None)
 
 
 def _check(root: Element) -> None:
@@ -100,11 +108,11 @@ def _check_actuator(actuator: Any, element: Element) -> None:
         ("gaintype", actuator.gaintype, ("fixed",)),
         ("biastype", actuator.biastype, ("none", "affine")),
     ):
-        if _word(value) not in allowed:
+        if compiled.word(value) not in allowed:
             cure = f"Use {' or '.join(allowed)}." + " For a lag, see with_actuator." * (
                 "dyn" in name
             )
-            raise unsupported(element, f"the {name} {_word(value)!r}", cure)
+            raise unsupported(element, f"the {name} {compiled.word(value)!r}", cure)
     for name, cure in (
         ("damping", "Give it to the joint."),
         ("armature", "Give it to the joint."),
@@ -134,8 +142,7 @@ def _drop_meshes(spec: Any, bodies: Mapping[str, Element], folder: Path | None) 
         if mesh.name not in needed:
             spec.delete(mesh)
         elif mesh.file:
-            file = Path(mesh.file).name if spec.strippath else mesh.file
-            if folder is None or not (folder / spec.compiler.meshdir / file).is_file():
+            if folder is None or not compiled.has_mesh(spec, mesh, folder):
                 raise needed[mesh.name].error(
                     f"its inertia comes from the mesh {mesh.file[:100]!r}, which is missing. Give "
                     'the body an <inertial>, or the geom mass="0".'

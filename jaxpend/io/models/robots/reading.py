@@ -11,6 +11,7 @@ from jaxpend._arguments import positive_integer
 from jaxpend._errors import InputError, check_choice, unknown_name
 from jaxpend._precision import in_float64
 from jaxpend.io.models.robots import assembly, compiled, extras, mjcf, urdf
+from jaxpend.io.models.robots.collisions import check_collisions
 from jaxpend.io.models.robots.compiled import Contents
 from jaxpend.io.models.robots.markup import Element
 from jaxpend.mechanics import terms
@@ -27,13 +28,19 @@ _FULL_TURN = 2 * 3.14  # as files round it
 Actuated = Sequence[str | int] | str | int | None
 
 
-def load(text: str, path: Path, **options: Any) -> System:
-    """Return the system of a file's text. The `options` are those of `jp.load_model`."""
+def load(text: str, path: Path, collisions: str | None = None, **options: Any) -> System:
+    """Return the system of a file's text. The other arguments are those of `jp.load_model`."""
+    check_choice("collisions", "refuse" if collisions is None else collisions, ("refuse", "ignore"))
     file, root = assembly.with_includes(text, path)
-    name, text = root.get("name") or root.get("model") or path.stem, file.text()
-    if mjcf.uses_meshes(root) and (whole := assembly.without_meshes(text, path)) != text:
-        return from_text(whole, str(path), name, **options)
-    return _system(text, root, str(path), name, **options)
+    name, joined = root.get("name") or root.get("model") or path.stem, file.text()
+    if mjcf.uses_meshes(root) and (whole := assembly.without_meshes(joined, path)) != joined:
+        system = from_text(whole, str(path), name, **options)
+    else:
+        system = _system(joined, root, str(path), name, **options)
+    if collisions != "ignore":
+        shapes = FORMATS[root.tag].shapes
+        check_collisions(lambda: shapes(assembly.with_includes(text, path)[1]), path.parent)
+    return system
 
 
 def from_text(text: str, source: str, name: str, **options: Any) -> System:

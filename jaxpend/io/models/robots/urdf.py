@@ -1,6 +1,6 @@
 """What is particular to URDF: its refusals, its inputs, and where its numbers stand."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ SUFFIXES = (".urdf", ".xml")
 _MOVING = ("revolute", "continuous", "prismatic")
 _MOMENTS = {f"i{a}{b}": (i, j) for i, a in enumerate(AXES) for j, b in enumerate(AXES) if i <= j}
 _OF_JOINTS = ("origin", "parent", "child", "axis", "limit", "dynamics")
+_SHAPES = ("box", "cylinder", "sphere", "capsule", "mesh")
 # Other simulators' elements that join links, without which the mechanism would be another.
 _CONNECTIONS = {
     "loop_joint": "a closed loop",
@@ -34,16 +35,9 @@ def read(root: Element, folder: Path | None) -> Contents:
     efforts = [_attribute(joint, "limit", "effort") for joint in moving]
     for name, joint in zip(order, moving, strict=True):
         values[f"armature_{name}"] = _attribute(joint, "dynamics", "armature") or 0.0
-    root.keep(lambda x: x.tag in ("link", "joint", "mujoco"))
-    for element in root.children():
-        if element.tag == "link":
-            values |= _inertial(element)
-            # MuJoCo refuses a point mass and a massless link, so it gets a stand-in for each.
-            element.content = []
-            inertial = element.add("inertial")
-            inertial.add("mass").set(value=1)
-            inertial.add("inertia").set(**{k: float(i == j) for k, (i, j) in _MOMENTS.items()})
-        element.keep(lambda x: x.tag in (*_OF_JOINTS, "inertial", "option"))
+    for link in root.children("link"):
+        values |= _inertial(link)
+    _keep(root, lambda _: False)
     with compiled.parsing(root) as spec:
         spec.compiler.fusestatic = False
         model = spec.compile()
@@ -59,6 +53,34 @@ def read(root: Element, folder: Path | None) -> Contents:
         or range(len(order))  # CAD programs export every effort as zero
     )
     return found._replace(drives=tuple(compiled.direct_drive(found, k) for k in chosen))
+
+
+def shapes(root: Element) -> Element:
+    """Cut a file that `read` accepts down to what tells where its links collide."""
+
+    def is_known(part: Element) -> bool:
+        return part.tag == "collision" and any(part.children("geometry", x) for x in _SHAPES)
+
+    _check(root)
+    _keep(root, is_known)
+    for collision in root.children("link", "collision"):
+        collision.keep(lambda x: x.tag in ("origin", "geometry"))
+        collision.attributes.clear()  # MuJoCo wants names that differ
+    return root
+
+
+def _keep(root: Element, of_links: Callable[[Element], bool]) -> None:
+    """Leave the joints, and the links with some of their parts."""
+    root.keep(lambda x: x.tag in ("link", "joint", "mujoco"))
+    for element in root.children():
+        if element.tag == "link":
+            element.keep(of_links)
+            # MuJoCo refuses a point mass and a massless link, so it gets a stand-in for each.
+            inertial = element.add("inertial")
+            inertial.add("mass").set(value=1)
+            inertial.add("inertia").set(**{k: float(i == j) for k, (i, j) in _MOMENTS.items()})
+        else:
+            element.keep(lambda x: x.tag in (*_OF_JOINTS, "option"))
 
 
 def _check(root: Element) -> None:
