@@ -77,10 +77,11 @@ def test_shapes_that_never_meet_load(saved, text):
     assert jp.load_model(saved(text)).coords
 
 
+@pytest.mark.slow
 def test_collisions_can_be_ignored_and_a_stored_result_needs_no_option(saved, tmp_path):
-    path, stored = saved(PENDULUM), tmp_path / "modes.nc"
+    path, stored = saved(PENDULUM), tmp_path / "run.nc"
     for flags, code in (([], 2), (["--collisions", "ignore"], 0)):
         with pytest.raises(SystemExit) as stop:
-            main(["modes", str(path), "-o", str(stored), *flags])
+            main(["simulate", str(path), "-o", str(stored), *flags])
         assert stop.value.code == code
     assert jp.load(stored).system.params == jp.load_model(path, collisions="ignore").params

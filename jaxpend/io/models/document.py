@@ -1,5 +1,6 @@
 """The text of a model file: its values by type, and errors that name the line."""
 
+import contextlib
 import re
 import tomllib
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from jaxpend.mechanics.formulas import Formula
 LONGEST = 200_000  # characters; a chain of 50 links takes 10,000
 Key = tuple[str | int, ...]
 _MARK = "jaxpend-line-mark"
+_DECLARED = re.compile(rb"""(?i)\s*<\?xml[^<>]*encoding=["'](?!utf)([\w-]+)""")
 _KINDS = {str: "text in quotes", list: "a list in [ ]", dict: "a table"}
 
 
@@ -25,7 +27,12 @@ def read_text(path: Path, longest: int) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check its name.") from None
     if len(content) > 4 * longest:
         raise InputError(f"{path} is past the limit of {longest:,} characters for a model.")
-    return content.decode(encoding(str(path), content, "Save it as plain text."), "replace")
+    code = encoding(str(path), content, "Save it as plain text.")
+    # Editors save as Unicode whatever XML declares, but only that tells the code pages apart.
+    if not code.lower().startswith("utf") and (declared := _DECLARED.match(content)):
+        with contextlib.suppress(UnicodeError, LookupError):
+            return content.decode(declared[1].decode())
+    return content.decode(code, "replace")
 
 
 def as_typed(text: str) -> str:

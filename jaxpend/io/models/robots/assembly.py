@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from jaxpend._errors import InputError
-from jaxpend.io.models.document import read_text
+from jaxpend.io.models.document import as_typed, read_text
 from jaxpend.io.models.robots import markup, mjcf
 from jaxpend.io.models.robots.markup import LONGEST, Element
 
@@ -39,7 +39,7 @@ def with_includes(text: str, path: Path) -> tuple[Element, Element]:
                 pending += [] if isinstance(part, str) else [(part, near, depth + 1)]
                 continue
             found = _included(part, (path.parent, near), seen)
-            text = read_text(found, LONGEST)
+            text = as_typed(read_text(found, LONGEST))
             if (room := room - len(text)) < 0:
                 raise part.error(f"the files are past the limit of {LONGEST:,} characters in all.")
             (top,) = markup.parse(text, str(found), depth - 1).children()
@@ -49,7 +49,7 @@ def with_includes(text: str, path: Path) -> tuple[Element, Element]:
 
 
 def _included(include: Element, folders: tuple[Path, Path], seen: list[Path]) -> Path:
-    name = include.get("file")
+    name = include.get("file").replace("\\", "/")
     found = next((x / name for x in folders if os.path.isfile(x / name)), None)
     if found is None:
         raise include.error(f"{name[:100]!r} is missing. Put it there, or remove this line.")

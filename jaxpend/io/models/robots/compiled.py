@@ -91,7 +91,8 @@ def word(member: Any) -> str:
 
 def has_mesh(spec: Any, mesh: Any, folder: Path) -> bool:
     """Tell whether a mesh needs no file, or one that is there."""
-    file = Path(mesh.file).name if spec.strippath else mesh.file
+    file = mesh.file.replace("\\", "/")
+    file = Path(file).name if spec.strippath else file
     return not file or os.path.isfile(folder / spec.compiler.meshdir / file)
 
 

@@ -16,6 +16,7 @@ _TAG = re.compile(rb"""<[^>"']*(?:(?:"[^"]*"|'[^']*')[^>"']*)*>""")
 _ATTRIBUTE = re.compile(r"""(\s+)([^\s=]+)\s*=\s*(?:"[^"]*"|'[^']*')""")
 # Robot programs let a comment hold "--" or come before the declaration, though XML does not.
 _UNREAD = re.compile(rb"<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)", re.DOTALL)
+_COPIED = str.maketrans("−", "-", "\u200b")  # in numbers from a paper or a page
 
 
 @dataclass(eq=False)
@@ -41,7 +42,7 @@ class Element:
         if len(values) != count or not np.isfinite(values).all():
             raise self.error(
                 f"{name} must be {count} number{'s' * (count > 1)}, not {self.get(name)[:60]!r}. "
-                "The decimal mark is a point."
+                "Separate numbers by spaces; the decimal mark is a point."
             )
         return values
 
@@ -126,7 +127,9 @@ def parse(text: str, source: str, depth: int = 0) -> Element:
     """Return a file, which will lie `depth` elements deep. Prefixes need not be declared."""
     if len(text) > LONGEST:
         raise InputError(f"{source} is past the limit of {LONGEST:,} characters for a robot.")
-    raw = text.encode(errors="replace")
+    raw = text.rstrip("\0\x1a").encode(errors="replace")  # as DOS and some exporters end a file
+    if not raw.strip():
+        raise InputError(f"{source} is empty. Save or export it again.")
     read = _UNREAD.sub(lambda x: re.sub(rb"[^\r\n]", b" ", x[0]), raw)
     parser, stack, done = expat.ParserCreate("utf-8"), [Element("", {}, source)], 0
 
@@ -144,6 +147,7 @@ def parse(text: str, source: str, depth: int = 0) -> Element:
     def start(tag: str, attributes: dict[str, str]) -> None:
         if depth + len(stack) > DEEPEST:
             raise InputError(f"{here()}: elements are nested past the limit of {DEEPEST} deep.")
+        attributes = {name: x.translate(_COPIED) for name, x in attributes.items()}
         element = Element(tag, attributes, here(), next_tag())
         stack[-1].content.append(element)
         stack.append(element)
@@ -154,6 +158,8 @@ def parse(text: str, source: str, depth: int = 0) -> Element:
         stack.pop()
 
     def doctype(name: str, system: str | None, public: str | None, declares: int) -> None:
+        if name.lower() == "html":
+            raise InputError(f"{source} is a web page. Download the raw file that it shows.")
         if declares:  # entities can grow without bound, or read other files
             raise InputError(f"{here()}: a DOCTYPE with entities is not supported. Write them out.")
 
@@ -162,9 +168,12 @@ def parse(text: str, source: str, depth: int = 0) -> Element:
     try:
         parser.Parse(read, True)
     except expat.ExpatError as error:
-        cause = f"this is not valid XML ({expat.ErrorString(error.code)})"
+        rest = raw[parser.ErrorByteIndex :].decode(errors="replace").partition("\n")[0][:30]
+        place = f"at {rest!r}" if rest.strip() else "at its end"
         raise InputError(
-            f"{source}, line {error.lineno}: {cause}. Check its tags, and that quotes are straight."
+            f"{source}, line {error.lineno}: this is not valid XML {place} "
+            f"({expat.ErrorString(error.code)}). Check that the file is plain text and whole, that "
+            "its tags match, that quotes are straight, and that & is written &amp;."
         ) from None
     stack[0].content.append(raw[done:].decode())
     return stack[0]

@@ -9,6 +9,7 @@ import numpy as np
 from jaxpend.io.models.robots import compiled
 from jaxpend.io.models.robots.compiled import Contents, unsupported
 from jaxpend.io.models.robots.markup import Element
+from jaxpend.io.models.robots.typos import check_spelling
 from jaxpend.systems._trees.tree import AXES, inertia_names, limit_names, looked_up, vector_names
 
 SUFFIXES = (".urdf", ".xml")
@@ -93,6 +94,12 @@ def _check(root: Element) -> None:
     for tag in ("equality", "tendon"):
         for element in root.children("mujoco", tag):
             raise unsupported(element, f"<{tag}>")
+    check_spelling(root)
+    for tag in ("link", "joint"):
+        first = {x.get("name"): x for x in reversed(root.children(tag))}
+        for element in root.children(tag):
+            if element.get("name") and first[element.get("name")] is not element:
+                raise element.error(f"an earlier {tag} has this name. Rename one.")
     links = {link.get("name") for link in root.children("link")}
     compiled.check_count(root, "links", len(root.children("link")), compiled.MOST_LINKS)
     for joint in root.children("joint"):
