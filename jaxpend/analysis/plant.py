@@ -1,6 +1,7 @@
 """A compiled system at rest: its natural sizes, its steady states and the input that holds it."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,7 @@ _NEWTON_STEPS = 40
 # Steady states obey their own equations first, and then balance the forces.
 _MECHANICS_WEIGHT = 1e-4
 _BENDS = 4  # a coordinate's length, in distances to the first bend; about a radian for a sine
+_CREEP = 1e-150  # a rate that is nothing but a sign, and whose square does not underflow
 
 
 class Plant(CompiledSystem):
@@ -172,8 +174,28 @@ class Plant(CompiledSystem):
         G = np.nan_to_num(function(self.p, np.r_[q, t][None]).reshape(-1, self.n)) * units
         return np.linalg.svd(G / _row_sizes(G))[2][self.system._ranks[1] :].T
 
-    def stiffness(self, x: np.ndarray, u: ArrayLike, t: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return `rate`, and its Jacobian by q and z, at each row of states."""
+    def stiffness(self, x: np.ndarray, u: ArrayLike, t: float) -> tuple[np.ndarray, ...]:
+        """Return `rate`, and its Jacobian by q and z, at each row of states of rest."""
+        return self._between_sides(self._stiffness, x, u, t)
+
+    def _between_sides(
+        self, f: Callable[..., tuple[np.ndarray, ...]], x: np.ndarray, u: ArrayLike, t: float
+    ) -> tuple[np.ndarray, ...]:
+        """Return `rate` and its Jacobians, which f gives, at states of rest.
+
+        Friction such as where(v > 0, -c, c) has one side's force there, so the mean stands for it.
+        """
+        found, creep = f(x, u, t), np.zeros(self.layout.size)
+        creep[self.layout.slices.v] = _CREEP * np.sqrt(2 + np.arange(self.n))
+        forth, back = self.rate(x + creep, u, t), self.rate(x - creep, u, t)
+        with np.errstate(invalid="ignore"):
+            off = np.abs(forth + back - 2 * found[0]) - NEAR * np.abs(forth - back)
+        if not ((off > _CREEP**0.5) & (forth != back)).any():
+            return found
+        sides = zip(f(x + creep, u, t), f(x - creep, u, t), strict=True)
+        return tuple((a + b) / 2 for a, b in sides)
+
+    def _stiffness(self, x: np.ndarray, u: ArrayLike, t: float) -> tuple[np.ndarray, np.ndarray]:
         points = self._points(x, u, t)
         seeds = np.eye(points.shape[1])[self.static, None]
         no_change = np.zeros((len(seeds), len(self._shared)))
@@ -185,7 +207,7 @@ class Plant(CompiledSystem):
     ) -> tuple[np.ndarray, ...]:
         """Return `linearized` at one position, or raise if the equations have no solution there."""
         x = self.rest(q, z)
-        a, A, B = (y[0] for y in self.linearized(x, u, t))
+        a, A, B = (y[0] for y in self._between_sides(self.linearized, x, u, t))
         if not all(np.isfinite(y).all() for y in (a, A, B)):
             with jax.enable_x64(True):
                 raise diagnose_start(self.system, self.layout.unpack(x), t, "at rest", FLOAT64)[0]

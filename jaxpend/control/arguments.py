@@ -9,10 +9,10 @@ from jaxpend._arguments import bound_pair, positive_number, real_array, real_num
 from jaxpend._errors import InputError, check_choice
 from jaxpend._types import ArrayLike, UserFunction
 from jaxpend.analysis.plant import Plant
+from jaxpend.control import rubbing
 from jaxpend.control.functions import traced
 from jaxpend.control.regulator import per_input
 from jaxpend.control.scales import natural_scales
-from jaxpend.control.softening import may_have_dry_friction
 from jaxpend.control.task import PlanningTask
 from jaxpend.mechanics import events
 from jaxpend.mechanics.records import replaced
@@ -79,7 +79,7 @@ def as_task(
             f"{MOST_RADIANS / scales.fast:.3g} s. Shorten the duration, or soften the stiffest "
             "part."
         )
-    if may_have_dry_friction(system, x0):
+    if rubbing.anywhere(plant, start, np.r_[scales.x, scales.u]):
         functions = replaced(functions, width=float(plant.layout.unpack(scales.x).v.min()))
     rates = per_input("max_input_rate", max_input_rate, system)
     return PlanningTask(

@@ -50,8 +50,25 @@ class Contacts(NamedTuple):
         return A
 
 
-def find(plant: Plant, x: np.ndarray, u: np.ndarray, t: float = 0.0) -> Contacts | None:
-    """Return the contacts at a state of rest, or None if there is no dry friction."""
+def anywhere(plant: Plant, x: np.ndarray, sizes: np.ndarray) -> bool:
+    """Tell whether a motion from the state x may meet dry friction, given the sizes of x and u.
+
+    Friction may vanish at a dead centre or without a load, so a random state is tried too.
+    """
+    if plant.system.friction is not None or SLIP_SPEED in plant.system.params:
+        return True
+    away, u = np.split(sizes * np.random.default_rng(0).uniform(0.3, 0.7, len(sizes)), [len(x)])
+    q, _, z = plant.layout.unpack(np.array([x, x + away]))
+    return any(find(plant, y, u, moving=True) for y in plant.projected(plant.rest(q, z)))
+
+
+def find(
+    plant: Plant, x: np.ndarray, u: np.ndarray, t: float = 0.0, moving: bool = False
+) -> Contacts | None:
+    """Return the contacts at a state of rest, or None if there is no dry friction.
+
+    With `moving`, those with a surface that moves, such as a belt, count too.
+    """
     system, (q, _, z) = plant.system, plant.layout.unpack(x)
     if system.friction is None and system.dissipation is None and system.force is None:
         return None
@@ -74,7 +91,7 @@ def find(plant: Plant, x: np.ndarray, u: np.ndarray, t: float = 0.0) -> Contacts
             states = np.tile(x, (2, _LOOKS + 1, 1))
             states[..., plant.layout.slices.v] = ways, -ways
             forth, back = (plant.rate(y, u, t)[:, : plant.n] @ M @ free for y in states)
-            circles.append((*_jumps(circle, np.nan_to_num(forth), np.nan_to_num(back)), ways))
+            circles.append((*_jumps(circle, *np.nan_to_num([forth, back]), moving=moving), ways))
         jumps, places, ways = max(circles, key=lambda circle: len(circle[0]))
         if len(jumps):
             forces = np.linalg.lstsq(free.T * (1 / sizes), jumps.T / 2)[0].T / sizes
@@ -86,7 +103,7 @@ def find(plant: Plant, x: np.ndarray, u: np.ndarray, t: float = 0.0) -> Contacts
 
 
 def _jumps(
-    circle: np.ndarray, forth: np.ndarray, back: np.ndarray
+    circle: np.ndarray, forth: np.ndarray, back: np.ndarray, moving: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the jumps in the forces' odd part that oppose a rate as it reverses, and where."""
     steps, least = np.diff(forth - back, axis=0) / 2, _ROUNDING * np.abs(forth).max()
@@ -100,7 +117,8 @@ def _jumps(
             near = steps[k : k + 2 * _WINDOW + 1]
             jump = near.sum(axis=0) - len(near) * (near[0] + near[-1]) / 2
             turned = np.r_[-circle[-1 - _WINDOW : -1], circle, -circle[1 : 1 + _WINDOW]]
-            if turned[k] @ jump > 0 > turned[k + 2 * _WINDOW + 1] @ jump:
+            before, after = turned[[k, k + 2 * _WINDOW + 1]] @ jump
+            if before > after if moving else before > 0 > after:
                 jumps.append(jump)
                 places.append(k)
     return np.array(jumps), np.array(places)

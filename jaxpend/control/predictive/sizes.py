@@ -9,12 +9,12 @@ import numpy as np
 from jaxpend._errors import InputError
 from jaxpend._types import Vector
 from jaxpend.analysis.plant import Plant
+from jaxpend.control import rubbing
 from jaxpend.control.functions import traced
 from jaxpend.control.pair import Pair
 from jaxpend.control.predictive.prediction import Prediction
 from jaxpend.control.regulator import trim_within
 from jaxpend.control.scales import natural_scales
-from jaxpend.control.softening import may_have_dry_friction
 from jaxpend.engines.functions import Function
 from jaxpend.mechanics.definition import without_gaps
 from jaxpend.mechanics.dynamics import solved
@@ -49,6 +49,7 @@ class Setting(NamedTuple):
     energy: float  # the goal's
     climb: float  # how far that is above the lowest; 0 if there is nothing to swing up
     cyclic: tuple[int, ...]  # the coordinates on which the potential does not depend
+    prediction: Prediction  # before it is fitted to a stage's length
 
     @property
     def goal(self) -> State:
@@ -62,7 +63,7 @@ class Setting(NamedTuple):
 
     def predicted(self, stage: float) -> tuple[Prediction, Pair]:
         """Return the model for stages of this length, and its linear form at the goal."""
-        plant, prediction = self.plant, _prediction(self.plant, self.pace)
+        plant, prediction = self.plant, self.prediction
         if prediction.slip is not None:  # as wide as the speed that friction takes in one stage
             sliding = _SLIDING * np.diag(self.x_sizes)[plant.layout.slices.v]
             points = self.x + np.vstack([sliding, -sliding])
@@ -104,7 +105,9 @@ def setting_of(plant: Plant, q: np.ndarray, bounds: np.ndarray, horizon: float |
     scales = natural_scales(plant, traced(system), ends, math.tau / pace, bounds)
     x_sizes = np.minimum(scales.x, np.ptp(bounds[:, :size], axis=0) / 2)
 
-    energy, lowest, felt = _energies(plant, pace, ends, plant.layout.unpack(scales.x).q)
+    rough = rubbing.anywhere(plant, x, np.r_[scales.x, scales.u])
+    prediction = Prediction(without_gaps(system), pace, _SLOWEST * pace if rough else None)
+    energy, lowest, felt = _energies(plant, prediction, ends, scales.q)
     swing = pace**2 * np.max(plant.weights(system.hanging) ** 2 * scales.q**2 * plant.angles)
     climb = energy - lowest if energy - lowest > _SLOWEST * swing > 0 else 0.0
     if climb:  # a pendulum's is the torque that holds it level
@@ -114,20 +117,14 @@ def setting_of(plant: Plant, q: np.ndarray, bounds: np.ndarray, horizon: float |
     # With constraints, the potential may depend on a coordinate through the others.
     cyclic = () if system._constraints else tuple(np.flatnonzero(felt < _UNFELT * climb).tolist())
     sizes = (pace, scales.x, x_sizes, u_sizes)
-    return Setting(plant, x, u, bounds, periodic, turns, *sizes, energy, climb, cyclic)
-
-
-def _prediction(plant: Plant, pace: float) -> Prediction:
-    system = without_gaps(plant.system)
-    rough = may_have_dry_friction(system, plant.layout.unpack(plant.rest(system.hanging)))
-    return Prediction(system, pace, _SLOWEST * pace if rough else None)
+    return Setting(plant, x, u, bounds, periodic, turns, *sizes, energy, climb, cyclic, prediction)
 
 
 def _energies(
-    plant: Plant, pace: float, ends: np.ndarray, sizes: np.ndarray
+    plant: Plant, prediction: Prediction, ends: np.ndarray, sizes: np.ndarray
 ) -> tuple[float, float, np.ndarray]:
     """Return the goal's energy, the least with its angles turned, and each coordinate's effect."""
-    structure, numbers = flatten(_prediction(plant, pace))
+    structure, numbers = flatten(prediction)
     energy = functools.partial(_energy(structure, plant.layout.size), flat(numbers))
     turned = np.random.default_rng(0).uniform(0, math.tau, (_POSITIONS, plant.n)) * plant.angles
     hanging = np.where(plant.rest(plant.angles) > 0, ends[0], ends[1])
