@@ -20,7 +20,8 @@ from .control.estimation.filtering import Estimate, KalmanFilter
 from .control.estimation.kalman import kalman
 from .control.optimize import optimize_trajectory, swing_up
 from .control.plan import Plan
-from .control.predictive.mpc import PredictiveController, mpc
+from .control.predictive.controller import PredictiveController
+from .control.predictive.mpc import mpc
 from .control.regulator import Regulator, lqr
 from .control.robust.report import Robustness
 from .control.robust.robustness import robustness

@@ -1,10 +1,10 @@
 """The law that follows a plan, and flights under it.
 
-With no gains it gives the plan's inputs alone. So the proof, the replay and the tracked flight all
-run on one kernel, which is compiled once.
+With no gains it gives the plan's inputs alone. So the proof, the replay and the flight of a plain
+tracker all run on one kernel, which is compiled once.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -62,28 +62,32 @@ def rows(t: np.ndarray, cubics: np.ndarray, u: np.ndarray, K: np.ndarray) -> np.
     return np.c_[t[:-1], *cubics, np.diff(u, axis=0) / h, u[:-1], np.diff(K, axis=0) / h, K[:-1]]
 
 
-class Flights(NamedTuple):
-    """A system under the law, with each input held between two bounds, (2, inputs)."""
+def open_loop(system: Definition, turns: np.ndarray, width: int) -> Feedback:
+    """Return the law for rows without gains, in the form that a plain tracker has."""
+    size, m = system._layout.size, len(system.inputs)
+    law = Following(tuple(turns.tolist()), size, m, 0.0, None)
+    return Feedback(law, np.full(m, np.inf), np.zeros(0), m, width, plain=True)
 
-    system: Definition
-    turns: np.ndarray
-    bounds: np.ndarray
 
-    def __call__(
-        self, t0: np.ndarray, x0: np.ndarray, times: np.ndarray, pieces: Pieces, settings: Settings
-    ) -> tuple[np.ndarray, Choice]:
-        """Return the states of a batch at some times since each one's start, NaN past a failure."""
-        count, layout, m = len(t0), self.system._layout, len(self.system.inputs)
-        if count == 1:  # which would be compiled anew, without lanes
-            t0, x0 = np.repeat(t0, 2), np.repeat(x0, 2, axis=0)
-        law = Following(tuple(self.turns.tolist()), layout.size, m, 0.0, self.bounds)
-        feedback = Feedback(law, None, np.zeros(0), m, pieces.table.shape[-1], plain=True)
-        start = layout.unpack(x0)
-        trajectory = Trajectory(self.system, start, t0, times[-1], Drive("feedback", m, feedback))
-        work = Ensemble(
-            *flatten(trajectory, [*start, t0]), len(t0), pieces, times, settings, 1, FLOAT64
-        )
-        solution, chosen = choice.run(
-            lambda engine: engine.solve(work), choice.Where(device="cpu"), _TRAJECTORIES
-        )
-        return np.asarray(solution.saved[:count, :, : layout.size]), chosen
+def fly(
+    system: Definition,
+    feedback: Feedback,
+    pieces: Pieces,
+    t0: np.ndarray,
+    x0: np.ndarray,
+    times: np.ndarray,
+    settings: Settings,
+) -> tuple[np.ndarray, Choice]:
+    """Return the states of a batch at some times since each one's start, NaN past a failure."""
+    count, layout = len(t0), system._layout
+    if count == 1:  # which would be compiled anew, without lanes
+        t0, x0 = np.repeat(t0, 2), np.repeat(x0, 2, axis=0)
+    start, drive = layout.unpack(x0), Drive("feedback", feedback.size, feedback)
+    trajectory = Trajectory(system, start, t0, times[-1], drive)
+    work = Ensemble(
+        *flatten(trajectory, [*start, t0]), len(t0), pieces, times, settings, 1, FLOAT64
+    )
+    solution, chosen = choice.run(
+        lambda engine: engine.solve(work), choice.Where(device="cpu"), _TRAJECTORIES
+    )
+    return np.asarray(solution.saved[:count, :, : layout.size]), chosen

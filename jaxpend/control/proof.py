@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpend.control.collocation import Collocation
-from jaxpend.control.following import Flights, rows
+from jaxpend.control.following import fly, open_loop, rows
 from jaxpend.control.functions import compiled_constraints
 from jaxpend.engines.base import Choice
 from jaxpend.mechanics.definition import without_gaps
-from jaxpend.ode.drive import Pieces
+from jaxpend.ode.drive import Feedback, Pieces
 from jaxpend.ode.solution import Settings
+from jaxpend.simulation.controller import Controller
+from jaxpend.simulation.schedule import scheduled
 
 TOL, _TRACKED_TOL = 1e-12, 1e-10
 MOST_MISS = 1e-6  # of an interval's end, in natural sizes
@@ -34,34 +36,34 @@ class Proof(NamedTuple):
         return float(np.nan_to_num(np.max([x.max(initial=0) for x in parts]), nan=np.inf))
 
 
-def _inputs_alone(problem: Collocation, w: np.ndarray) -> np.ndarray:
-    """Return the rows under which the law that follows a plan has no feedback."""
-    x, u, *_ = problem.form.knot.unpack(w)
+def _inputs_alone(problem: Collocation, w: np.ndarray) -> tuple[Feedback, np.ndarray]:
+    """Return the law that follows a plan, and the rows under which it has no feedback."""
+    task, (x, u, *_) = problem.task, problem.form.knot.unpack(w)
     no_gains = np.zeros((*u.shape, x.shape[1]))
-    return rows(problem.times(w), np.zeros((4, *x[1:].shape)), u, no_gains)
+    table = rows(problem.times(w), np.zeros((4, *x[1:].shape)), u, no_gains)
+    return open_loop(task.plant.system, task.periodic, table.shape[1]), table
 
 
-def flown(problem: Collocation, w: np.ndarray, table: np.ndarray | None = None) -> np.ndarray:
-    """Return the state at the end of a whole flight, under a tracker's rows or the inputs alone."""
-    t, task = problem.times(w), problem.task
-    system, settings = task.plant.system, Settings(_TRACKED_TOL, t[1], _MOST_STEPS * len(t))
-    if table is None:
-        system, settings = without_gaps(system), settings._replace(tol=TOL)
-        table = _inputs_alone(problem, w)
-    bounds = np.array([task.lower, task.upper])[:, len(task.start) :]
-    flights, start = Flights(system, task.periodic, bounds), problem.form.knot.unpack(w).x[:1]
-    return flights(t[:1], start, t[[0, -1]], Pieces(t[1:-1], table), settings)[0][0, -1]
+def flown(problem: Collocation, w: np.ndarray, tracker: Controller | None = None) -> np.ndarray:
+    """Return the state at the end of a whole flight, under a tracker or the inputs alone."""
+    t, system = problem.times(w), problem.task.plant.system
+    if tracker:
+        (law, breaks, table), tol = scheduled(tracker, system, t), _TRACKED_TOL
+    else:
+        (law, table), breaks, tol = _inputs_alone(problem, w), t[1:-1], TOL
+        system = without_gaps(system)
+    start, settings = problem.form.knot.unpack(w).x[:1], Settings(tol, t[1], _MOST_STEPS * len(t))
+    return fly(system, law, Pieces(breaks, table), t[:1], start, t[[0, -1]], settings)[0][0, -1]
 
 
 def _intervals(problem: Collocation, w: np.ndarray) -> tuple[np.ndarray, np.ndarray, Choice]:
     """Return each interval's times and true states. A gap is a limit like any other, no wall."""
-    task, times = problem.task, problem.times(w)
+    plant, times, (law, table) = problem.task.plant, problem.times(w), _inputs_alone(problem, w)
     t = np.linspace(times[:-1], times[1:], _LOOKS + 1, axis=1)
-    unbounded = np.outer([-np.inf, np.inf], np.ones(task.plant.m))
-    flights = Flights(without_gaps(task.plant.system), task.periodic, unbounded)
-    pieces = Pieces(np.zeros(0), _inputs_alone(problem, w)[:, None])
-    starts = task.plant.projected(problem.form.knot.unpack(w).x[:-1], times[:-1])
-    return t, *flights(times[:-1], starts, t[0], pieces, Settings(TOL, times[1], _MOST_STEPS))
+    system, pieces = without_gaps(plant.system), Pieces(np.zeros(0), table[:, None])
+    starts = plant.projected(problem.form.knot.unpack(w).x[:-1], times[:-1])
+    settings = Settings(TOL, times[1], _MOST_STEPS)
+    return t, *fly(system, law, pieces, times[:-1], starts, t[0], settings)
 
 
 def sensitivities(problem: Collocation, w: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -8,17 +8,12 @@ from jaxpend._errors import InputError
 from jaxpend._types import UserFunction
 from jaxpend.control import proof
 from jaxpend.control.collocation import Collocation
-from jaxpend.control.compensation import WithFriction
 from jaxpend.control.plan import PathSizes, Plan
 from jaxpend.control.refinement import Refined
 from jaxpend.control.tracking import track
-from jaxpend.mechanics.definition import without_noise
-from jaxpend.mechanics.state import pack
 from jaxpend.results.result import provenance
-from jaxpend.simulation.simulate import simulate
 
 _BINDS = 1e-4  # the change in the scaled cost when a limit is moved by its own size
-_TOL, _MOST_STEPS = 1e-6, 100_000  # of a tracked flight in which joints stick
 
 
 def as_plan(problem: Collocation, refined: Refined, starts: int, path: UserFunction | None) -> Plan:
@@ -64,19 +59,8 @@ def as_plan(problem: Collocation, refined: Refined, starts: int, path: UserFunct
         tracker = track(plan)
     except InputError:  # a miss has no gains, and an end that no LQR can hold is still an end
         return plan
-    if isinstance(tracker._law, WithFriction) and tracker._law.stuck:  # its rows are not all of it
-        options = {
-            "z0": None if plan.z is None else z[0],
-            "project": True,
-            "max_steps": _MOST_STEPS,
-        }
-        run = simulate(
-            without_noise(task.plant.system), q[0], v[0], t[[0, -1]], tracker, _TOL, **options
-        )
-        tracked = pack([run.q, run.v, *[run.z] * bool(z.size)])[-1]
-    else:
-        tracked = proof.flown(problem, w, tracker._rows[1:-1])  # without those before and after
-    return dataclasses.replace(plan, K=tracker.K, tracked_error=error(tracked))
+    tracked = error(proof.flown(problem, w, tracker))
+    return dataclasses.replace(plan, K=tracker.K, tracked_error=tracked)
 
 
 def _limits(problem: Collocation) -> list[str]:

@@ -28,6 +28,7 @@ from jaxpend.mechanics.definition import without_sticking
 from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.structure import MOST_CACHED, Structure, flatten
 from jaxpend.mechanics.system import System
+from jaxpend.simulation.bounds import Excess
 from jaxpend.simulation.checks import check_state, position
 from jaxpend.simulation.sample import Estimator
 
@@ -150,7 +151,7 @@ class StateDependentRegulator(Regulator):
         """Tell whether the `margin` is at least a thousandth."""
         return self.margin(q, v, z=z, t=t) >= _LOST
 
-    def _review(self, t: np.ndarray, x: State) -> str:
+    def _review(self, t: np.ndarray, x: State, excess: Excess | None) -> str:
         """Look for a loss at a run's output times, and in the margin's deepest dips between."""
         size = self.system._layout.size
         states = pack(x)[..., :size].reshape(-1, len(t), size)

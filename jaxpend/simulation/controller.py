@@ -27,6 +27,7 @@ from jaxpend.mechanics.state import State
 from jaxpend.mechanics.structure import Structure, flatten
 from jaxpend.ode.drive import SAME_INSTANT, Law
 from jaxpend.results.summary import Summarised, Table
+from jaxpend.simulation.bounds import Excess, StateBounds
 from jaxpend.simulation.loop import Loop
 from jaxpend.simulation.sample import Estimator, Memory, Step, with_traced_law
 from jaxpend.simulation.users_law import UsersLaw, check_state
@@ -220,7 +221,12 @@ class Controller(Summarised, eqx.Module):
             "limit": ", ".join(f"{x:g}" for x in limits) if np.isfinite(limits).any() else "none",
         } | ({"measures": ", ".join(self.estimator.channels)} if self.estimator else {})
 
-    def _review(self, t: np.ndarray, x: State) -> str:
+    @property
+    def _watch(self) -> StateBounds | None:
+        """The bounds whose excess `simulate` is to keep for `_review`."""
+        return None
+
+    def _review(self, t: np.ndarray, x: State, excess: Excess | None) -> str:
         """Return what the user should be warned of, given the motion that this law has made."""
         return ""
 

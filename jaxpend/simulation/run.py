@@ -86,6 +86,7 @@ class Run(Motion):
     z_end: Annotated[Any, Stored("state")] = None
     controller_state: Any = eqx.field(default=None, metadata=NOT_STORED)  # but as trees
     estimate: Any = eqx.field(default=None, metadata=NOT_STORED)
+    _excess: Any = eqx.field(default=None, metadata=NOT_STORED)  # over its controller's bounds
     _recipe: Recipe = eqx.field(static=True, default=Recipe())
 
     @property

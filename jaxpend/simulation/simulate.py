@@ -146,7 +146,9 @@ def simulate(
     x0 = solving.projected(model, x0, clock[0]) if flag("project", project) else x0
     watched = tuple([traced_event(event, model, options.dtype) for event in events])
     times = just_after_samples(times, pieces.breaks, options.dtype) if drive.memory else times
-    trajectory = Trajectory(model, x0, clock[0], times[-1], drive, watched)
+    bounds = u._watch if isinstance(u, Controller) else None
+    flown = bounds.added_to(drive) if bounds else drive
+    trajectory = Trajectory(model, x0, clock[0], times[-1], flown, watched)
     how, given = options.method, {"method": method}
     if keys is not None:  # a check of the run keeps its noise, and so must not halve dt
         trajectory, options, how = noise.with_noise(
@@ -162,13 +164,15 @@ def simulate(
     )
     if is_traced(solved.end):
         return run
-    review = isinstance(u, Controller) and not decreasing and u._review(clock, solved.x)
+    excess = bounds and bounds.worst(solved.memory_end, clock, solved.x)
+    review = isinstance(u, Controller) and not decreasing and u._review(clock, solved.x, excess)
     for doubt in (review, stiffness_advice(run, solved.x)):
         if doubt:
             warnings.warn(doubt, RuntimeWarning, stacklevel=3)
     given |= {"u": u, "events": events, "engine": engine, "device": device, "threads": threads}
     again = functools.partial(simulate, order=order, max_dt=max_dt, z0=z0, **given)
-    return replaced(run, _recipe=Recipe(again, x0.q, x0.v, options.method.dt, ending_of(run)))
+    recipe = Recipe(again, x0.q, x0.v, options.method.dt, ending_of(run))
+    return replaced(run, _recipe=recipe, _excess=excess)
 
 
 def _applied_inputs(
@@ -250,6 +254,7 @@ def _as_run(t: Numbers, sign: int, u: Numbers, solved: Solved, origin: dict[str,
         energy_start=end.energy_start,
         energy_end=end.energy_end,
         work=solved.work,
+        _excess=None,
         _recipe=Recipe(),
         **{name: x if x.shape[-1] else None for name, x in optional.items()},
         **({"controller_state": None, "estimate": None} | origin),

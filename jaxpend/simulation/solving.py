@@ -30,6 +30,7 @@ class Solved(NamedTuple):
     x: State  # at the output times; NaN past the end
     outputs: Output  # all that was saved then
     x_end: State
+    memory_end: Any  # a sampled controller's
     work: Any
     end: Ending
     event_times: Any  # (events, capacity), padded with NaN
@@ -83,9 +84,11 @@ def solve(
         return on(engine, most) if keep_all and most > capacity else solution
 
     (saved, events, counts, end), chosen = choice.run(on, where, size or 1)
-    work, outputs = outline.layout.unpack(end.y).work[..., 0], outline.output_layout.unpack(saved)
-    states = (outline.state(saved), outputs, outline.state(end.y), work[()], end)
-    return Solved(*states, events[..., 0], events[..., 1:], counts, chosen)
+    last, outputs = outline.layout.unpack(end.y), outline.output_layout.unpack(saved)
+    states = (outline.state(saved), outputs, outline.state(end.y), last.memory)
+    return Solved(
+        *states, last.work[..., 0][()], end, events[..., 0], events[..., 1:], counts, chosen
+    )
 
 
 def projected(system: Definition, x0: State, t0: Numbers | float, strict: bool = True) -> State:

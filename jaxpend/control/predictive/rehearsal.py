@@ -11,7 +11,7 @@ from jaxpend._errors import InputError
 from jaxpend.control.predictive.sizes import Setting
 from jaxpend.kernel.tiers import as_one_job
 from jaxpend.mechanics.angles import wrap
-from jaxpend.mechanics.state import State, pack
+from jaxpend.mechanics.state import State
 from jaxpend.simulation.controller import Controller
 from jaxpend.simulation.run import Run
 from jaxpend.simulation.simulate import simulate
@@ -53,13 +53,8 @@ class Rehearsal(NamedTuple):
         return self.passed.sum(), arrived.sum(), -float(self.arrival[arrived].sum())
 
 
-def excess(x: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Return how far each component of some states is past its bounds: 0 if not, or if NaN."""
-    return np.fmax(np.maximum(bounds[0] - x, x - bounds[1]), 0)
-
-
 def rehearse(controller: Controller, setting: Setting, starts: int) -> Rehearsal:
-    plant, size, rate = setting.plant, len(setting.x), controller.rate or 0.0
+    plant, rate = setting.plant, controller.rate or 0.0
     duration = min((_SPARE * setting.radians + _RADIANS) / setting.pace, _MOST_SAMPLES / rate)
     t, (q0, v0, z0) = np.linspace(0, duration, _LOOKS + 1), _starts(setting, starts)
     system = plant.system.without_noise()
@@ -75,13 +70,12 @@ def rehearse(controller: Controller, setting: Setting, starts: int) -> Rehearsal
     with contextlib.suppress(InputError):  # a random start may be singular or off the constraints
         run = fly(q0, v0)
     run = run or fly(q0[:1], v0[:1])
-    x = pack([run.q, run.v, *[run.z] * bool(z0.size)])
     off = run.q - setting.x[: plant.n]
     off = np.abs(np.where(setting.periodic, wrap(off), off))
     there = (off <= _WITHIN * setting.free_sizes[: plant.n]).all(axis=-1)
     stays = np.logical_and.accumulate(there[:, ::-1], axis=1).sum(axis=1)
     arrival = np.where(stays > _HELD * _LOOKS, t[-np.maximum(stays, 1)], np.nan)
-    past = (excess(x, setting.bounds[:, :size]) / setting.x_sizes).max(axis=(1, 2))
+    past = run._excess.amount.max(axis=1) if run._excess else np.zeros(len(arrival))
     return Rehearsal(run.q[:, 0], run.v[:, 0], arrival, past, duration)
 
 
@@ -97,6 +91,6 @@ def _starts(setting: Setting, count: int) -> State:
     high = np.minimum(goal + spread, goal + _ROOM * (upper - goal))
     x = np.random.default_rng(0).uniform(low, high, (count, size))
     hanging = plant.rest(plant.system.hanging, goal[z])
-    if not excess(hanging, setting.bounds[:, :size]).any():
+    if ((lower <= hanging) & (hanging <= upper)).all():
         x[0] = hanging
     return State(x[:, q], x[:, v], goal[z])

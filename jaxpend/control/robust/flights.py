@@ -26,6 +26,7 @@ from jaxpend.ode.hybrid import Trajectory
 from jaxpend.ode.noise import Noise
 from jaxpend.ode.solution import Settings
 from jaxpend.simulation import inputs, solving
+from jaxpend.simulation.bounds import StateBounds
 from jaxpend.simulation.controller import Controller
 
 OF_THE_PLANT = ("params", "start")  # the faults that need no rig
@@ -53,6 +54,7 @@ class Flown(NamedTuple):
     u: Any  # the inputs that act until then, if the law is sampled
     status: Any
     choice: Choice
+    memory: Any  # a sampled law's, at the end
 
 
 def sample_rate(controller: Controller, mission: Mission, longest_delay: float) -> float:
@@ -137,7 +139,9 @@ class Flights(NamedTuple):
         runaway = _RUNAWAY * farthest * sizes.x.q * max(sizes.slow, sizes.pace)
         return cls(mission, rate, queue, runaway + np.abs(mission.start.v), t, tol, device)
 
-    def __call__(self, controller: Controller, draws: Draws) -> Flown:
+    def __call__(
+        self, controller: Controller, draws: Draws, watch: StateBounds | None = None
+    ) -> Flown:
         """Fly a batch, or one run whose draws have no batch axis. Transforms go through this."""
         mission, t = self.mission, self.t
         size, system = len(draws.q0) if draws.q0.ndim == 2 else None, snapshot(mission.system)
@@ -149,6 +153,7 @@ class Flights(NamedTuple):
         if draws.conditions:
             drive = self._on_the_rig(drive, draws.conditions)
             system = with_forces(system) if drive.size > len(system.inputs) else system
+        drive = watch.added_to(drive) if watch and drive.memory else drive
         batched = [*jax.tree.leaves(draws), *(x for x in start if x.ndim == 2)] if size else []
         trajectory, ticks = Trajectory(system, start, t[0], t[-1], drive), 0.0
         if draws.key is not None:
@@ -164,7 +169,8 @@ class Flights(NamedTuple):
         outline: Trajectory = example(structure)
         memory: Numbers = outline.output_layout.unpack(solution.saved).memory
         u = memory[..., : len(mission.u)] if drive.memory else None
-        return Flown(outline.state(solution.saved), u, solution.end.status, chosen)
+        last = outline.layout.unpack(solution.end.y).memory
+        return Flown(outline.state(solution.saved), u, solution.end.status, chosen, last)
 
     def _on_the_rig(self, drive: Drive, conditions: Conditions) -> Drive:
         feedback: Any = drive.feedback

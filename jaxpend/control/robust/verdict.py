@@ -16,11 +16,13 @@ from jaxpend.control.tracking import Tracker
 from jaxpend.engines.base import Choice
 from jaxpend.mechanics.angles import wrap
 from jaxpend.mechanics.state import pack
+from jaxpend.simulation.bounds import StateBounds
 from jaxpend.simulation.controller import Controller
 
 TOL, _GRAZING = 1e-7, 1e-5  # a run is not known better than the second, in natural sizes
 _ENDING = 0.1  # the share of the hold in which every coordinate must be near
 _LOOKS, _LOOKS_PER_RADIAN = (250, 2000), 5  # the fewest and the most, on the way and in the hold
+_MOST_LOOKS_AT_LIMITS = 100_000  # in place of that most, lest a long hold hide a passed limit
 _MOST_NUMBERS = 2**25  # that the outputs of one batch hold
 _OTHER_OUTPUTS = 8  # at each time for each input: the commands on their way to the rig, and so on
 
@@ -44,19 +46,21 @@ def judge(
     cost: Callable[[np.ndarray, Flown], np.ndarray] | None = None,
 ) -> tuple[Verdicts, Choice]:
     """Fly the runs, in as few batches as the memory allows, and judge each."""
-    parts = stretches(mission, _LOOKS, _LOOKS_PER_RADIAN)
+    watch, path = _watch(controller), _path(controller)
+    looks = (_LOOKS[0], _MOST_LOOKS_AT_LIMITS) if watch or path else _LOOKS
+    parts = stretches(mission, looks, _LOOKS_PER_RADIAN)
     t = np.unique(np.concatenate(parts))
     flights, runs = Flights.of(mission, rate, draws, t, TOL, device), len(draws.q0)
     width = sum(map(np.size, jax.tree.leaves((mission.start, controller._memory))))
     width += len(mission.u) * (flights.queue + math.ceil(controller.delay * rate) + _OTHER_OUTPUTS)
     found, chosen = [], Choice("", "")
-    if isinstance(controller, Tracker) and controller._path and not _path(controller):
+    if isinstance(controller, Tracker) and controller._path and not path:
         message = "A stored plan has lost its path constraints, so no run is checked against them."
         warnings.warn(f"{message} Plan again, with guess=plan.", RuntimeWarning, stacklevel=4)
     for rows in np.array_split(np.arange(runs), math.ceil(runs * len(t) * width / _MOST_NUMBERS)):
         some = jax.tree.map(lambda x, rows=rows: x[rows], draws)
-        flown, left = flights(controller, some), np.zeros(len(rows), bool)
-        if hasattr(controller, "_bounds"):
+        flown, left = flights(controller, some, watch), np.zeros(len(rows), bool)
+        if watch or path:
             left = _out_of_bounds(controller, t, flown, [np.isin(t, x) for x in parts])
         off = _distances(mission, flown.x.q[:, t >= mission.end], some)
         stayed, chosen = (off <= mission.within).all(axis=1) & ~left, flown.choice
@@ -74,6 +78,11 @@ def _distances(mission: Mission, q: np.ndarray, draws: Draws) -> np.ndarray:
     return np.where(held, off.max(axis=1), ending.max(axis=1))
 
 
+def _watch(controller: Any) -> StateBounds | None:
+    bounded = hasattr(controller, "_bounds")
+    return StateBounds.of(controller._bounds, controller._sizes) if bounded else None
+
+
 def _path(controller: Controller) -> Any:
     return getattr(getattr(controller, "_path", None), "function", None)
 
@@ -82,9 +91,10 @@ def _out_of_bounds(
     tracker: Any, t: np.ndarray, flown: Flown, stretches: list[np.ndarray]
 ) -> np.ndarray:
     """Tell which runs pass a limit of the plan or the MPC. A stretch picks evenly spaced times."""
-    (lower, upper), x = tracker._bounds, pack(flown.x)[..., : len(tracker._sizes)]
-    excess = [((x - upper) / tracker._sizes)[..., upper < np.inf]]
-    excess += [((lower - x) / tracker._sizes)[..., lower > -np.inf]]
+    x, excess, passed = pack(flown.x)[..., : len(tracker._sizes)], [], []
+    if watch := _watch(tracker):
+        excess += [watch.beyond(flown.x)]
+        passed += [watch.worst(flown.memory, t, flown.x).amount] if flown.u is not None else []
     if path := _path(tracker):
         structure, p = functions.traced(tracker.system, path=path).flattened()
         g, u = functions.compiled_constraints(structure), flown.u
@@ -94,5 +104,5 @@ def _out_of_bounds(
         values = np.stack([g(p, np.c_[a, b, times]) for a, b in zip(x, np.asarray(u), strict=True)])
         excess += [values[..., : len(tracker._path)] / tracker._path]  # gaps come last
     excess = np.concatenate(excess, axis=-1)
-    passed = [(excess > _GRAZING).any(axis=1), *(peak(excess[:, k]) > _GRAZING for k in stretches)]
-    return np.any(passed, axis=(0, 2))
+    passed += [np.fmax(excess, 0).max(axis=1), *(peak(excess[:, k]) for k in stretches)]
+    return (np.hstack(passed) > _GRAZING).any(axis=1)
