@@ -50,6 +50,11 @@ def _sign(x: Node) -> Node:
     return select(less(-x, 0), 1, select(less(x, 0), -1, x))
 
 
+def _logistic(x: Node) -> Node:
+    small = x.graph.apply("exp", select(less(x, 0), x, -x))  # an overflow would have no derivative
+    return select(less(x, 0), small, 1) / (1 + small)
+
+
 def _integer_power(x: Node, exponent: int) -> Node:
     if exponent < 0:
         return _integer_power(1 / x, -exponent)
@@ -97,7 +102,7 @@ _SCALAR: dict[str, Callable[..., Node]] = {name: _op(name) for name in _SAME_NAM
     "le_to": _op("le"),
     "log2": lambda x: x.graph.apply("log", x) / math.log(2),
     "log10": lambda x: x.graph.apply("log", x) / math.log(10),
-    "logistic": lambda x: 1 / (1 + x.graph.apply("exp", -x)),
+    "logistic": _logistic,
     "lt_to": less,
     "ne": lambda a, b: select(equal(a, b), 0, 1),
     "one_minus_square": lambda x: (1 + x) * (1 - x),

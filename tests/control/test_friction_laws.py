@@ -7,7 +7,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
-from scipy.special import erf
+from scipy.special import erf, expit
 
 import jaxpend as jp
 from jaxpend._precision import in_float64
@@ -86,6 +86,12 @@ def test_rates_are_followed_through_branches_and_smooth_terms_barely_change(a, b
 )
 def test_a_plan_looks_for_friction_in_the_equations(friction, expected):
     assert rubbing.anywhere(Plant(rod(friction)), np.zeros(2), np.ones(3)) == expected
+
+
+def test_a_steep_sigmoid_has_its_slope_far_from_its_step():
+    plant, v = Plant(rod(lambda q, v, u: jax.nn.sigmoid(v / 0.01))), np.array([-9, -0.02, 0, 9])
+    slopes = plant.linearized(np.c_[0 * v, v])[1][:, 1, 1]
+    np.testing.assert_allclose(slopes, -100 * expit(100 * v) * expit(-100 * v), atol=1e-12)
 
 
 def test_friction_that_takes_a_side_at_rest_moves_no_equilibrium():
