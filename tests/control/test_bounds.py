@@ -1,5 +1,6 @@
 """A passed bound is noticed, whatever the output times."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -21,6 +22,11 @@ def test_a_run_warns_of_the_same_excess_with_any_outputs(braking, t):
     with pytest.warns(RuntimeWarning, match="1 of 2 runs: x is 1 past its own at t = 2 s of run 1"):
         run = jp.simulate(MASS, [[0], [0]], [[0.2], [2]], t, braking)
     assert np.abs(run.q[:, -1]).max() < 0.1
+
+
+def test_a_controller_with_bounds_can_be_an_argument_of_a_transform(braking):
+    run = jax.eval_shape(lambda u: jp.simulate(MASS, 0, 2, np.arange(3.0), u), braking)
+    assert run.q.shape == (3, 1)
 
 
 def test_a_rehearsal_sees_between_its_looks(braking, monkeypatch):

@@ -58,6 +58,7 @@ class PredictiveController(Controller):
     rehearsal: Rehearsal | None
     _bounds: np.ndarray  # of x
     _sizes: np.ndarray
+    _finite_bounds: StateBounds | None
 
     def __init__(
         self,
@@ -73,6 +74,7 @@ class PredictiveController(Controller):
         self.K, self.poles, self.rehearsal = regulator[0].K, regulator[1], None
         self.horizon, self.stages = timing.stages * timing.stage, timing.stages
         self._bounds, self._sizes = setting.bounds[:, : len(setting.x)], setting.x_sizes
+        self._finite_bounds = StateBounds.of(self._bounds, self._sizes)
         limit = np.abs(law.limits).max(axis=0)
         limit = limit if np.isfinite(limit).any() else None
         self._set(law, limit, timing.rate, delay, law.first(timing.stages), estimator=estimator)
@@ -116,7 +118,7 @@ class PredictiveController(Controller):
 
     @property
     def _watch(self) -> StateBounds | None:
-        return StateBounds.of(self._bounds, self._sizes)
+        return self._finite_bounds
 
     def _review(self, t: np.ndarray, x: State, excess: Excess | None) -> str:
         """Tell if a run has passed a bound."""
