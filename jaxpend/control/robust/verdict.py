@@ -57,7 +57,8 @@ def judge(
     if isinstance(controller, Tracker) and controller._path and not path:
         message = "A stored plan has lost its path constraints, so no run is checked against them."
         warnings.warn(f"{message} Plan again, with guess=plan.", RuntimeWarning, stacklevel=4)
-    for rows in np.array_split(np.arange(runs), math.ceil(runs * len(t) * width / _MOST_NUMBERS)):
+    batches = min(runs, math.ceil(runs * len(t) * width / _MOST_NUMBERS))
+    for rows in np.array_split(np.arange(runs), batches):
         some = jax.tree.map(lambda x, rows=rows: x[rows], draws)
         flown, left = flights(controller, some, watch), np.zeros(len(rows), bool)
         if watch or path:
@@ -105,4 +106,4 @@ def _out_of_bounds(
         excess += [values[..., : len(tracker._path)] / tracker._path]  # gaps come last
     excess = np.concatenate(excess, axis=-1)
     passed += [np.fmax(excess, 0).max(axis=1), *(peak(excess[:, k]) for k in stretches)]
-    return (np.hstack(passed) > _GRAZING).any(axis=1)
+    return np.nanmax(np.hstack(passed), axis=1) > _GRAZING
