@@ -1,5 +1,6 @@
 """The command that serves the explorer."""
 
+import hashlib
 import importlib.util
 import os
 import shlex
@@ -36,7 +37,9 @@ from jaxpend.cli.options import (
 )
 
 if TYPE_CHECKING:
+    from jaxpend.explorer.menu import Source
     from jaxpend.explorer.view import View
+    from jaxpend.mechanics.system import System
 
 FULL_SIZE = 2048  # of the map that the copied command makes
 
@@ -49,7 +52,10 @@ def explore(
         str | None, Option(help="[default: flip_time; lyapunov if there is no angle]")
     ] = None,
     size: Annotated[int, Option(help="Pixels a side: 64, 128, 256, 512, 768 or 1024.")] = 768,
-    horizon: Annotated[float, Option(help="How long to follow each start, in seconds.")] = 10.0,
+    horizon: Annotated[
+        float | None,
+        Option(help="How long to follow each start, in s. [default: 10, or until basins settle]"),
+    ] = None,
     q0: Annotated[str | None, Option(help="The start off the axes. [default: hanging]")] = None,
     v0: Rates = None,
     port: Annotated[int, Option(min=0, max=65535, help="The port; 0 for any free one.")] = 8765,
@@ -74,18 +80,11 @@ def explore(
             "The explorer needs jaxpend's explore extra. Install it with "
             "pip install starlette uvicorn."
         )
-    system, _ = prepare(name, given)
-    from jaxpend.explorer.menu import Menu
+    home = first_view(name, given)
     from jaxpend.explorer.server import serving
-    from jaxpend.explorer.view import check_view
 
-    position = values.position("--q0", q0, system) or system.hanging.tolist()
-    rates = values.rates("--v0", v0, system) or [0.0] * len(position)
-    wanted = {"x": values.axis("--x", x, system), "y": values.axis("--y", y, system), "size": size}
-    wanted |= {"horizon": horizon} | ({} if measure is None else {"measure": measure})
-    home = check_view(Menu(system, position, rates, device), wanted)
     with serving(home, lambda view: map_command(name, given, view), port) as address:
-        typer.echo(f"Exploring {system.name} at {address}\nPress Ctrl-C to stop.")
+        typer.echo(f"Exploring {home.menu.system.name} at {address}\nPress Ctrl-C to stop.")
         # With no display, a browser for the terminal would open, and it cannot show the page.
         if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}):
             webbrowser.open(address)
@@ -93,8 +92,39 @@ def explore(
             time.sleep(60)
 
 
+def first_view(name: str, given: Given) -> "View":
+    """Return the view that the page opens on."""
+    system, _ = prepare(name, given)
+    from jaxpend.explorer.menu import Menu
+    from jaxpend.explorer.view import check_view
+
+    position = values.position("--q0", given.get("q0"), system) or system.hanging.tolist()
+    rates = values.rates("--v0", given.get("v0"), system) or [0.0] * len(position)
+    wanted: dict[str, object] = {k: values.axis(f"--{k}", given.get(k), system) for k in "xy"}
+    wanted |= {k: x for k in ("size", "horizon", "measure") if (x := given.get(k)) is not None}
+    device, source = given.get("device", "auto"), _source(name, given, system)
+    return check_view(Menu(system, position, rates, device, source), wanted)
+
+
+def _source(name: str, given: Given, system: "System") -> "Source":
+    from jaxpend.cli.naming import file_of
+    from jaxpend.explorer.menu import Source
+
+    path, attribute = file_of(name)
+    sets = {values.assignment(text)[0]: text for text in given.get("sets") or ()}
+    sliding = frozenset(key for key in sets if isinstance(system.params[key], float))
+    # Links are shared, so they name no folder.
+    words = [f"{path.name}:{attribute}".removesuffix(":") if path else name.replace("_", "-")]
+    words += [*_shape_words(given), *(f"--set {sets[key]}" for key in sets if key not in sliding)]
+    digest = hashlib.sha256(path.read_bytes()).hexdigest() if path and path.is_file() else ""
+    return Source(" ".join(words), digest, sliding)
+
+
 def map_command(name: str, given: Given, view: "View") -> str:
-    """Return the command that draws a view, of the system that the options in `given` name."""
+    """Return the command that draws a view, of the system that the options in `given` name.
+
+    For a view of one pixel it prints that pixel's value.
+    """
     words = ["jaxpend", "map", *_system_words(name, given, view)]
     for flag, (axis, low, high) in (("--x", view.x), ("--y", view.y)):
         words += [flag, f"{axis}:{_exact(low)}:{_exact(high)}"]
@@ -104,8 +134,20 @@ def map_command(name: str, given: Given, view: "View") -> str:
             words += [flag, ",".join(map(_exact, start))]
     words += ["--measure", view.measure]
     words += ["--horizon", _exact(view.horizon)] * (view.measure != "floquet")
-    words += ["--tol", _exact(view.tol), "--size", str(FULL_SIZE), "-o", "map.png"]
+    words += ["--tol", _exact(view.tol), "--size"]
+    words += ["1"] if view.size == 1 else [str(FULL_SIZE), "-o", "map.png"]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _shape_words(given: Given) -> list[str]:
+    words = []
+    for flag in STRUCTURE:
+        value = given.get(flag)
+        if isinstance(value, list):
+            value = ",".join(value) or None
+        if value is not None and value is not False:
+            words += [f"--{flag}"] + [str(value)] * (value is not True)
+    return words
 
 
 def _system_words(name: str, given: Given, view: "View") -> list[str]:
@@ -114,12 +156,7 @@ def _system_words(name: str, given: Given, view: "View") -> list[str]:
 
     structure = {flag: given.get(flag) for flag in STRUCTURE}
     built_in = name.replace("_", "-") in BUILT_IN
-    words = [name if built_in else str(Path(name).absolute())]
-    for flag, value in structure.items():
-        if isinstance(value, list):
-            value = ",".join(value) or None
-        if value is not None and value is not False:
-            words += [f"--{flag}"] + [str(value)] * (value is not True)
+    words = [name if built_in else str(Path(name).absolute()), *_shape_words(given)]
 
     sets = {values.assignment(text)[0]: text for text in given.get("sets") or ()}
     made, axes = view.menu.system.params, {view.x.name, view.y.name}

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxpend._errors import InputError, check_choice
+from jaxpend.chaos.plane import Axis
 from jaxpend.engines.base import Choice
 from jaxpend.engines.devices import DEVICES
 from jaxpend.explorer.wire import Message
@@ -27,28 +28,43 @@ class Quantity(NamedTuple):
     value: float
     low: float  # the range that its slider has, and its axis at first
     high: float
+    usual: float | None  # hanging, at rest, or the system's own; None if the command has set it
     sign: str | None = None  # "positive" or "nonnegative"
+
+
+class Source(NamedTuple):
+    """Where the system came from, so that a link or a picture can tell it from another."""
+
+    words: str = ""  # that name it on the command line, without the parameters in `changed`
+    digest: str = ""  # of its file
+    changed: frozenset[str] = frozenset()
 
 
 class Menu:
     """The choices for one system, whose start off the axes is (q0, v0), and its maps' device."""
 
     def __init__(
-        self, system: System, q0: list[float], v0: list[float], device: str = "auto"
+        self,
+        system: System,
+        q0: list[float],
+        v0: list[float],
+        device: str = "auto",
+        source: Source | None = None,
     ) -> None:
         check_choice("device", device, DEVICES)
-        self.system, self.device = system, device
+        self.system, self.device, self.source = system, device, source or Source(system.name)
         label = provenance(system, Choice("kernel", "cpu"), 0.0)["_origin"].label
         found = []
         for name, rest, value in zip(system.coords, system.hanging.tolist(), q0, strict=True):
             kind, reach = ("angle", math.pi) if name in system.angles else ("coordinate", 1.0)
-            found.append(Quantity(name, label(name), kind, value, rest - reach, rest + reach))
+            found.append(Quantity(name, label(name), kind, value, rest - reach, rest + reach, rest))
         for name, value, reach in zip(system.rates, v0, _rate_reaches(system), strict=True):
-            found.append(Quantity(name, label(name), "rate", value, -reach, reach))
+            found.append(Quantity(name, label(name), "rate", value, -reach, reach, 0.0))
         for name, _, sign in system._declarations:
             if isinstance(value := system.params[name], float):
                 span = _parameter_range(value, sign)
-                found.append(Quantity(name, name, "parameter", value, *span, sign))
+                usual = None if name in self.source.changed else value
+                found.append(Quantity(name, name, "parameter", value, *span, usual, sign))
         self.quantities = {quantity.name: quantity for quantity in found}
 
         measures = ["flip_time", "flips"] * bool(system.angles) + ["lyapunov", "megno"]
@@ -58,6 +74,9 @@ class Menu:
         measures += ["basin"] * (periodic or not system._time_dependent) + ["floquet"] * periodic
         self.measures = {name: _NAMES[name] for name in measures}
         self.measures |= {f"final_{x}": f"final {label(x)}" for x in system.coords + system.rates}
+
+    def whole(self, name: str) -> Axis:
+        return Axis(name, self.quantities[name].low, self.quantities[name].high)
 
     def second_axis(self, first: str | None) -> str:
         """Return the axis that goes best with `first`, or the best of all for None."""
@@ -69,6 +88,8 @@ class Menu:
     def as_json(self) -> Message:
         return {
             "name": self.system.name,
+            "source": self.source.words,
+            "digest": self.source.digest,
             "quantities": [quantity._asdict() for quantity in self.quantities.values()],
             "measures": list(self.measures.items()),
         }

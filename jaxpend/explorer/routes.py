@@ -14,12 +14,20 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from jaxpend._arguments import real_array
+from jaxpend._arguments import positive_number, real_array
 from jaxpend._errors import Error, InputError
+from jaxpend.explorer.basins import settled
 from jaxpend.explorer.guard import OwnPageOnly, read_object
-from jaxpend.explorer.motion import motion
+from jaxpend.explorer.motion import motion, one_pixel
 from jaxpend.explorer.tiles import Tiles
-from jaxpend.explorer.view import LONGEST_HORIZON, SIZES, View, check_view
+from jaxpend.explorer.view import (
+    LONGEST_HORIZON,
+    SIZES,
+    View,
+    check_tolerance,
+    check_view,
+    salvaged,
+)
 from jaxpend.explorer.wire import Message, line
 
 # Not from `mimetypes`, which on Windows may call a script plain text.
@@ -50,14 +58,16 @@ def application(home: View, command: Callable[[View], str], worker: Executor) ->
         return JSONResponse(menu.as_json() | limits, headers=_HEADERS)
 
     async def completed_view(request: Request) -> Response:
-        return JSONResponse(check_view(menu, (await read_object(request)).get("view")).as_json())
+        view, refusals = salvaged(home, (await read_object(request)).get("view"))
+        return JSONResponse({"view": view.as_json(), "refusals": refusals})
 
     async def tiles(request: Request) -> Response:
         given = await read_object(request)
-        view, known = check_view(menu, given.get("view")), _numbers(given, "known", [0] * 4)
+        asked, known = check_view(menu, given.get("view")), _numbers(given, "known", [0] * 4)
 
         def messages() -> Iterator[Message]:
-            facts = {"zoom": view.zoom, "tol": view.tol, "caution": view.caution}
+            view = settled(asked)
+            facts = {key: getattr(view, key) for key in ("zoom", "tol", "horizon", "caution")}
             yield {"type": "begin", "command": command(view), **facts}
             yield from Tiles(view, known)
 
@@ -65,10 +75,15 @@ def application(home: View, command: Callable[[View], str], worker: Executor) ->
 
     async def swing(request: Request) -> Response:
         given = await read_object(request)
-        view, at = check_view(menu, given.get("view")), _numbers(given, "at", [0] * 2)
+        asked, (x, y) = check_view(menu, given.get("view")), _numbers(given, "at", [0] * 2)
+        # A pick keeps the pixel and the tolerance of the view that it was made in.
+        pixel = given.get("pixel", (asked.x.high - asked.x.low) / asked.size)
+        pixel, tol = positive_number("pixel", pixel), check_tolerance(given.get("tol", asked.tol))
 
         def messages() -> Iterator[Message]:
-            yield motion(view, *at)
+            view = settled(asked)._replace(tol=tol)
+            facts = {"pixel": pixel, "tol": tol, "command": command(one_pixel(view, x, y))}
+            yield motion(view, x, y, pixel) | facts
 
         return StreamingResponse(_streamed(request, messages(), worker))
 

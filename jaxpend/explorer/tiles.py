@@ -1,6 +1,5 @@
 """A view as a stream of messages, from coarse to fine. Work is done only as they are taken."""
 
-import functools
 import itertools
 import math
 import time
@@ -8,15 +7,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.colors import LogNorm
 
 from jaxpend._errors import InputError
 from jaxpend._platform import default_platform
-from jaxpend.chaos.basins import check_attractors, stable_rests
 from jaxpend.chaos.map import chaos_map
 from jaxpend.chaos.plane import Axis
 from jaxpend.chaos.result import ChaosMap
-from jaxpend.explorer.menu import Menu
+from jaxpend.explorer.basins import destinations
+from jaxpend.explorer.colouring import marks, scale_message
 from jaxpend.explorer.view import MOST_STEPS, View
 from jaxpend.explorer.wire import Message, packed
 from jaxpend.kernel.cpu import available_cores
@@ -27,7 +25,16 @@ _TILE_SECONDS = 0.1  # about the longest that a view which was left holds up the
 _OVERVIEW_SECONDS = 0.06  # the first picture may also wait for such a tile, so it gets less
 _WORTH_IT = 4  # a tile may take this many times what an empty one would
 _TILE_SIDES = (8, 16, 32, 64, 128)
-_PROBE, _SEARCHED, _OVERVIEW, _MIDDLE = 16, 32, 64, 256  # pixels a side
+_PROBE, _OVERVIEW, _MIDDLE = 16, 64, 256  # pixels a side
+
+
+def map_options(view: View) -> dict[str, Any]:
+    """Return the arguments of `chaos_map` that all parts of a view share."""
+    _, q0, v0 = view.start()
+    options: dict[str, Any] = {"measure": view.measure, "q0": q0, "v0": v0, "tol": view.tol}
+    options |= {"horizon": view.horizon} if view.measure != "floquet" else {}
+    options |= {"attractors": destinations(view).attractors} if view.measure == "basin" else {}
+    return options | {"max_steps": MOST_STEPS, "verify": False, "progress": False}
 
 
 class Box(NamedTuple):
@@ -40,6 +47,8 @@ class Box(NamedTuple):
 
     def axes(self, view: View) -> tuple[Axis, Axis]:
         def part(axis: Axis, first: int) -> Axis:
+            if self.side == self.across:
+                return axis
             pixel = (axis.high - axis.low) / self.across
             return Axis(axis.name, axis.low + first * pixel, axis.low + (first + self.side) * pixel)
 
@@ -59,18 +68,16 @@ class Tiles:
 
     def __init__(self, view: View, known: list[float]) -> None:
         self._view, self._known = view, known
-        self._system, q0, v0 = view.start()
-        self._options: dict[str, Any] = {"measure": view.measure}
-        self._options |= {"horizon": view.horizon} if view.measure != "floquet" else {}
-        self._options |= {"q0": q0, "v0": v0, "tol": view.tol, "max_steps": MOST_STEPS}
-        self._options |= {"verify": False, "progress": False, "device": view.menu.device}
+        self._system = view.start()[0]
+        self._options = map_options(view) | {"device": view.menu.device}
+        searched = isinstance(self._options.get("attractors"), ChaosMap)
+        if searched and {view.x.name, view.y.name} & {*self._system.params}:
+            self._known = [0.0] * 4  # the new search may number the attractors otherwise
         self._overhead, self._seconds, self._pixels, self._capped = 0.0, 0.0, 0, False
         self._clock = _busy_seconds
 
     def __iter__(self) -> Iterator[Message]:
         view, deadline = self._view, time.monotonic() + MOST_SECONDS
-        if view.measure == "basin":  # found once for all tiles
-            self._options["attractors"] = _attractors(view)
         # The largest tile settles the device, so that no later one compiles for another.
         largest = _PROBE if default_platform() == "cpu" else min(view.size, _TILE_SIDES[-1])
         first = self._one_step(largest)
@@ -84,8 +91,8 @@ class Tiles:
         if (side := self._affordable(_OVERVIEW, _OVERVIEW_SECONDS)) > _PROBE:
             overview = self._map(view.x, view.y, side)
         values, scale = overview.values, colours.colours_of(overview, view.measure)
-        yield self._scale(scale)
-        yield _tile(Box(0, 0, len(values), len(values)), values, overview.excluded, scale)
+        yield scale_message(view, overview, scale)
+        yield self._tile(Box(0, 0, len(values), len(values)), values, overview.excluded, scale)
         yield self._trust()
 
         passes = [x for x in (_OVERVIEW, _MIDDLE) if x <= view.size / 2] + [view.size]
@@ -98,9 +105,9 @@ class Tiles:
                 found, excluded = self._part(box)
                 values[box.row :, box.column :][: box.side, : box.side] = found
                 done = k / len(boxes) if across == view.size else 0
-                yield _tile(box, found, excluded, scale) | {"done": done}
+                yield self._tile(box, found, excluded, scale) | {"done": done}
         if not any(self._known):  # with every value at hand, the colours are those of a saved map
-            yield self._scale(colours.colours_of(overview, view.measure, values))
+            yield scale_message(view, overview, colours.colours_of(overview, view.measure, values))
         yield self._end(complete=True)
 
     def _one_step(self, side: int) -> ChaosMap:
@@ -149,25 +156,14 @@ class Tiles:
         changed, sample = stats["changed"][view.measure], stats["verified"]
         return {"type": "trust", "changed": changed, "sample": sample}
 
-    def _scale(self, scale: colours.Colours) -> Message:
-        never = {"time": "no flip", "count": "no flip", "basin": "unsettled"}.get(scale.kind)
-        keys = {
-            colours.NEVER: f"{never} in {self._view.horizon:g} s" if never else "infinite",
-            colours.FAILED: "failed",
-            colours.EXCLUDED: "no start",
-        }
-        if scale.kind == "multiplier":
-            keys |= {colours.NEVER: "stable", colours.FAILED: "failed, or not periodic"}
-        return {
-            "type": "scale",
-            "kind": scale.kind,
-            "low": float(scale.norm.vmin or 0),
-            "high": float(scale.norm.vmax or 0),
-            "log": isinstance(scale.norm, LogNorm),
-            "levels": colours.LEVELS,
-            "palette": packed(scale.palette, "u1"),
-            "keys": list(keys.items()),
-        }
+    def _tile(
+        self, box: Box, values: np.ndarray, excluded: np.ndarray | None, scale: colours.Colours
+    ) -> Message:
+        """Encode values for the page to colour, with the very starts that gave them."""
+        xs, ys = (packed(axis.centres(box.side), "<f8") for axis in box.axes(self._view))
+        found = {"values": packed(values, "<f8"), "xs": xs, "ys": ys}
+        found["marks"] = packed(marks(values, excluded, scale), "u1")
+        return {"type": "tile", **box._asdict(), **found}
 
     def _end(self, complete: bool) -> Message:
         notes = [f"Refining stopped after {MOST_SECONDS:g} s."] * (not complete)
@@ -176,48 +172,6 @@ class Tiles:
         return {"type": "end", "complete": complete, "note": " ".join(notes)}
 
 
-def _attractors(view: View) -> np.ndarray | ChaosMap:
-    """Return the stable rests, or a map that holds the attractors of the axes' whole ranges.
-
-    So a pan or a zoom keeps their numbers, unless it is along a parameter.
-    """
-    system, q0, v0 = view.start()
-    if stable_rests(system):
-        return check_attractors(None, system).points
-    quantities = view.menu.quantities
-    axes = (
-        x
-        if x.name in system.params
-        else Axis(x.name, quantities[x.name].low, quantities[x.name].high)
-        for x in (view.x, view.y)
-    )
-    return _searched(view.menu, *axes, tuple(view.values.items()), tuple(q0), tuple(v0))
-
-
-@functools.lru_cache(8)
-def _searched(
-    menu: Menu,
-    x: Axis,
-    y: Axis,
-    values: tuple[tuple[str, float], ...],
-    q0: tuple[float, ...],
-    v0: tuple[float, ...],
-) -> ChaosMap:
-    system = menu.system.with_params(**{k: z for k, z in values if k in menu.system.params})
-    how: Any = {"max_steps": MOST_STEPS, "verify": False, "progress": False, "device": "cpu"}
-    return chaos_map(system, x, y, _SEARCHED, "basin", None, np.array(q0), np.array(v0), **how)
-
-
 def _busy_seconds() -> float:
     """A clock of this process's own work, so that a busy machine does not shrink the tiles."""
     return time.process_time() / available_cores()
-
-
-def _tile(
-    box: Box, values: np.ndarray, excluded: np.ndarray | None, scale: colours.Colours
-) -> Message:
-    """Encode values for the page to colour. `marks` are the colours off the scale."""
-    with np.errstate(over="ignore"):
-        indices = scale.indices(values, excluded, None)
-    marks = packed(np.where(indices < colours.LEVELS, 0, indices), "u1")
-    return {"type": "tile", **box._asdict(), "values": packed(values, "<f8"), "marks": marks}

@@ -1,21 +1,17 @@
-"""The page in a real Chromium, served by the real command."""
+"""The page in real browsers, served by the real command."""
 
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(
-    not CHROMIUM and not os.environ.get("CI"), reason="chromium is not on PATH"
-)
+from tests.explorer.browsing import copied, drawn, ends, enter, finish, linked, middle, visit
+
+pytestmark = pytest.mark.slow
 
 NAME, ANGLE, GRAVITY = "<img src=x> & co", "<b>a:1</b>", "<i>g's</i>"
 MODEL = f"""
@@ -31,9 +27,6 @@ system = jp.System(
     name={NAME!r},
 )
 """
-QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-PATIENCE = 60_000  # ms; only a failure waits that long
-expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture(scope="module")
@@ -51,64 +44,14 @@ def address(tmp_path_factory):
         assert not server.communicate()[1]
 
 
-@pytest.fixture(scope="module")
-def tab(address):
-    assert CHROMIUM, "CI must run the page's tests, but chromium is not on PATH."
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-        yield browser.new_page(
-            viewport={"width": 1100, "height": 640},
-            reduced_motion="reduce",  # so that the film waits for Play, and costs nothing
-            permissions=["clipboard-read", "clipboard-write"],
-        )
-        browser.close()
-
-
 @pytest.fixture
 def page(tab, address):
-    faults, asked = [], []
-    tab.on("pageerror", lambda error: faults.append(error))
-    tab.on("request", lambda request: asked.append(request.url))
-    tab.set_default_timeout(PATIENCE)
-    tab.goto(address)
-    finish(tab)
-    yield tab
-    assert not faults
-    assert all(url.startswith(address) for url in asked)
+    return visit(tab, address)
 
 
-def finish(page):
-    expect(page.locator("#map")).to_have_attribute("data-state", "done")
-
-
-def copied(page, button):
-    page.click(button)
-    expect(page.locator("#copied")).to_be_visible()  # a closed dialog keeps its last title
-    expect(page.locator("#copied-title")).to_contain_text("Copied")
-    page.keyboard.press("Escape")
-    return page.evaluate("navigator.clipboard.readText()")
-
-
-def linked(page):
-    return parse_qs(urlsplit(copied(page, "#copy-link")).fragment)
-
-
-def ends(link, axis):
-    return np.array(link[axis][0].rsplit(":", 2)[1:], float)
-
-
-def middle(page):
-    box = page.locator("#map").bounding_box()
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-
-
-def drawn(page, canvas):
-    page.evaluate("new Promise(requestAnimationFrame)")
-    return page.locator(canvas).evaluate("canvas => canvas.toDataURL()")
-
-
-@pytest.mark.slow
-def test_after_a_zoom_a_slider_and_a_pan_the_saved_picture_is_the_commands(page, run_command):
+def test_after_a_zoom_a_slider_and_a_pan_the_saved_picture_is_the_commands(
+    page, run_command, downloaded
+):
     x, y = middle(page)
     page.mouse.move(x + 60, y - 80)
     page.mouse.wheel(0, -400)
@@ -128,22 +71,20 @@ def test_after_a_zoom_a_slider_and_a_pan_the_saved_picture_is_the_commands(page,
 
     page.get_by_role("slider", name=GRAVITY).fill("7.5")
     finish(page)
-    with page.expect_download() as saved:
-        page.click("#save")
+    page.click("#save")
+    saved = downloaded()
     command = copied(page, "#copy-command")
     assert "=7.5" in command
     run_command(command, "64", "--bare")
     # The figure has the map at (152, 72), with 16 pixels for each of its own.
-    picture = imread(saved.value.path())[72 + 8 :: 16, 152 + 8 :: 16][:64, :64, :3]
+    picture = saved[72 + 8 :: 16, 152 + 8 :: 16][:64, :64, :3]
     expected = imread("map.png")[..., :3]
     assert len(np.unique(expected.reshape(-1, 3), axis=0)) > 50
     np.testing.assert_allclose(picture, expected, atol=3 / 255)  # one level of the palette
 
 
-@pytest.mark.slow
 def test_a_click_plays_the_motion_and_a_link_restores_all(page):
-    page.get_by_role("spinbutton", name="Horizon").fill("2")
-    page.keyboard.press("Enter")
+    enter(page, "Horizon (s)", "2")
     page.click("#zoom-in")
     finish(page)
     x, y = middle(page)
@@ -157,9 +98,7 @@ def test_a_click_plays_the_motion_and_a_link_restores_all(page):
     assert drawn(page, "#swing") != at_the_start
 
     link, before = copied(page, "#copy-link"), (drawn(page, "#map"), page.inner_text("#picked"))
-    page.goto("about:blank")
-    page.goto(link)
-    finish(page)
+    visit(page, link)
     expect(page.locator("#balance")).to_contain_text("Energy is balanced")
     assert (drawn(page, "#map"), page.inner_text("#picked")) == before
     assert drawn(page, "#swing") == at_the_start
@@ -171,8 +110,7 @@ def test_a_click_plays_the_motion_and_a_link_restores_all(page):
 
 
 def test_the_page_tells_of_bad_values_bad_links_and_the_end_of_float64(page, address):
-    page.get_by_role("spinbutton", name="Horizon").fill("5000")
-    page.keyboard.press("Enter")
+    enter(page, "Horizon (s)", "5000")
     expect(page.locator("#error")).to_contain_text("at most 1000 s")
     expect(page.locator("#copy-command")).to_be_disabled()
 

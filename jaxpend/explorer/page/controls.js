@@ -3,13 +3,22 @@
 const SHORTEST_HORIZON = 0.1; // on the slider; the box beside it takes any
 
 export const byId = (id) => document.getElementById(id);
-const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+export const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
-/** Build the controls, and return the function that makes them show a view. */
+/** Return an entry of a key: some text beside a colour. */
+export function keyEntry(text, colour) {
+  const entry = make("li", { textContent: text });
+  entry.style.setProperty("--colour", colour);
+  return entry;
+}
+
+/** Build the controls. Returns the functions that show a view and its horizon, and `forget`. */
 export function buildControls(menu, current, change) {
   const quantities = [...menu.quantities.values()];
   const axes = quantities.map(({ name }) => [name, name]);
   const sizes = menu.sizes.map((size) => [size, `${size} × ${size}`]);
+  const lastAxes = new Map(); // so that an axis comes back with the range that it had
+  const remember = ({ x, y }) => lastAxes.set(x[0], x).set(y[0], y);
   list("measure", [...menu.measures], (measure) => change({ measure }));
   list("size", sizes, (size) => change({ size: Number(size) }));
   for (const [key, other] of ["xy", "yx"]) {
@@ -17,27 +26,38 @@ export function buildControls(menu, current, change) {
       const view = current();
       const { low, high } = menu.quantities.get(name);
       if (name === view[other][0]) change({ x: view.y, y: view.x });
-      else change({ [key]: [name, low, high] });
+      else change({ [key]: lastAxes.get(name) ?? [name, low, high] });
     });
   }
 
   const times = { name: "Horizon (s)", low: SHORTEST_HORIZON, high: menu.longest, log: true };
-  const showHorizon = slider("horizon", times, (horizon) => change({ horizon }));
-  const sliders = quantities.map((quantity) =>
-    slider(quantity.kind === "parameter" ? "parameters" : "start", quantity, (value) => {
+  const choose = (horizon) => change({ horizon });
+  const showHorizon = slider("horizon", times, choose, () => choose(null));
+  const sliders = quantities.map((quantity) => {
+    const set = (value) => {
       const edited = (pair) => (pair[0] === quantity.name ? [pair[0], value] : pair);
       change({ values: current().values.map(edited) });
-    }),
-  );
+    };
+    const section = quantity.kind === "parameter" ? "parameters" : "start";
+    return slider(section, quantity, set, () => set(quantity.value));
+  });
 
-  return (view) => {
+  function show(view) {
+    remember(view);
     const chosen = { measure: view.measure, size: view.size, x: view.x[0], y: view.y[0] };
     for (const [id, value] of Object.entries(chosen)) byId(id).value = value;
-    showHorizon(view.horizon);
+    if (view.horizon !== null) showHorizon(view.horizon);
     view.values.forEach(([name, value], k) => {
       sliders[k](value, name === chosen.x || name === chosen.y);
     });
-  };
+  }
+  remember(menu.home);
+  return { show, showHorizon, forget: () => lastAxes.clear() };
+}
+
+/** Take a number that has been typed but not entered. */
+export function commitTyping() {
+  if (document.activeElement.type === "number") document.activeElement.blur();
 }
 
 function list(id, entries, choose) {
@@ -45,7 +65,8 @@ function list(id, entries, choose) {
   byId(id).addEventListener("change", (event) => choose(event.target.value));
 }
 
-function slider(id, { name, label = name, low, high, log = false }, choose) {
+/** Add a slider with its box. Emptying the box calls `restore`. */
+function slider(id, { name, label = name, low, high, log = false }, choose, restore) {
   const [to, from] = log ? [Math.log, Math.exp] : [Number, Number];
   const range = make("input", { type: "range", min: to(low), max: to(high), step: "any" });
   const box = make("input", { type: "number", step: "any" });
@@ -59,15 +80,22 @@ function slider(id, { name, label = name, low, high, log = false }, choose) {
   const step = 10 ** Math.floor(Math.log10((high - low) / 100));
   const round = (x) => Number(log ? x.toPrecision(2) : (Math.round(x / step) * step).toPrecision(6));
   let shown;
+  function write(value) {
+    const plain = value === 0 || (Math.abs(value) >= 1e-3 && Math.abs(value) < 1e5);
+    box.value = plain ? value : value.toExponential().replace("e+", "e");
+    box.style.setProperty("--digits", box.value.length);
+    shown = value;
+  }
   range.addEventListener("input", () => choose(round(from(range.valueAsNumber))));
   box.addEventListener("change", () => {
-    if (Number.isFinite(box.valueAsNumber)) choose(box.valueAsNumber);
-    else box.value = shown;
+    const [typed, emptied] = [box.valueAsNumber, !box.value && !box.validity.badInput];
+    write(Number.isFinite(typed) ? typed : shown);
+    if (Number.isFinite(typed)) choose(typed);
+    else if (emptied) restore();
   });
   return (value, hidden = false) => {
     row.hidden = hidden;
-    if (value === shown) return;
-    box.value = shown = value;
+    if (value !== shown) write(value);
     if (round(from(range.valueAsNumber)) !== value) range.value = to(value);
   };
 }

@@ -1,6 +1,6 @@
 // What the canvases share: their colours, their resolution and their ticks.
 
-export const INK = { back: "#14161c", line: "#2e333f", text: "#e6e8ee", faint: "#9aa1b2" };
+export const INK = { back: "#14161c", line: "#2e333f", text: "#e6e8ee", faint: "#9aa1b2", mark: "#ff6b7a" };
 export const SERIES = ["#ffa45c", "#5cc8ff", "#8ee08e", "#e08ee0", "#ffe066", "#ff6b7a"];
 
 /** Clear a canvas, and return its context with the width and the height to draw in. */
@@ -17,18 +17,43 @@ export function cleared(canvas, width = canvas.clientWidth, height = canvas.clie
   return { pen, width, height };
 }
 
+const font = (size) => `${size}px system-ui, sans-serif`;
+
 /** Write text, and return its width. */
 export function write(pen, text, x, y, style = {}) {
   const { align = "center", colour = INK.faint, size = 12, upward = false, most } = style;
   pen.save();
   Object.assign(pen, { textAlign: align, textBaseline: "middle", fillStyle: colour });
-  pen.font = `${size}px system-ui, sans-serif`;
+  pen.font = font(size);
   pen.translate(x, y);
   if (upward) pen.rotate(-Math.PI / 2);
   pen.fillText(text, 0, 0, most);
   const { width } = pen.measureText(text);
   pen.restore();
   return Math.min(width, most ?? width);
+}
+
+/** Return the lines of a text that fit a width. It breaks after a comma or a space where it can. */
+export function wrapped(pen, text, width, size) {
+  pen.font = font(size);
+  const fits = (line) => pen.measureText(line).width <= width;
+  const split = (part, [at, ...finer]) =>
+    fits(part) || !at ? [part] : part.split(at).flatMap((piece) => split(piece, finer));
+  const lines = [""];
+  for (const piece of split(text, [/(?<=, )/, /(?<= )/, /(?:)/u])) {
+    if (fits(lines.at(-1) + piece)) lines[lines.length - 1] += piece;
+    else lines.push(piece);
+  }
+  return lines;
+}
+
+/** Draw an attractor's number on a disc of its colour. */
+export function drawNumber(pen, [x, y], number, colour) {
+  pen.beginPath();
+  pen.arc(x, y, 8, 0, 2 * Math.PI);
+  Object.assign(pen, { fillStyle: "#fff", strokeStyle: colour, lineWidth: 3 }).fill();
+  pen.stroke();
+  write(pen, `${number}`, x, y + 0.5, { colour: "#000", size: 11 });
 }
 
 /** Join points, but not across one that is not finite. */
@@ -59,10 +84,10 @@ export function brief(number, digits = 6) {
   return (plain ? `${rounded}` : rounded.toExponential()).replace("e+", "e").replaceAll("-", "−");
 }
 
-/** Return a number with the digits that tell it from one `step` away. */
-export function precise(number, step) {
+/** Return a number with the digits that tell it from one `step` away, and at least `least`. */
+export function precise(number, step, least = 1) {
   const digits = Math.ceil(Math.log10(Math.abs(number) / step)) + 1 || 1;
-  return brief(number, Math.min(Math.max(digits, 1), 17));
+  return brief(number, Math.min(Math.max(digits, least), 17));
 }
 
 const multiples = (low, high, step) =>

@@ -1,9 +1,9 @@
-// The map with its axes, colour bar and key: on the screen, and as a file.
+// The map with its axes, colour bar and key.
 
-import { INK, brief, cleared, lessOffset, logTicks, stroke, ticks, write } from "./drawing.js";
+import { INK, drawNumber, lessOffset, logTicks, stroke, ticks, write } from "./drawing.js";
 import { shareOf } from "./view.js";
 
-const MARGIN = { left: 76, right: 104, top: 36, bottom: 54 };
+export const MARGIN = { left: 76, right: 104, top: 36, bottom: 54 };
 const BAR = { gap: 16, width: 14 };
 
 /** Return the square that the map takes in a canvas. */
@@ -14,7 +14,8 @@ export function frameIn(width, height) {
   return { left: Math.round(left), top: Math.round(top), side };
 }
 
-export function drawFigure({ pen, width, height }, { menu, view, picture, picked }, title = "") {
+/** Draw the scene. With `aiming`, a cross marks the centre, which the Enter key picks. */
+export function drawFigure({ pen, width, height }, { menu, view, picture, picked }, aiming = false) {
   const frame = frameIn(width, height);
   const { left, top, side } = frame;
   const at = (x, y) => [left + x * side, top + (1 - y) * side];
@@ -31,9 +32,17 @@ export function drawFigure({ pen, width, height }, { menu, view, picture, picked
     pen.imageSmoothingEnabled = (x1 - x0) * side * pen.getTransform().a < 2 * picture.view.size;
     pen.imageSmoothingQuality = "high";
     pen.drawImage(picture.painted(), ...at(x0, y1), (x1 - x0) * side, (y1 - y0) * side);
+    picture.scale.attractors.forEach(({ state, colour }, number) => {
+      const [across, up] = [view.x, view.y].map((axis) => sharesOf(menu, axis, new Map(state)));
+      for (const x of across) for (const y of up) drawNumber(pen, at(x, y), number, colour);
+    });
+  }
+  for (const [ink, lineWidth] of aiming ? [["#000", 3], ["#fff", 1]] : []) {
+    const [x, y] = at(0.5, 0.5);
+    stroke(pen, [[x - 6, y], [x + 6, y], [NaN, NaN], [x, y - 6], [x, y + 6]], ink, lineWidth);
   }
   if (picked) {
-    const centre = at(shareOf(view.x, picked[0]), shareOf(view.y, picked[1]));
+    const centre = at(shareOf(view.x, picked.at[0]), shareOf(view.y, picked.at[1]));
     for (const [strokeStyle, lineWidth] of [["#000", 4], ["#fff", 2]]) {
       pen.beginPath();
       pen.arc(...centre, 7, 0, 2 * Math.PI);
@@ -55,14 +64,20 @@ export function drawFigure({ pen, width, height }, { menu, view, picture, picked
       else write(pen, text, x, y + 15);
     }
     const place = upward ? [left - 65, top + side / 2] : [left + side / 2, top + side + 37];
-    const style = { colour: INK.text, size: 13, upward, most: side };
+    const style = { colour: INK.text, size: 13, upward, most: upward ? side + 2 * MARGIN.top : side + 2 * MARGIN.left };
     write(pen, lessOffset(label, offset), ...place, style);
   });
-  write(pen, title, left, top - 16, { align: "left", colour: INK.text, size: 14, most: side / 2 });
   if (shown) {
     drawColourBar(pen, frame, picture, menu.measures.get(view.measure));
     drawKey(pen, frame, picture);
   }
+}
+
+/** Return where an attractor's state lies along an axis: for an angle, in each turn nearby. */
+function sharesOf(menu, axis, state) {
+  if (!state.has(axis[0])) return [];
+  const turns = menu.quantities.get(axis[0]).kind === "angle" ? [-2, -1, 0, 1, 2] : [0];
+  return turns.map((turn) => shareOf(axis, state.get(axis[0]) + 2 * Math.PI * turn));
 }
 
 function colour({ palette }, index) {
@@ -91,7 +106,7 @@ function drawColourBar(pen, frame, picture, label) {
     stroke(pen, [[x + BAR.width, y], [x + BAR.width + 4, y]], INK.faint);
     write(pen, text, x + BAR.width + 7, y, { align: "left", most: 44 });
   }
-  const upward = { colour: INK.text, size: 13, upward: true, most: length };
+  const upward = { colour: INK.text, size: 13, upward: true, most: frame.side + 2 * MARGIN.top };
   write(pen, lessOffset(label, offset), x + 76, top + length / 2, upward);
 }
 
@@ -99,24 +114,13 @@ function drawKey(pen, { left, top, side }, { scale, seen }) {
   let x = left + side;
   for (const [index, text] of scale.keys.filter(([index]) => seen.marks.has(index))) {
     x -= write(pen, text, x, top - 16, { align: "right" }) + 16;
-    Object.assign(pen, { fillStyle: colour(scale, index), strokeStyle: INK.faint, lineWidth: 1 });
-    pen.fillRect(x, top - 21, 10, 10);
-    pen.strokeRect(x, top - 21, 10, 10);
+    drawSwatch(pen, x, top - 16, colour(scale, index));
     x -= 14;
   }
 }
 
-/** Download the figure, with a whole number of pixels for each of the map's. */
-export function saveFigure(scene) {
-  const { menu, view, picture } = scene;
-  const side = view.size * Math.ceil(512 / view.size);
-  const [width, height] = [side + MARGIN.left + MARGIN.right, side + MARGIN.top + MARGIN.bottom];
-  const canvas = document.createElement("canvas");
-  const title = `${menu.name}, ${brief(view.horizon)} s${picture.complete ? "" : ", unfinished"}`;
-  drawFigure(cleared(canvas, width, height, 2), { ...scene, picked: null }, title);
-  canvas.toBlob((file) => {
-    const [href, download] = [URL.createObjectURL(file), `${menu.name} ${view.measure}.png`];
-    Object.assign(document.createElement("a"), { href, download }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  });
+export function drawSwatch(pen, x, y, fillStyle) {
+  Object.assign(pen, { fillStyle, strokeStyle: INK.faint, lineWidth: 1 });
+  pen.fillRect(x, y - 5, 10, 10);
+  pen.strokeRect(x, y - 5, 10, 10);
 }

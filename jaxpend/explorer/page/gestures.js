@@ -1,5 +1,6 @@
 // The mouse, fingers and keys on the map. Points are shares of its sides, counted from lower left.
 
+import { commitTyping } from "./controls.js";
 import { frameIn } from "./figure.js";
 
 const SLACK = 4; // screen pixels that a click may move
@@ -22,6 +23,7 @@ export function watchGestures(canvas, on) {
 
   canvas.addEventListener("pointerdown", (event) => {
     if (event.button !== 0 || !inside(pointOf(event))) return;
+    commitTyping();
     canvas.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, event);
     grip = pointers.size === 1 ? { event, view: on.view(), moved: false } : null;
@@ -51,6 +53,7 @@ export function watchGestures(canvas, on) {
   function wheel(event) {
     if (!inside(pointOf(event)) || grip) return;
     event.preventDefault();
+    commitTyping();
     // A wheel may count in lines, and a pinch on a touchpad comes as a short scroll with Ctrl.
     const distance = event.deltaY * (event.deltaMode ? 30 : event.ctrlKey ? 4 : 1);
     on.zoom(Math.exp(-distance / WHEEL), pointOf(event));

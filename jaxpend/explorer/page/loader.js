@@ -1,6 +1,6 @@
 // Keeps the picture in step with the view: asks for its tiles, and drops those of a view that was left.
 
-import { byId } from "./controls.js";
+import { byId, keyEntry } from "./controls.js";
 import { brief } from "./drawing.js";
 import { Picture } from "./picture.js";
 import { listen } from "./requests.js";
@@ -20,9 +20,23 @@ export class Loader {
   #timer;
   #began = -Infinity;
   #answered = true;
+  #showHorizon;
+  #waiting = []; // functions that take a state, and return true if they wait no longer
 
-  constructor(scene, redraw) {
-    [this.#scene, this.#redraw] = [scene, redraw];
+  constructor(scene, redraw, showHorizon) {
+    [this.#scene, this.#redraw, this.#showHorizon] = [scene, redraw, showHorizon];
+  }
+
+  /** Wait until the view is in one of these states. Resolves to false if it fails instead. */
+  reaches(...states) {
+    return new Promise((resolve) => {
+      const ends = (state) => {
+        const over = state === "failed" || states.includes(state);
+        if (over) resolve(state !== "failed");
+        return over;
+      };
+      if (!ends(byId("map").dataset.state)) this.#waiting.push(ends);
+    });
   }
 
   /** Load the scene's view: at once, unless another was only just asked for. */
@@ -36,8 +50,9 @@ export class Loader {
 
   #state(state) {
     byId("map").dataset.state = state;
-    byId("save").disabled = !["refining", "done"].includes(state);
-    byId("copy-command").disabled = state === "waiting";
+    // Not `disabled`: the click that ends the typing of a better value must still count.
+    for (const id of ["save", "copy-command"]) byId(id).ariaDisabled = state === "failed";
+    this.#waiting = this.#waiting.filter((ends) => !ends(state));
   }
 
   async #load() {
@@ -56,7 +71,9 @@ export class Loader {
     byId("progress").value = 0;
 
     const handlers = {
-      begin: ({ command, zoom, tol, caution }) => {
+      begin: ({ command, zoom, tol, horizon, caution }) => {
+        Object.assign(picture, { tol, horizon });
+        if (view === this.#scene.view) this.#showHorizon(horizon);
         this.command = command;
         facts = `zoom ${brief(zoom, 2)}× · tol ${brief(tol)}`;
         notify("caution", caution);
@@ -68,7 +85,11 @@ export class Loader {
         if (engine !== "kernel") facts += ` · on ${engine}`;
         status("Computing…");
       },
-      scale: (scale) => picture.setScale(scale),
+      scale: (scale) => {
+        picture.setScale(scale);
+        const entry = ({ words, colour }, k) => keyEntry(`${k}: ${words}`, colour);
+        byId("key").replaceChildren(...scale.attractors.map(entry));
+      },
       tile: (tile) => {
         picture.add(tile);
         this.#answered = true;
@@ -101,7 +122,7 @@ export class Loader {
       notify("caution", "");
       status("No map");
       this.#state("failed");
-      byId("copy-command").disabled = true;
+      byId("key").replaceChildren();
       this.#redraw();
     } finally {
       clearTimeout(slow);

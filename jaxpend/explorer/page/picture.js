@@ -6,9 +6,12 @@ import { shareOf, span } from "./view.js";
 
 const UNKNOWN = Infinity; // the grain of a pixel that holds nothing yet
 const STALE = 1e9; // and of one from other parameters, which any tile replaces
+const LEAST_DIGITS = 6;
 
 export class Picture {
   #canvas;
+  #tiles; // the tile that each pixel shows, if that is of these parameters
+  #places; // and its index there
   #unpainted = []; // squares, as [left, bottom, side]
 
   /** Begin with what an earlier picture shows of this view. */
@@ -18,6 +21,7 @@ export class Picture {
     this.values = new Float64Array(count); // rows count upward
     this.marks = new Uint8Array(count); // a colour that is off the scale, or 0
     this.grain = new Float32Array(count).fill(UNKNOWN); // the side of each one's sample, in pixels
+    [this.#tiles, this.#places] = [new Array(count).fill(null), new Int32Array(count)];
     this.known = [0, 0, 0, 0]; // the part that is final, as shares of the sides
     this.#canvas = Object.assign(document.createElement("canvas"), {
       width: view.size,
@@ -60,6 +64,8 @@ export class Picture {
         this.values[to] = earlier.values[from];
         this.marks[to] = earlier.marks[from];
         this.grain[to] = same ? Math.max(1, earlier.grain[from] * growth) : STALE;
+        this.#tiles[to] = same ? earlier.#tiles[from] : null;
+        this.#places[to] = earlier.#places[from];
       }
     }
     if (exact) {
@@ -81,6 +87,8 @@ export class Picture {
     const { size } = this.view;
     const [values, marks, grain] = [doubles(tile.values), bytes(tile.marks), size / tile.across];
     const [left, bottom, side] = [tile.column * grain, tile.row * grain, tile.side * grain];
+    const starts = { xs: doubles(tile.xs), ys: doubles(tile.ys), tol: this.tol };
+    this.begun = true;
     for (let j = 0; j < side; j++) {
       for (let i = 0; i < side; i++) {
         const to = (bottom + j) * size + left + i;
@@ -89,6 +97,8 @@ export class Picture {
         this.values[to] = values[from];
         this.marks[to] = marks[from];
         this.grain[to] = grain;
+        this.#tiles[to] = starts;
+        this.#places[to] = from;
       }
     }
     if (side === size) this.repaint();
@@ -137,16 +147,23 @@ export class Picture {
     this.#canvas.getContext("2d").putImageData(image, left, size - bottom - side);
   }
 
-  /** Say what the pixel at a point holds, if it is final. The point is in shares of the sides. */
+  /**
+   * Return the sample that shows at a point, given as shares of the sides: its value as text, its
+   * very start, its tolerance, and whether it is as fine as the view's pixels.
+   */
   read(shares) {
     const { size } = this.view;
     const k = Math.floor(shares[1] * size) * size + Math.floor(shares[0] * size);
-    const [left, bottom, right, top] = this.known;
-    const kept = left < shares[0] && shares[0] < right && bottom < shares[1] && shares[1] < top;
-    if (!this.complete && !kept) return null;
-    if (this.marks[k]) return new Map(this.scale.keys).get(this.marks[k]);
-    const { kind, low, high } = this.scale;
-    const step = ["alignment", "time"].includes(kind) ? this.values[k] / 1e3 : (high - low) / 1e3;
-    return precise(this.values[k], step);
+    if (!this.#tiles[k]) return null;
+    const [{ xs, ys, tol }, place] = [this.#tiles[k], this.#places[k]];
+    const at = [xs[place % xs.length], ys[Math.floor(place / xs.length)]];
+    return { text: this.#text(k), at, tol, fine: this.grain[k] === 1 };
+  }
+
+  #text(k) {
+    const { kind, low, high, keys } = this.scale;
+    if (this.marks[k]) return new Map(keys).get(this.marks[k]).replace("failed", "failed (click for why)");
+    if (kind === "basin") return `attractor ${this.values[k]}`;
+    return precise(this.values[k], (high - low) / 1e3, LEAST_DIGITS);
   }
 }

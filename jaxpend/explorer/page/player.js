@@ -2,14 +2,17 @@
 
 import { chartOf } from "./chart.js";
 import { byId } from "./controls.js";
-import { INK, SERIES, brief, precise } from "./drawing.js";
+import { INK, SERIES, brief } from "./drawing.js";
 import { floats, listen } from "./requests.js";
 import { swingOf } from "./swing.js";
-import { span } from "./view.js";
+import { describe } from "./view.js";
 
-const LONGEST_FILM = 60; // seconds; a longer motion is sped up
+const [SHORTEST_FILM, LONGEST_FILM] = [1, 60]; // seconds; any other motion is slowed or sped up
 
 export class Player {
+  command = ""; // that computes the picked pixel
+  #menu;
+  #answered;
   #hint = byId("picked").textContent.replace(/\s+/g, " ");
   #playing = !matchMedia("(prefers-reduced-motion: reduce)").matches;
   #drawings = [];
@@ -18,7 +21,9 @@ export class Player {
   #request;
   #frame;
 
-  constructor() {
+  /** `answered` is called once a pick has all its parts. */
+  constructor(menu, answered) {
+    [this.#menu, this.#answered] = [menu, answered];
     byId("picked").textContent = this.#hint;
     byId("play").addEventListener("click", () => this.#play(!this.#playing));
     byId("time").addEventListener("input", (event) => {
@@ -28,28 +33,46 @@ export class Player {
     new ResizeObserver(() => this.#draw()).observe(byId("film"));
   }
 
-  /** Play the motion from a point of a view, or nothing if `at` is null. */
-  async show(view, at) {
+  /** Play the motion from a pick in a view, or nothing if that is null. */
+  async show(view, picked) {
     this.#request?.abort();
     this.#request = new AbortController();
-    if (!at) return this.#clear(this.#hint);
-    byId("picked").textContent = "Computing the motion…\n ";
+    if (!picked) return this.#clear(this.#hint, "");
+    byId("picked").textContent = describe(view, picked.at);
+    byId("value").textContent = "Computing the motion…";
     try {
-      for await (const motion of listen("motion", { view, at }, this.#request.signal)) {
-        const neighbour = `Grey starts ${brief(motion.pixel, 2)} away in ${view.x[0]}.`;
-        byId("picked").textContent = `${describe(view, at)}\n${neighbour}`;
+      for await (const motion of listen("motion", { view, ...picked }, this.#request.signal)) {
+        Object.assign(picked, { pixel: motion.pixel, tol: motion.tol });
+        this.command = motion.command;
+        this.#answered();
+        this.#tell(view, motion);
         this.#load(motion);
       }
     } catch (error) {
-      if (error.name !== "AbortError") this.#clear(error.message);
+      if (error.name !== "AbortError") this.#clear(describe(view, picked.at), error.message);
     }
   }
 
-  #clear(text) {
+  #clear(start, value) {
     cancelAnimationFrame(this.#frame);
     this.#drawings = [];
-    byId("picked").textContent = text;
+    [byId("picked").textContent, byId("value").textContent] = [start, value];
     byId("film").hidden = true;
+  }
+
+  #tell(view, { value, flip, doubt, pixel, tol, horizon, runs }) {
+    const measure = this.#menu.measures.get(view.measure);
+    const tellsFlip = flip !== null && (doubt || view.measure !== "flip_time");
+    const lines = [`${measure}: ${value}`, doubt, tellsFlip && `It first flips at ${brief(flip, 3)} s.`];
+    byId("value").textContent = lines.filter(Boolean).join("\n");
+    const speed = horizon / filmLength(horizon);
+    const notes = [
+      `Grey starts ${brief(pixel, 2)} away in ${view.x[0]}. The tolerance is ${brief(tol)}.`,
+      speed !== 1 && `The film runs ${brief(speed, 2)} times as fast as the motion.`,
+      runs[0].note,
+      !runs[1].ok && `The neighbour: ${runs[1].note}`,
+    ];
+    byId("balance").textContent = notes.filter(Boolean).join("\n");
   }
 
   #load(motion) {
@@ -65,12 +88,10 @@ export class Player {
     const apart = [{ values: floats(motion.apart), colour: SERIES[4] }];
     this.#drawings = [
       swingOf(byId("swing"), motion),
-      chartOf(byId("angles"), "Position", both("q", coords, SERIES), horizon),
-      chartOf(byId("energy"), "Energy (J)", energies, horizon),
-      chartOf(byId("apart"), "Distance from the neighbour", apart, horizon, true),
+      chartOf(byId("angles"), "Position", both("q", coords, SERIES), motion),
+      chartOf(byId("energy"), "Energy (J)", energies, motion),
+      chartOf(byId("apart"), "Distance from the neighbour", apart, motion, true),
     ];
-    const notes = [runs[0].note, !runs[1].ok && `The neighbour: ${runs[1].note}`];
-    byId("balance").textContent = notes.filter(Boolean).join("\n");
     byId("film").hidden = false;
     [this.#horizon, this.#share] = [horizon, 0];
     this.#play(this.#playing);
@@ -83,7 +104,7 @@ export class Player {
     let last;
     const advance = (now) => {
       const seconds = Math.min((now - (last ?? now)) / 1000, 0.1);
-      this.#share = (this.#share + seconds / Math.min(this.#horizon, LONGEST_FILM)) % 1;
+      this.#share = (this.#share + seconds / filmLength(this.#horizon)) % 1;
       last = now;
       this.#draw();
       this.#frame = requestAnimationFrame(advance);
@@ -96,13 +117,10 @@ export class Player {
     if (!this.#drawings.length) return;
     const time = this.#share * this.#horizon;
     byId("time").value = this.#share;
-    byId("clock").value = `${time.toFixed(this.#horizon > 100 ? 0 : 2)} s`;
+    const decimals = Math.max(0, 3 - Math.ceil(Math.log10(this.#horizon)));
+    byId("clock").value = `${decimals > 4 ? brief(time, 3) : time.toFixed(decimals)} s`;
     for (const draw of this.#drawings) draw(time);
   }
 }
 
-/** Name a point with the digits that tell it from the next pixel. */
-export function describe(view, at) {
-  const parts = [view.x, view.y].map((axis, k) => `${axis[0]} = ${precise(at[k], span(axis) / view.size)}`);
-  return parts.join(", ");
-}
+const filmLength = (horizon) => Math.min(Math.max(horizon, SHORTEST_FILM), LONGEST_FILM);

@@ -1,5 +1,6 @@
-// A view, as the server takes it: how it moves, and how a link holds it.
-// An axis is [name, low, high], and `values` is a list of [name, value].
+// A view, as the server takes it: how it moves, and how its points are named.
+// An axis is [name, low, high], and `values` is a list of [name, value]. A null horizon is the
+// measure's own.
 
 const WIDEST = 1000; // times the first range
 const LEAST_ROUNDINGS = 2; // between two pixels; the server refuses fewer than one
@@ -8,7 +9,7 @@ export const span = ([, low, high]) => high - low;
 export const along = (axis, share) => axis[1] + share * span(axis);
 export const shareOf = (axis, value) => (value - axis[1]) / span(axis);
 
-/** Return the view magnified by `factor` about a point, given as shares of its sides. */
+/** Return the axes magnified by `factor` about a point, given as shares of its sides. */
 export function zoomed(view, quantities, factor, about) {
   const limits = [view.x, view.y].map((axis) => {
     const { low, high } = quantities.get(axis[0]);
@@ -23,16 +24,16 @@ export function zoomed(view, quantities, factor, about) {
     const width = span(axis) / factor;
     return placed(axis[0], along(axis, about[k]) - about[k] * width, width, quantities);
   });
-  return { ...view, x, y };
+  return { x, y };
 }
 
-/** Return the view moved by shares of its sides: in whole pixels, so that they can be kept. */
+/** Return the axes moved by shares of the sides: in whole pixels, so that they can be kept. */
 export function panned(view, quantities, by) {
   const [x, y] = [view.x, view.y].map((axis, k) => {
     const low = along(axis, Math.round(by[k] * view.size) / view.size);
     return placed(axis[0], low, span(axis), quantities);
   });
-  return { ...view, x, y };
+  return { x, y };
 }
 
 function placed(name, low, width, quantities) {
@@ -46,27 +47,5 @@ export function pixelAt(view, shares) {
   return [along(view.x, centre(shares[0])), along(view.y, centre(shares[1]))];
 }
 
-export function toLink({ x, y, measure, horizon, size, values }, picked) {
-  const parts = new URLSearchParams({ x: x.join(":"), y: y.join(":"), measure, horizon, size });
-  for (const pair of values) parts.append("set", pair.join(":"));
-  if (picked) parts.set("pick", picked.join(":"));
-  return `#${parts}`.replaceAll("%3A", ":");
-}
-
-/** Return the parts of a view that a link gives, which the server is to check, and its pick. */
-export function fromLink(link) {
-  const parts = new URLSearchParams(link.slice(1));
-  const number = (text) => (text.trim() && Number.isFinite(Number(text)) ? Number(text) : text);
-  const named = (text, count) => {
-    const words = text.split(":");
-    return [words.slice(0, -count).join(":"), ...words.slice(-count).map(number)];
-  };
-  const view = { values: parts.getAll("set").map((text) => named(text, 1)) };
-  for (const [key, text] of parts) {
-    if (key === "x" || key === "y") view[key] = named(text, 2);
-    else if (key === "measure") view[key] = text;
-    else if (key !== "set" && key !== "pick") view[key] = number(text);
-  }
-  const picked = parts.get("pick")?.split(":").map(number);
-  return { view, picked: picked?.length === 2 && picked.every(Number.isFinite) ? picked : null };
-}
+/** Name a start with every digit, since in chaos a rounded one has another motion. */
+export const describe = ({ x, y }, at) => `${x[0]} = ${at[0]}, ${y[0]} = ${at[1]}`;
