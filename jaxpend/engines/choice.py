@@ -65,7 +65,7 @@ def run(job: Callable[[Engine], T], where: Where, size: int = 1) -> tuple[T, Cho
     raise UnsupportedError(" ".join([*refusals, cure]))
 
 
-class Series:
+class JobSeries:
     """Jobs on one engine, which take the GPU from the first that is large enough until it fails.
 
     Values that are compared then come from the same code.

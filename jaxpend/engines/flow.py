@@ -57,7 +57,7 @@ class Flow:
         self._work = (structure, Segments(t0, times, pieces, _trajectory, held, stretched))
         self._first = np.c_[[x.table[0, :inputs] for x in pieces], t0]  # u and t
         self._flowing, compiled = choice.compile_on_cpu(lambda engine: engine.flow(*self._work))
-        self._series = choice.Series(compiled, device)
+        self._series = choice.JobSeries(compiled, device)
 
     @property
     def choice(self) -> Choice:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxpend._platform import users_platform
 from jaxpend._types import ArrayLike, PyTree, Vector
 from jaxpend.engines.base import OnPoints
-from jaxpend.engines.choice import Series, compile_on_cpu
+from jaxpend.engines.choice import JobSeries, compile_on_cpu
 
 
 class Function:
@@ -78,7 +78,7 @@ class SecondOrder:
         """Return these functions on a device, and a set that gathers the devices they use."""
         if device == "cpu" or (device == "auto" and users_platform() == "cpu"):
             return self, set()
-        moved, series = copy.copy(self), Series(self._choice, device)
+        moved, series = copy.copy(self), JobSeries(self._choice, device)
 
         def placed(function: OnPoints) -> OnPoints:
             return lambda p, x: series.run(lambda engine: engine.placed(function)(p, x), len(x))

@@ -13,7 +13,7 @@ from jaxpend.export.syntax import Expression, LoopFunction, Rank, Syntax
 from jaxpend.kernel.blocks import operands
 from jaxpend.kernel.elimination import system_of
 from jaxpend.kernel.graph import Node, depth_first, reachable
-from jaxpend.kernel.iteration import Body
+from jaxpend.kernel.iteration import LoopBody
 
 _LONGEST = 72  # characters of an expression
 _ALIASES = ("custom", "stop_gradient")  # which are their first argument
@@ -48,7 +48,7 @@ class Printer:
         """Return the name of the function that runs a body."""
         if key not in self._loops:
             body = key.graph.bodies[key]
-            arrays, settles = _arrays_of(key), isinstance(body, Body)
+            arrays, settles = _arrays_of(key), isinstance(body, LoopBody)
             inputs = {x: y for name, nodes in arrays.items() for x, y in entries(name, nodes)}
             inputs |= {body.turn: self.syntax.real("turn")} if settles else {}
             carried = len(arrays["carry"])
@@ -67,7 +67,7 @@ def entries(name: str, nodes: Sequence[Node]) -> list[tuple[Node, Expression]]:
 
 def _arrays_of(key: Node) -> dict[str, Sequence[Node]]:
     body = key.graph.bodies[key]
-    if isinstance(body, Body):
+    if isinstance(body, LoopBody):
         size = len(body.results)
         return {"carry": body.inputs[:size], "fixed": body.inputs[size:], "item": ()}
     return {"carry": body.carry, "fixed": body.fixed, "item": body.item}

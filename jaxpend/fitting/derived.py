@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpend.engines.model import rates
 from jaxpend.fitting.sensors import at_rest
-from jaxpend.fitting.uncertainty import Uncertainty
+from jaxpend.fitting.uncertainty import FitUncertainty
 from jaxpend.mechanics.state import pack
 from jaxpend.mechanics.structure import Structure, count, example
 
@@ -77,7 +77,7 @@ def derived(
     swings: SmallSwings,
     w: np.ndarray,
     free: np.ndarray,
-    found: Uncertainty | None,
+    found: FitUncertainty | None,
     doubt: np.ndarray | None = None,
 ) -> dict[str, tuple[float, float]]:
     """Return each quantity with its error, given the uncertainty of the `free` places in w.

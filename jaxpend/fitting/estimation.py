@@ -25,7 +25,7 @@ _USUAL = 3.0  # standard deviations
 _DECISIVE = 25.0  # a difference in χ² of five standard deviations
 
 
-class Estimate(NamedTuple):
+class FitEstimate(NamedTuple):
     joined: Joined
     zero_order_hold: bool  # of the inputs, which are otherwise linear
     doubt: np.ndarray | None  # how w changes with the other hold or side, if the data allow either
@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
 
 def estimate(
     model: Model, survey: Survey, loss: Loss, doubtful: list[int], may_hold: bool, near: bool
-) -> Estimate:
+) -> FitEstimate:
     """Fit. The `doubtful` channels get an offset if they plainly need one.
 
     `near` says that the system's values come from another fit of these data.
@@ -74,7 +74,7 @@ def estimate(
     if (w := model.sensor.mirrored(joined.w)) is not None:
         joined, doubt = _choose_side(joined, w)
     joined, rivals = aliases.resolve(joining.with_all_samples(joined, survey), survey)
-    return Estimate(joined, held, doubt, rivals)
+    return FitEstimate(joined, held, doubt, rivals)
 
 
 def _with_optional(joined: Joined, survey: Survey) -> Joined:
@@ -107,7 +107,7 @@ def is_zeroed(model: Model, survey: Survey) -> bool:
     return any(r.u and x for r, x in zip(survey.recordings, still, strict=True))
 
 
-def follow(estimate: Estimate, survey: Survey) -> Joined:
+def follow(estimate: FitEstimate, survey: Survey) -> Joined:
     """Find the states along other runs, with the estimate's parameters held."""
     model, w = estimate.joined.shooting.model.fixing(), estimate.joined.w
     model = replace(model, unknowns=replace(model.unknowns, guess=w), scales=survey.scales)

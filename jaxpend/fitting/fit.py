@@ -29,7 +29,7 @@ from jaxpend.fitting.shadow import Shadow
 from jaxpend.fitting.shooting import Model
 from jaxpend.fitting.tables import fit as tables
 from jaxpend.fitting.tables.periods import Periods
-from jaxpend.fitting.tables.table import Table
+from jaxpend.fitting.tables.table import TurningTable
 from jaxpend.fitting.unknowns import Pairs, declare, is_network
 from jaxpend.mechanics.records import replaced
 from jaxpend.mechanics.structure import flat, flatten
@@ -134,14 +134,14 @@ def fit(
     return replaced(result, problems=(*doubts, *result.problems))
 
 
-def _fit_table(system: System, table: Table, free: list[str], options: FitOptions) -> Fit:
+def _fit_table(system: System, table: TurningTable, free: list[str], options: FitOptions) -> Fit:
     for name in ("optimizer", "steps", "validation"):
         if getattr(options, name) is not None:
             raise InputError(f"{name}= is for recordings, not for peaks or periods. Leave it out.")
     sensor = Direct(flatten(system)[0], table.channels[-1:], (0,))
     offset = None if options.offsets == AUTO else bool(_offsets(sensor, options.offsets)[0])
     loss = LOSSES[str(options.loss)]  # one of a user's own needs an optimizer
-    how = tables.Options(options.bounds, options.priors, loss, offset, options.tol)
+    how = tables.TableOptions(options.bounds, options.priors, loss, offset, options.tol)
     if _is_automatic(system, free, options):
         known = _names("known", options.known) if options.known else []
         return tables.fit_automatic(system, table, known, how)

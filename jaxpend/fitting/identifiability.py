@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxpend.fitting import gauss_newton, uncertainty
 from jaxpend.fitting.joining import Joined
-from jaxpend.fitting.uncertainty import Uncertainty
+from jaxpend.fitting.uncertainty import FitUncertainty
 
 _NUDGE, _REACH = 30, 100  # standard errors
 _LARGEST_SIMPLE = 12  # any large float is a whole number
@@ -20,7 +20,7 @@ class Combination(NamedTuple):
     exact: bool  # otherwise the formula holds only near the fitted values
 
 
-def undetermined(joined: Joined, found: Uncertainty) -> np.ndarray:
+def undetermined(joined: Joined, found: FitUncertainty) -> np.ndarray:
     """Tell which free numbers move along a direction that changes nothing."""
     shooting, point = joined.shooting, joined.point
     unknowns, stderr = shooting.model.unknowns, np.sqrt(np.diag(found.covariance))
@@ -51,7 +51,11 @@ def moving_along(null: np.ndarray, values: np.ndarray, stderr: np.ndarray) -> np
 
 
 def combinations(
-    names: list[str], values: np.ndarray, sizes: np.ndarray, found: Uncertainty, weights: np.ndarray
+    names: list[str],
+    values: np.ndarray,
+    sizes: np.ndarray,
+    found: FitUncertainty,
+    weights: np.ndarray,
 ) -> list[Combination]:
     """Write each undetermined number together with a few others, so that the whole is fixed.
 

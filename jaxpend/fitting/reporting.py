@@ -7,7 +7,7 @@ from jaxpend._types import PyTree
 from jaxpend.fitting import identifiability, linearity, uncertainty, verdict
 from jaxpend.fitting.data import Data, stretch
 from jaxpend.fitting.derived import SmallSwings, derived
-from jaxpend.fitting.estimation import Estimate
+from jaxpend.fitting.estimation import FitEstimate
 from jaxpend.fitting.prediction import Trial
 from jaxpend.fitting.recordings import Survey
 from jaxpend.fitting.result import Fit
@@ -20,7 +20,7 @@ from jaxpend.ode.drive import Samples
 from jaxpend.results.result import provenance
 
 
-def _notes(runs: list[Data], estimate: Estimate, survey: Survey) -> list[str]:
+def _notes(runs: list[Data], estimate: FitEstimate, survey: Survey) -> list[str]:
     found = [note for data in runs for note in data.notes] + survey.notes
     found += [
         f"A force that the model lacks acts on part of {data.source}, as a hand would.\n"
@@ -46,7 +46,7 @@ def _notes(runs: list[Data], estimate: Estimate, survey: Survey) -> list[str]:
 
 
 def as_fit(
-    estimate: Estimate,
+    estimate: FitEstimate,
     runs: list[Data],
     survey: Survey,
     trial: Trial,

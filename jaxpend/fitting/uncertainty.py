@@ -24,7 +24,7 @@ _BINS, _STRETCHES = 25, 12  # over which the spectrum is averaged, and the data 
 _CLEARLY_LARGER = 1.3  # an estimate's own scatter seldom makes more of independent residuals
 
 
-class Uncertainty(NamedTuple):
+class FitUncertainty(NamedTuple):
     covariance: np.ndarray  # holds only across the null directions
     null: np.ndarray  # (free, directions) that change nothing
     widening: np.ndarray
@@ -38,7 +38,7 @@ def decompose(shooting: Shooting, solved: Iterate, reduced: Reduced) -> tuple[np
     return (axes[:, seen] / sizes[seen] ** 2) @ axes[:, seen].T, axes[:, ~seen]
 
 
-def assess(joined: Joined) -> Uncertainty:
+def assess(joined: Joined) -> FitUncertainty:
     shooting, solved, weights = joined[:3]
     values, problem, reduced = solved.values, solved.problem, solved.reduced()
     inverse, null = decompose(shooting, solved, reduced)
@@ -82,7 +82,7 @@ def assess(joined: Joined) -> Uncertainty:
     if not joined.least_squares:  # its distance from the least squares is an error too
         distance = inverse @ reduced.R[:, :-1].T @ reduced.R[:, -1]
         covariance += np.outer(distance, distance)
-    return Uncertainty(covariance, null, widening)
+    return FitUncertainty(covariance, null, widening)
 
 
 def _by_spectrum(influence: np.ndarray, residuals: np.ndarray) -> np.ndarray:

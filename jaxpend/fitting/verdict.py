@@ -10,7 +10,7 @@ from jaxpend._types import Scalar, Vector
 from jaxpend.engines.functions import Function
 from jaxpend.engines.model import of_state
 from jaxpend.fitting import gauss_newton
-from jaxpend.fitting.estimation import Estimate
+from jaxpend.fitting.estimation import FitEstimate
 from jaxpend.fitting.joining import Joined
 from jaxpend.fitting.prediction import Trial
 from jaxpend.fitting.recordings import Survey
@@ -59,7 +59,7 @@ def problems(joined: Joined, survey: Survey, trial: Trial, predicted: np.ndarray
 
 
 def about_values(
-    estimate: Estimate, stderr: np.ndarray, lost: np.ndarray, combined: bool
+    estimate: FitEstimate, stderr: np.ndarray, lost: np.ndarray, combined: bool
 ) -> list[str]:
     """Say why the values cannot be trusted. `lost` marks those that are not determined."""
     joined, problems = estimate.joined, []

@@ -16,7 +16,7 @@ from jaxpend.kernel.lanes import MASK, Lanes, Value
 from jaxpend.kernel.problem import fingerprint
 
 
-class Body(NamedTuple):
+class LoopBody(NamedTuple):
     """The next value, as nodes of inputs that are its own."""
 
     turns: int  # at most
@@ -32,7 +32,7 @@ def iterate(
     graph = first[0].graph
     turn, *x = graph.inputs(1 + len(first), varies=True)
     results, fixed = closed_over(step(turn, x), [turn, *x])
-    body = Body(turns, turn, (*x, *fixed.values()), results)
+    body = LoopBody(turns, turn, (*x, *fixed.values()), results)
     last = graph.apply("iterate", registered(graph, body), *first, *fixed)
     return [graph.apply("row", last, k) for k in range(len(first))]
 
@@ -93,7 +93,7 @@ def registered(graph: Graph, body: Any) -> Node:
 
 def iterated(
     lanes: Lanes,
-    body: Body,
+    body: LoopBody,
     operands: Sequence[Value],
     emit: Callable[[Lanes, Sequence[Node], Mapping[Node, Value]], list[Value]],
 ) -> list[Value]:

@@ -12,9 +12,9 @@ from jaxpend.kernel.functions import Functions
 from jaxpend.kernel.lanes import Value
 from jaxpend.kernel.lifting import lifted
 from jaxpend.kernel.problem import Problem
-from jaxpend.kernel.slopes import Slopes, StoredSlopes, Weights
+from jaxpend.kernel.slopes import StageSlopes, StoredSlopes, Weights
 from jaxpend.kernel.status import CREDIBLE, LEAST_FACTOR, MOST_FACTOR, SAFETY
-from jaxpend.kernel.step import Interpolant, Step
+from jaxpend.kernel.step import Interpolant, TrialStep
 from jaxpend.kernel.tolerance import Tolerance
 
 _UNLIMITED = 1e20  # a factor on the step, which leaves it to `max_dt`
@@ -25,7 +25,7 @@ _PAIR_SLACK, _LOOSEST, _PAIR_SAFETY = 4.0, 1e-4, 0.64
 _WIDEST_GAP = 0.5  # between `tp86.TWINS`, times the step, over the component's size
 
 
-class RungeKuttaStep(Step):
+class RungeKuttaStep(TrialStep):
     """One step of DOP853, which ends at `t_limit`."""
 
     TABLE: ClassVar[Any] = dop853
@@ -42,7 +42,7 @@ class RungeKuttaStep(Step):
     ) -> None:
         self.functions, self.t, self.y, self.t_new = functions, t, y, t_limit
         self.dt = t_limit - t
-        slopes = Slopes if functions.inlined[True] else StoredSlopes
+        slopes = StageSlopes if functions.inlined[True] else StoredSlopes
         self.slopes = slopes(functions, t, y, self.dt)
         self.slopes.append(slope)
         self._take_stages(self.TABLE.STAGES, hot=True)

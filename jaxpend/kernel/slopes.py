@@ -19,7 +19,7 @@ def combined(slopes: Any, weights: Weights) -> list[Value]:
     return totals
 
 
-class Slopes:
+class StageSlopes:
     """The slopes of a step from (t, y) over dt, as values, for a rate that is inlined."""
 
     def __init__(self, functions: Functions, t: Value, y: list[Value], dt: Value) -> None:
@@ -46,7 +46,7 @@ class Slopes:
         return combined({stage: self._stages[stage][:count] for stage in weights}, weights)
 
 
-class StoredSlopes(Slopes):
+class StoredSlopes(StageSlopes):
     """The slopes in memory, summed by loops over the components, for a rate that is called."""
 
     def __init__(self, functions: Functions, t: Value, y: list[Value], dt: Value) -> None:

@@ -15,7 +15,7 @@ _RESHAPING = ("reduce_sum", "reshape", "squeeze", "broadcast_in_dim", "convert_e
 _COMPARABLE = (*_RESHAPING, "slice", "add", "sub", "mul", "neg")
 
 
-class Term(Protocol):
+class Computed(Protocol):
     """An array, and the equation that made it from other terms."""
 
     @property
@@ -25,7 +25,7 @@ class Term(Protocol):
 
 
 def undisguised(
-    eqn: JaxprEqn, operands: Sequence[Term]
+    eqn: JaxprEqn, operands: Sequence[Computed]
 ) -> tuple[Callable[..., Any], list[Any]] | None:
     """Return a function that shows the equation's switch, if it hides one, and its operands."""
     result: Any = eqn.outvars[0].aval
@@ -49,7 +49,7 @@ def undisguised(
     return None
 
 
-def _bare(term: Term) -> Term:
+def _bare(term: Computed) -> Computed:
     """Return the term from before any operations that change only its shape or its type."""
     if term.source is None:
         return term
@@ -59,19 +59,19 @@ def _bare(term: Term) -> Term:
     return _bare(operands[0]) if idle and kept else term
 
 
-def _made_by(term: Term, *primitives: str) -> Sequence[Term]:
+def _made_by(term: Computed, *primitives: str) -> Sequence[Computed]:
     source = _bare(term).source
     return source[1] if source and source[0].primitive.name in primitives else ()
 
 
-def _squared(term: Term) -> Term | None:
+def _squared(term: Computed) -> Computed | None:
     if (pair := _made_by(term, "mul")) and _same(pair[0], pair[1], _DEEPEST):
         return pair[0]
     source = _bare(term).source
     return source[1][0] if source and exponent(source[0]) == 2 else None
 
 
-def _same(a: Term, b: Term, depth: int) -> bool:
+def _same(a: Computed, b: Computed, depth: int) -> bool:
     if not (a.source and b.source and depth):
         return not (a.source or b.source) and a.array is b.array
     if a is b:
@@ -87,9 +87,11 @@ def _same(a: Term, b: Term, depth: int) -> bool:
     )
 
 
-def _factors(term: Term, depth: int) -> list[tuple[Term, list[Term], Callable[..., Any]]]:
+def _factors(
+    term: Computed, depth: int
+) -> list[tuple[Computed, list[Computed], Callable[..., Any]]]:
     """Return each factor of a product, the others, and the product as a function of them all."""
-    found = [(term, list[Term](), lambda x: x)]
+    found = [(term, list[Computed](), lambda x: x)]
     if not (depth and term.source and term.source[0].primitive.name in ("mul", "neg")):
         return found
     eqn, operands = term.source

@@ -46,8 +46,8 @@ class _Tape:
         self.entries: list[Hashable] = []
         self.count, self.complete, self.recorder = 0, True, Recorder(self.note, self.new)
 
-    def new(self, aval: ShapedArray) -> "_Value":
-        value = _Value(self.recorder, aval)
+    def new(self, aval: ShapedArray) -> "_TapeTracer":
+        value = _TapeTracer(self.recorder, aval)
         value.tape, value.number = self, self.count
         self.count += 1
         return value
@@ -60,10 +60,10 @@ class _Tape:
         self.complete = complete
 
     def holds(self, x: Any) -> bool:
-        return isinstance(x, _Value) and x.tape is self
+        return isinstance(x, _TapeTracer) and x.tape is self
 
 
-class _Value(Tracer):
+class _TapeTracer(Tracer):
     __slots__ = ("number", "tape")
     number: int
     tape: _Tape
@@ -84,8 +84,8 @@ def _result(name: str, aval: ShapedArray, other: ShapedArray | float) -> ShapedA
         return traced(aval, other if typed else aval).out_avals[0]  # pyright: ignore[reportReturnType]
 
 
-def _operator(name: str) -> Callable[[_Value, Any], Any]:
-    def method(self: _Value, other: Any) -> Any:
+def _operator(name: str) -> Callable[[_TapeTracer, Any], Any]:
+    def method(self: _TapeTracer, other: Any) -> Any:
         tape = self.tape
         if not tape.recorder.is_active():
             return getattr(Tracer, name)(self, other)
@@ -103,4 +103,4 @@ def _operator(name: str) -> Callable[[_Value, Any], Any]:
 
 for _name in ("add", "sub", "mul", "truediv", "pow"):
     for _full in (f"__{_name}__", f"__r{_name}__"):
-        setattr(_Value, _full, _operator(_full))
+        setattr(_TapeTracer, _full, _operator(_full))

@@ -20,7 +20,7 @@ from jaxpend.mechanics.records import record, static
 from jaxpend.mechanics.state import Layout, State, pack
 from jaxpend.ode import noise, sliding
 from jaxpend.ode.drive import Drive
-from jaxpend.ode.laws import Laws, Point
+from jaxpend.ode.laws import Instant, Laws
 from jaxpend.ode.methods import Method
 from jaxpend.ode.noise import Noise
 from jaxpend.ode.observer import At, Notes, Observer, gram_schmidt, unless_erased
@@ -210,8 +210,8 @@ class Trajectory:
         q, v, _ = self.state(y)
         return q, v, self.t0 + elapsed
 
-    def point(self, elapsed: Scalar, y: Vector, row: Vector) -> Point:
-        return Point(self.t0, elapsed, self.state(y), row, self.layout.unpack(y).memory)
+    def point(self, elapsed: Scalar, y: Vector, row: Vector) -> Instant:
+        return Instant(self.t0, elapsed, self.state(y), row, self.layout.unpack(y).memory)
 
     def system_at(self, y: Vector) -> Definition:
         """Return the system on the branches that y holds, where its functions are smooth."""

@@ -43,7 +43,7 @@ class Laws:
     watched: tuple[Any, ...]
 
 
-class Point(NamedTuple):
+class Instant(NamedTuple):
     """Where the laws are evaluated."""
 
     t0: Scalar
@@ -95,7 +95,7 @@ class Visit:
         self.features.append((distance, quotient))
 
 
-class Survey:
+class SiteListing:
     """An evaluation that lists the sites, and leaves the function as it is."""
 
     def __init__(self) -> None:
@@ -133,7 +133,7 @@ def visit_one(
     return on_branches(of_varying, [given[name] for name in varying], traits, visit)
 
 
-def visit_input(drive: Drive, at: Point, visit: Any) -> tuple[Vector, Trait]:
+def visit_input(drive: Drive, at: Instant, visit: Any) -> tuple[Vector, Trait]:
     def command(elapsed: Scalar, *x: Vector) -> Vector:
         return drive(at.t0, elapsed, State(*x), at.row, at.memory)
 
@@ -148,7 +148,7 @@ def _is_plain(function: Callable[..., PyTree], names: str, values: dict[str, Any
     return is_plain(traced.jaxpr, [True] * len(varying))
 
 
-def visit_all(laws: Laws, at: Point, visit: Any) -> dict[str, Trait]:
+def visit_all(laws: Laws, at: Instant, visit: Any) -> dict[str, Trait]:
     """Evaluate each function that may have a switch or a feature, and return its result's trait."""
     system, t, p = laws.system, at.t0 + at.elapsed, as_jax(laws.system.params)
     u, of_input = visit_input(laws.drive, at, visit)

@@ -15,7 +15,7 @@ from jaxpend._types import Matrix, Scalar, Vector
 from jaxpend.mechanics import deferred
 from jaxpend.mechanics.reactions import least_change, times
 from jaxpend.mechanics.state import State, pack
-from jaxpend.ode.laws import Laws, Point
+from jaxpend.ode.laws import Instant, Laws
 from jaxpend.ode.switching import Switches
 
 _TIE = 1000  # roundings within which neither side counts as driving
@@ -28,7 +28,7 @@ def slots(switches: Switches, slides: Vector) -> Matrix:
     return slides * (jnp.cumsum(slides) == np.arange(1, switches.slots + 1)[:, None])
 
 
-def sides(switches: Switches, laws: Laws, at: Point, branches: Vector, slides: Vector) -> Matrix:
+def sides(switches: Switches, laws: Laws, at: Instant, branches: Vector, slides: Vector) -> Matrix:
     """Return the branches, and for each slot those on the upper side of its switch."""
     raised = jax.vmap(switches.spread)(slots(switches, slides))
     upper = branches + raised * np.where(switches.stairs, 1, 2).astype(branches.dtype)
@@ -54,7 +54,7 @@ class Sliding(NamedTuple):
         cls,
         switches: Switches,
         laws: Laws,
-        at: Point,
+        at: Instant,
         branches: Vector,
         slides: Vector,
         rates: Matrix,

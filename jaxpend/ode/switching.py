@@ -33,9 +33,9 @@ from jaxpend.mechanics.switches import JUMP, WIDE
 from jaxpend.ode.laws import (
     INPUT,
     LAWS,
+    Instant,
     Laws,
-    Point,
-    Survey,
+    SiteListing,
     Use,
     Visit,
     picked,
@@ -81,7 +81,7 @@ class Switches:
 
     def __init__(self, structure: Structure, slides: bool) -> None:
         laws: Laws = example(structure)
-        self._structure, survey, traits = structure, Survey(), {}
+        self._structure, survey, traits = structure, SiteListing(), {}
         self._layout, self._width = laws.system._layout, laws.drive.piece_width
         self._size = count(structure) + 1 + self._layout.size + self._width + laws.drive.memory
         shapes = [*structure.shapes, (self._size - count(structure),)]
@@ -145,13 +145,13 @@ class Switches:
         jitted = jax.jit(without_dead_code(call) if pruned else call)
         return lambda laws, *rest: jitted(numbers_of(laws), *rest)
 
-    def _unpacked(self, x: Vector) -> tuple[Laws, Point]:
+    def _unpacked(self, x: Vector) -> tuple[Laws, Instant]:
         p, rest = jnp.split(x, [count(self._structure)])
         return unflatten(self._structure, p), self._point(rest)
 
-    def _point(self, x: Vector) -> Point:
+    def _point(self, x: Vector) -> Instant:
         (t,), x, row, memory = jnp.split(x, np.cumsum([1, self._layout.size, self._width]))
-        return Point(0 * t, t, self._layout.unpack(x), row, memory)
+        return Instant(0 * t, t, self._layout.unpack(x), row, memory)
 
     def _located(self, orders: np.ndarray) -> np.ndarray:
         """Tell which sites get guards: all that matter, but for the kinks of a network."""
@@ -202,17 +202,17 @@ class Switches:
         switching = self._laws_that_switch() - {INPUT}
         return replaced(laws.system, **{law: functools.partial(held, law) for law in switching})
 
-    def input(self, laws: Laws, at: Point, branches: Vector) -> Vector:
+    def input(self, laws: Laws, at: Instant, branches: Vector) -> Vector:
         if INPUT not in self._laws_that_switch():
             return laws.drive(*at)
         return visit_input(laws.drive, at, self._visit(INPUT, branches))[0]
 
-    def _arguments(self, laws: Laws, at: Point, branches: Vector) -> Vector:
+    def _arguments(self, laws: Laws, at: Instant, branches: Vector) -> Vector:
         """Return the argument of each switch."""
         visit_all(laws, at, visit := Visit(self._uses, branches))
         return pack(visit.arguments)
 
-    def _slack(self, laws: Laws, at: Point, branches: Vector) -> Vector:
+    def _slack(self, laws: Laws, at: Instant, branches: Vector) -> Vector:
         """Return how far past its end each branch holds.
 
         From rest on a switch, a guard would otherwise leave zero by mere rounding, which no step
@@ -228,7 +228,7 @@ class Switches:
         rounding = _SLACK * np.finfo(branches.dtype).eps
         return jnp.where((sizes < jnp.inf) & ~self.timed, rounding * sizes, 0)
 
-    def _decided(self, laws: Laws, at: Point, branches: Vector, near: Vector) -> Vector:
+    def _decided(self, laws: Laws, at: Instant, branches: Vector, near: Vector) -> Vector:
         """Return the branches, with each that its argument has left by more than `near` mended."""
 
         def decide(x: Vector, places: np.ndarray) -> Vector:
@@ -241,7 +241,7 @@ class Switches:
         visit_all(laws, at, visit := Visit(self._uses, branches, decide))
         return jax.lax.stop_gradient(visit.branches)
 
-    def changed(self, laws: Laws, at: Point, old: Vector, new: Vector) -> Vector:
+    def changed(self, laws: Laws, at: Instant, old: Vector, new: Vector) -> Vector:
         """Return new branches for switches that can slide, with those that leap there in line."""
         if not self.leaps[:, self.sliding].any():
             return new
@@ -250,7 +250,7 @@ class Switches:
         margin = jnp.minimum(*_margins(self.arguments(laws, at, old), old, self.stairs))
         return self.decided(laws, at, new, jnp.where(leapt, jnp.maximum(-2 * margin, 0), jnp.inf))
 
-    def watched(self, laws: Laws, at: Point, branches: Vector, slides: Vector) -> Vector:
+    def watched(self, laws: Laws, at: Instant, branches: Vector, slides: Vector) -> Vector:
         """Return the lower and the upper guards, which rest while the motion slides."""
         margins = _margins(self.arguments(laws, at, branches), branches, self.stairs)
         both = jnp.stack(margins) + self.slack(laws, at, branches)
@@ -264,7 +264,7 @@ class Switches:
         order[places] = np.arange(len(places))
         return picked(jnp.append(values, jnp.zeros(1, values.dtype)), order)
 
-    def paces(self, laws: Laws, at: Point, branches: Vector, rate: State) -> Vector:
+    def paces(self, laws: Laws, at: Instant, branches: Vector, rate: State) -> Vector:
         """Return one over the longest step that may start here, and that may end here."""
 
         def distances(elapsed: Scalar, x: State) -> list[tuple[jax.Array, jax.Array | None]]:

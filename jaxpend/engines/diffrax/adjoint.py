@@ -10,7 +10,7 @@ import jax
 from jaxpend._internals import diffrax_loop, while_loop
 
 
-class Adjoint(diffrax.AbstractAdjoint):
+class UncheckedForwardMode(diffrax.AbstractAdjoint):
     """Diffrax's `ForwardMode`, without the check of the output times.
 
     Diffrax checks them with a callback to the host, which `jax.export` refuses. They

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._types import Matrix, Scalar, Vector
-from jaxpend.engines.diffrax.adjoint import Adjoint
+from jaxpend.engines.diffrax.adjoint import UncheckedForwardMode
 from jaxpend.engines.diffrax.controller import ControlState, StepController
 from jaxpend.engines.diffrax.explicit import Explicit
 from jaxpend.engines.diffrax.ivp import Ivp
@@ -27,7 +27,7 @@ _PROBE_WEIGHT = PROBE_SLACK**-2
 _UNREAD_TERM = diffrax.ODETerm(lambda t, y, pieces: y)
 
 
-class Setup(NamedTuple):
+class DiffraxArguments(NamedTuple):
     """What Diffrax is given."""
 
     solver: SchemeSolver
@@ -58,7 +58,7 @@ def first_dt(ivp: Ivp) -> Scalar:
     return jnp.where(jnp.isfinite(slope + y)[:-1].all(), dt, jnp.nan)
 
 
-def set_up(ivp: Ivp) -> Setup:
+def set_up(ivp: Ivp) -> DiffraxArguments:
     held = len(ivp.y0) // (1 + ivp.probed) - 1
     weights = (1 / held,) * held + (0.0,)
     positions = tuple(k < ivp.n for k in range(len(weights)))
@@ -78,7 +78,7 @@ def set_up(ivp: Ivp) -> Setup:
     components = (ivp.n, positions, weights, loose)
     assert ivp.first_dt is not None
     limits = (ivp.settings, ivp.span, ivp.first_dt, ivp.noise)
-    return Setup(
+    return DiffraxArguments(
         SchemeSolver(scheme, ivp.field, ivp.jump, ivp.project, ivp.settings.tol),
         StepController(*limits, ivp.watch, scheme, ivp.field, *components, ivp.interruptible),
         jnp.where(ordered, ivp.y0, jnp.nan),
@@ -102,7 +102,7 @@ def take_steps(ivp: Ivp) -> Steps:
         saveat=diffrax.SaveAt(subs=subs, controller_state=True),
         stepsize_controller=controller,
         made_jump=controller.first_orders(y0),  # pyright: ignore[reportArgumentType]
-        adjoint=Adjoint(times),
+        adjoint=UncheckedForwardMode(times),
         max_steps=None,
         throw=False,
     )

@@ -14,8 +14,8 @@ from jaxpend.fitting.result import Fit
 from jaxpend.fitting.sensors import Direct
 from jaxpend.fitting.tables import peaks
 from jaxpend.fitting.tables.periods import Periods, PeriodTable
-from jaxpend.fitting.tables.regression import Regression, Solution
-from jaxpend.fitting.tables.table import Table
+from jaxpend.fitting.tables.regression import Regression, TableSolution
+from jaxpend.fitting.tables.table import TurningTable
 from jaxpend.fitting.tables.turning import TurningPoints
 from jaxpend.fitting.unknowns import Pairs, declare, friction_numbers, places
 from jaxpend.mechanics.structure import count, flat, flatten, unflatten
@@ -29,7 +29,7 @@ _INDEPENDENT = 1e-3  # the share of a parameter's effect that the others must no
 _DECISIVE = 12.0  # in χ², by which a further law of friction must be better
 
 
-class Options(NamedTuple):
+class TableOptions(NamedTuple):
     bounds: Pairs | None
     priors: Pairs | None
     loss: Loss
@@ -37,7 +37,7 @@ class Options(NamedTuple):
     tol: float
 
 
-def as_table(system: System, data: object) -> Table | None:
+def as_table(system: System, data: object) -> TurningTable | None:
     """Return the table that the data are, or None for recordings."""
     items = list(data) if isinstance(data, list | tuple) else [data]
     if periods := [item for item in items if isinstance(item, Periods)]:
@@ -90,13 +90,15 @@ def _swinging(system: System) -> System:
     return system
 
 
-def fit_named(system: System, table: Table, free: list[str], options: Options) -> Fit:
+def fit_named(system: System, table: TurningTable, free: list[str], options: TableOptions) -> Fit:
     return _as_fit(
         _regression(_catalogue.with_terms(system, free), table, free, options).solve(), free
     )
 
 
-def fit_automatic(system: System, table: Table, known: Collection[str], options: Options) -> Fit:
+def fit_automatic(
+    system: System, table: TurningTable, known: Collection[str], options: TableOptions
+) -> Fit:
     """Free what the table determines, and keep the laws of friction that it clearly calls for."""
     named = [*(options.bounds or ()), *(options.priors or ())]
     system = _catalogue.with_terms(system, [*known, *named])
@@ -121,7 +123,7 @@ def fit_automatic(system: System, table: Table, known: Collection[str], options:
 
 
 def _determined(
-    system: System, table: Table, known: Collection[str], options: Options
+    system: System, table: TurningTable, known: Collection[str], options: TableOptions
 ) -> list[str]:
     """Return parameters whose effects differ. Gravity and the masses come last."""
     structure = flatten(system)[0]
@@ -144,7 +146,9 @@ def _determined(
     return [x.name for x in system._declarations if x.name in chosen]
 
 
-def _regression(system: System, table: Table, free: list[str], options: Options) -> Regression:
+def _regression(
+    system: System, table: TurningTable, free: list[str], options: TableOptions
+) -> Regression:
     for name in free:
         check_choice("parameter in free:", name, system.params)
         if name in table.given:
@@ -158,7 +162,7 @@ def _regression(system: System, table: Table, free: list[str], options: Options)
     return Regression(system, table, TurningPoints(structure, options.tol), unknowns, options.loss)
 
 
-def _as_fit(solution: Solution, free: list[str], kept: tuple[str, ...] = ()) -> Fit:
+def _as_fit(solution: TableSolution, free: list[str], kept: tuple[str, ...] = ()) -> Fit:
     regression, system = solution.regression, solution.system
     table, turns, unknowns = regression.table, regression.turns, regression.unknowns
     w, found, size = solution.w, solution.uncertainty, count(turns.structure)

@@ -9,7 +9,7 @@ from jaxpend._errors import InputError
 from jaxpend.fitting import linearity
 from jaxpend.fitting.data import Data, columns_of
 from jaxpend.fitting.sensors import Channel
-from jaxpend.fitting.tables.table import Table, trend
+from jaxpend.fitting.tables.table import TurningTable, trend
 from jaxpend.fitting.tables.turning import TurningPoints
 from jaxpend.mechanics.system import System
 
@@ -69,7 +69,7 @@ def as_peaks(data: Data, system: System) -> Data | None:
     return taken
 
 
-class Peaks(Table):
+class Peaks(TurningTable):
     """Each run is one swing, which starts from its first peak at a fitted time and height."""
 
     shows_friction = True

@@ -11,7 +11,7 @@ from jaxpend._text import printable
 from jaxpend._types import ArrayLike
 from jaxpend.fitting import linearity
 from jaxpend.fitting.sensors import Channel
-from jaxpend.fitting.tables.table import Table, trend
+from jaxpend.fitting.tables.table import TurningTable, trend
 from jaxpend.fitting.tables.turning import TurningPoints
 from jaxpend.fitting.unknowns import places
 from jaxpend.mechanics.system import System
@@ -78,7 +78,7 @@ def _column(name: str, value: object, shape: tuple[int, ...]) -> np.ndarray:
     return column
 
 
-class PeriodTable(Table):
+class PeriodTable(TurningTable):
     """The model's period is the time from its release to its second turning point."""
 
     channels = (Channel("period", "s"),)

@@ -10,9 +10,9 @@ from scipy.optimize import least_squares
 from jaxpend._errors import InputError
 from jaxpend.fitting.losses import LOSSES, Loss
 from jaxpend.fitting.smoothing import MAD_TO_DEVIATION
-from jaxpend.fitting.tables.table import Table
+from jaxpend.fitting.tables.table import TurningTable
 from jaxpend.fitting.tables.turning import TurningPoints
-from jaxpend.fitting.uncertainty import Uncertainty
+from jaxpend.fitting.uncertainty import FitUncertainty
 from jaxpend.fitting.unknowns import Unknowns
 from jaxpend.mechanics.definition import with_raw_params
 from jaxpend.mechanics.structure import unflatten
@@ -24,12 +24,12 @@ _TETHER = 0.01  # keeps what the table cannot tell where it was
 _NO_EFFECT, _NULL = 1e-2, 1e-5  # as in a fit to a recording, but for Newton's errors in the times
 
 
-class Solution(NamedTuple):
+class TableSolution(NamedTuple):
     regression: "Regression"
     w: np.ndarray
     residuals: np.ndarray  # measured less modelled
     deviations: np.ndarray  # of each channel's
-    uncertainty: Uncertainty
+    uncertainty: FitUncertainty
     converged: bool
 
     @property
@@ -45,7 +45,7 @@ class Solution(NamedTuple):
 @dataclass(frozen=True)
 class Regression:
     system: System
-    table: Table
+    table: TurningTable
     turns: TurningPoints
     unknowns: Unknowns
     loss: Loss
@@ -62,7 +62,7 @@ class Regression:
             )
         return (J / self.table.sizes).reshape(len(J), -1)
 
-    def solve(self) -> Solution:
+    def solve(self) -> TableSolution:
         table, unknowns, free = self.table, self.unknowns, self.unknowns.free
         if (spare := table.measured.size - len(free)) < 1:
             raise InputError(
@@ -120,8 +120,8 @@ class Regression:
         moves = plain[0] @ J.T * widths
         covariance, variances = moves @ moves.T, np.diag(plain[0])
         widening = np.sqrt(np.diag(covariance) / np.where(variances > 0, variances, np.inf))
-        uncertainty = Uncertainty(covariance, plain[1], np.where(widening > 1.05, widening, 1.0))
-        return Solution(self, w, residuals, deviations, uncertainty, converged)
+        uncertainty = FitUncertainty(covariance, plain[1], np.where(widening > 1.05, widening, 1.0))
+        return TableSolution(self, w, residuals, deviations, uncertainty, converged)
 
 
 def _inverse(J: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

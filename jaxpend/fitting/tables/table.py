@@ -12,7 +12,7 @@ from jaxpend.fitting.tables.turning import TurningPoints
 _CHANCE = 1e-3  # below which a trend is real
 
 
-class Table(abc.ABC):
+class TurningTable(abc.ABC):
     """Measured turning points. Its w is the system's numbers, its `own`, and the angle's offset."""
 
     source: str
