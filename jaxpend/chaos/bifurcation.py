@@ -23,6 +23,7 @@ from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, solving
 from jaxpend.simulation.inputs import Input
+from jaxpend.simulation.options import Stepping
 
 LONGEST_PERIOD = 64
 _DROPPED, _KEPT = 500, 200  # periods of the drive, or else the system's units of time
@@ -115,8 +116,19 @@ def bifurcation(
         transient = _DROPPED * unit if horizon is None else share * check_times(horizon, 0)[0]
     horizon = transient + _KEPT * unit if horizon is None else horizon
     horizon, transient = check_times(horizon, transient)
-    stepping = (tol, method, dt, order, max_dt, max_steps, dtype, engine, device, threads)
-    options = check_options("bifurcation", swept, horizon, *stepping, timed=timed)
+    stepping = Stepping(
+        tol=tol,
+        method=method,
+        dt=dt,
+        order=order,
+        max_dt=max_dt,
+        max_steps=max_steps,
+        dtype=dtype,
+        engine=engine,
+        device=device,
+        threads=threads,
+    )
+    options = check_options("bifurcation", swept, horizon, stepping, timed=timed)
     exponent = _check_exponent(exponent, options.method.is_symplectic, forcing)
     x0 = solving.projected(swept, x0, 0.0) if flag("project", project) else x0
     given = starts = np.broadcast_to(pack(x0), (len(values), system._layout.size))

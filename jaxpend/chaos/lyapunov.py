@@ -38,6 +38,7 @@ from jaxpend.mechanics.system import System
 from jaxpend.results.result import provenance
 from jaxpend.simulation import checks, noise, solving
 from jaxpend.simulation.inputs import Input
+from jaxpend.simulation.options import Stepping
 
 _USUAL_TIME = 1000  # in the system's units of time
 _TRANSIENT = 0.05  # of the horizon
@@ -130,21 +131,20 @@ def lyapunov(
     span = abs(horizon)
     noise.check_key(system, key, backward=horizon < 0)
     _, transient = check_times(horizon, _TRANSIENT * span if transient is None else transient)
-    stepping = (
-        tol,
-        method,
-        fixed_step(dt, method, keys),
-        None,
-        max_dt,
-        max_steps,
-        dtype,
-        engine,
-        device,
-        threads,
+    stepping = Stepping(
+        tol=tol,
+        method=method,
+        dt=fixed_step(dt, method, keys),
+        max_dt=max_dt,
+        max_steps=max_steps,
+        dtype=dtype,
+        engine=engine,
+        device=device,
+        threads=threads,
     )
     forcing = check_forcing(u, system, "lyapunov")
     forcing.check_carries_changes()
-    options = stepping_options(system.without_noise(), horizon, *stepping, timed=forcing.reads_time)
+    options = stepping_options(system.without_noise(), horizon, stepping, timed=forcing.reads_time)
     forcing, options, how = forcing.with_noise(system, x0, horizon, options, keys, dt, max_dt)
     most = 1 if system._modes else dimension(system)
     count = most if count is None else positive_integer("count", count)

@@ -47,6 +47,7 @@ from jaxpend.ode.observer import Metric
 from jaxpend.results.result import provenance
 from jaxpend.simulation import checks, inputs
 from jaxpend.simulation.inputs import Input
+from jaxpend.simulation.options import Stepping
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -187,8 +188,19 @@ def chaos_map(
     elif horizon is None:
         horizon = time_to_settle(model, x0, longest, transient) if searched else USUAL_HORIZON
     horizon, transient = check_times(horizon, transient)
-    stepping = (tol, method, dt, order, max_dt, max_steps, dtype, engine, device, threads)
-    options = check_options("chaos_map", model, horizon, *stepping, timed=forcing.reads_time)
+    stepping = Stepping(
+        tol=tol,
+        method=method,
+        dt=dt,
+        order=order,
+        max_dt=max_dt,
+        max_steps=max_steps,
+        dtype=dtype,
+        engine=engine,
+        device=device,
+        threads=threads,
+    )
+    options = check_options("chaos_map", model, horizon, stepping, timed=forcing.reads_time)
     if measures.observer.tangents:
         forcing.check_carries_changes()
     if "descriptor" in sources:

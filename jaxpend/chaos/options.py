@@ -20,7 +20,7 @@ from jaxpend.ode.methods import FIXED
 from jaxpend.ode.solution import Settings
 from jaxpend.simulation import checks
 from jaxpend.simulation import options as shared
-from jaxpend.simulation.options import Options
+from jaxpend.simulation.options import Options, Stepping
 from jaxpend.simulation.solving import Solved
 
 _TOLERANCE = 1e-9
@@ -35,18 +35,15 @@ def check_not_transformed(job: str) -> None:
 
 
 def check_options(
-    job: str, system: System, horizon: float, *stepping: Any, timed: bool = False
+    job: str, system: System, horizon: float, stepping: Stepping, timed: bool = False
 ) -> Options:
-    """Check the options of `simulation.options.check_options`, from `tol` on.
-
-    `timed` says that the input reads the time.
-    """
+    """Check the options, with these tools' defaults. `timed` says that the input reads the time."""
     check_not_transformed(job)
-    return stepping_options(system, horizon, *stepping, timed=timed)
+    return stepping_options(system, horizon, stepping, timed=timed)
 
 
 def stepping_options(
-    system: System, horizon: float, *stepping: Any, timed: bool = False
+    system: System, horizon: float, stepping: Stepping, timed: bool = False
 ) -> Options:
     """Do as `check_options` does, for a job that JAX can transform."""
     if system.noise is not None:
@@ -57,7 +54,7 @@ def stepping_options(
     if horizon < 0:
         check_reversible(system)
     options, timed = (
-        shared.check_options(system, _TOLERANCE, *stepping),
+        shared.check_options(system, _TOLERANCE, stepping),
         timed or system._time_dependent,
     )
     settings = shared.with_default_max_dt(options.settings, timed, abs(horizon))

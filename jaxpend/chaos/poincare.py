@@ -19,6 +19,7 @@ from jaxpend.mechanics.state import State, pack
 from jaxpend.mechanics.system import System
 from jaxpend.simulation import checks, noise, solving
 from jaxpend.simulation.inputs import Input
+from jaxpend.simulation.options import Stepping
 
 _USUAL_TIME, _USUAL_PERIODS, _USUAL_ORBITS = 2000, 5000, 24
 
@@ -108,20 +109,20 @@ def poincare(
             "Under noise a rate crosses a value countless times at once. Take a coordinate as the "
             "section, or give period=."
         )
-    stepping = (
-        tol,
-        method,
-        fixed_step(dt, method, keys),
-        order,
-        max_dt,
-        max_steps,
-        dtype,
-        engine,
-        device,
-        threads,
+    stepping = Stepping(
+        tol=tol,
+        method=method,
+        dt=fixed_step(dt, method, keys),
+        order=order,
+        max_dt=max_dt,
+        max_steps=max_steps,
+        dtype=dtype,
+        engine=engine,
+        device=device,
+        threads=threads,
     )
     options = check_options(
-        "poincare", system.without_noise(), horizon, *stepping, timed=forcing.reads_time
+        "poincare", system.without_noise(), horizon, stepping, timed=forcing.reads_time
     )
 
     # The rate to solve for is by default the one across the section, or else the next after it.

@@ -1,6 +1,7 @@
 """The options of step control that the jobs share, with their checks and defaults."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -23,7 +24,25 @@ _INTERVALS_PER_STEP = 3
 _LEAST_STEPS = 100  # of a run that nothing else resolves
 
 
+@dataclass(frozen=True, kw_only=True)
+class Stepping:
+    """The options as a user has given them. `jp.simulate` describes each."""
+
+    tol: float | None = None
+    method: str = "auto"
+    dt: float | None = None
+    order: int | None = None
+    max_dt: float | None = None
+    max_steps: int | None = None
+    dtype: DTypeLike | None = None
+    engine: str = "auto"
+    device: str = "auto"
+    threads: int | None = None
+
+
 class Options(NamedTuple):
+    """The options once they are checked."""
+
     settings: Settings
     method: Method
     dtype: np.dtype
@@ -31,36 +50,24 @@ class Options(NamedTuple):
 
 
 def check_options(
-    system: Definition,
-    default_tol: float,
-    tol: float | None = None,
-    method: str = "auto",
-    dt: float | None = None,
-    order: int | None = None,
-    max_dt: float | None = None,
-    max_steps: int | None = None,
-    dtype: DTypeLike | None = None,
-    engine: str = "auto",
-    device: str = "auto",
-    threads: int | None = None,
-    events: tuple[Event, ...] = (),
+    system: Definition, default_tol: float, given: Stepping, events: tuple[Event, ...] = ()
 ) -> Options:
     """Check the options. `max_dt` stays None if it is, until `with_default_max_dt`."""
-    precision, scheme = resolve_dtype(dtype), check_method(method, dt, order, system, events)
+    precision = resolve_dtype(given.dtype)
+    scheme = check_method(given.method, given.dt, given.order, system, events)
     usual = default_tol if precision == np.float64 else FLOAT32_TOLERANCE
-    tol = usual if tol is None else positive_number("tol", tol)
+    tol = usual if given.tol is None else positive_number("tol", given.tol)
     check_tolerance(tol, precision)
     if system.constraint is not None:
         tol = min(tol, _LOOSEST_WITH_CONSTRAINTS if precision == np.float64 else FLOAT32_TOLERANCE)
-    max_dt = scheme.dt or max_dt
+    max_dt = scheme.dt or given.max_dt
     if max_dt is not None and not (isinstance(max_dt, float) and max_dt == math.inf):
         max_dt = positive_number("max_dt", max_dt)
     most = 2**62 if x64_enabled() else 2**31 - 1
-    max_steps = 0 if max_steps is None else min(positive_integer("max_steps", max_steps), most)
-    threads = None if threads is None else positive_integer("threads", threads)
-    return Options(
-        Settings(tol, max_dt, max_steps), scheme, precision, Where(engine, device, threads)
-    )
+    steps = 0 if given.max_steps is None else positive_integer("max_steps", given.max_steps)
+    threads = None if given.threads is None else positive_integer("threads", given.threads)
+    where = Where(given.engine, given.device, threads)
+    return Options(Settings(tol, max_dt, min(steps, most)), scheme, precision, where)
 
 
 def with_default_max_dt(

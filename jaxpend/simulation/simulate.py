@@ -29,7 +29,7 @@ from jaxpend.ode.methods import FIXED
 from jaxpend.results.result import provenance
 from jaxpend.simulation import backward, checks, inputs, noise, solving
 from jaxpend.simulation.controller import Controller
-from jaxpend.simulation.options import check_options, with_default_max_dt
+from jaxpend.simulation.options import Stepping, check_options, with_default_max_dt
 from jaxpend.simulation.run import Run
 from jaxpend.simulation.schedule import just_after_samples
 from jaxpend.simulation.solving import Solved
@@ -128,9 +128,19 @@ def simulate(
         inputs.check_reversible(u)
     keys = noise.check_key(system, key, decreasing)
     sizes |= {"key": len(keys)} if keys is not None and keys.ndim == 2 else {}
-    step = dt if keys is None or method in FIXED else None
-    stepping = (tol, method, step, order, max_dt, max_steps, dtype, engine, device, threads)
-    options = check_options(system, DEFAULT_TOLERANCE, *stepping, events)
+    stepping = Stepping(
+        tol=tol,
+        method=method,
+        dt=dt if keys is None or method in FIXED else None,
+        order=order,
+        max_dt=max_dt,
+        max_steps=max_steps,
+        dtype=dtype,
+        engine=engine,
+        device=device,
+        threads=threads,
+    )
+    options = check_options(system, DEFAULT_TOLERANCE, stepping, events)
     model = snapshot(system, options.dtype)
     drive, pieces = inputs.prepare(u, model, clock, options.dtype)
     timed, interval = model._reads_time or drive.is_a_function, times[-1] / (len(times) - 1)

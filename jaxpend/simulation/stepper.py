@@ -16,7 +16,7 @@ from jaxpend.mechanics.system import System
 from jaxpend.ode.hybrid import Trajectory
 from jaxpend.ode.methods import FIXED, Method
 from jaxpend.simulation import checks, inputs, noise, solving
-from jaxpend.simulation.options import check_options, with_default_max_dt
+from jaxpend.simulation.options import Stepping, check_options, with_default_max_dt
 from jaxpend.simulation.simulate import DEFAULT_TOLERANCE
 
 
@@ -56,9 +56,9 @@ def stepper(
         [0.25] [1.]
     """
     batches, dt = checks.check_system(system), positive_number("dt", dt)
-    stepping = {"method": method, "dt": dt if method in FIXED else None, "engine": engine}
-    stepping |= {"threads": threads}
-    check_options(system, DEFAULT_TOLERANCE, tol, **stepping)
+    fixed = dt if method in FIXED else None
+    stepping = Stepping(tol=tol, method=method, dt=fixed, engine=engine, threads=threads)
+    check_options(system, DEFAULT_TOLERANCE, stepping)
     times = np.array([0, dt])
 
     @in_float64
@@ -73,7 +73,7 @@ def stepper(
     ) -> tuple[Numbers, ...]:
         if (t0 := real_array("t", t)).ndim:
             raise InputError(f"t must be one time, not of shape {t0.shape}. Use jax.vmap.")
-        options = check_options(system, DEFAULT_TOLERANCE, tol, **stepping)
+        options = check_options(system, DEFAULT_TOLERANCE, stepping)
         model, x = snapshot(system, options.dtype), checks.check_state(system, q, v, z, suffix="")
         held = None if u is None else real_array("u", u)
         drive, pieces = inputs.prepare(held, model, times, options.dtype)
