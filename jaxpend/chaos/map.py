@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jax.typing import DTypeLike
 
-from jaxpend._arguments import check_fits_in_memory, flag, positive_integer, real_number
+from jaxpend._arguments import flag, positive_integer, real_number
 from jaxpend._errors import InputError
 from jaxpend._precision import in_float64, resolve_dtype
 from jaxpend._types import ArrayLike, UserFunction
@@ -17,7 +17,7 @@ from jaxpend.chaos.assembly import assemble
 from jaxpend.chaos.barrier import find_barrier
 from jaxpend.chaos.catalogue import Catalogue
 from jaxpend.chaos.destinations import AttractorsLike, are_to_be_found, with_found, with_given
-from jaxpend.chaos.forcing import Forcing, check_forcing
+from jaxpend.chaos.forcing import check_forcing
 from jaxpend.chaos.gathering import InMemory
 from jaxpend.chaos.horizons import (
     USUAL_HORIZON,
@@ -28,6 +28,7 @@ from jaxpend.chaos.horizons import (
     with_period,
 )
 from jaxpend.chaos.measure_names import MeasuresLike, check_measures
+from jaxpend.chaos.measure_setup import check_method, prepared
 from jaxpend.chaos.options import (
     as_fields,
     check_not_transformed,
@@ -36,16 +37,13 @@ from jaxpend.chaos.options import (
     start_of,
 )
 from jaxpend.chaos.plane import Plane, check_values
-from jaxpend.chaos.plane_arguments import check_axes, check_shape, check_start
+from jaxpend.chaos.plane_arguments import check_axes, check_memory, check_shape, check_start
 from jaxpend.chaos.result import ChaosMap
-from jaxpend.chaos.scales import natural_units
 from jaxpend.chaos.surface import check_surface
 from jaxpend.engines import choice as engines
-from jaxpend.mechanics.reversal import check_reversible
 from jaxpend.mechanics.system import System
-from jaxpend.ode.observer import Metric
 from jaxpend.results.result import provenance
-from jaxpend.simulation import checks, inputs
+from jaxpend.simulation import checks
 from jaxpend.simulation.inputs import Input
 from jaxpend.simulation.options import Stepping
 
@@ -163,11 +161,7 @@ def chaos_map(
     x_axis, y_axis = check_axes(x, y, system, any_name=start is not None)
     rows, columns = check_shape(shape)
     precision = resolve_dtype(dtype)
-    # A byte a pixel for each mask, and the two axes in float64.
-    size = rows * columns * (len(measures.layers) * precision.itemsize + 2) * (store is None)
-    cure = "Ask for fewer pixels" + ", or give store='map.zarr'" * (store is None) + "."
-    size += 16 * (rows + columns)
-    check_fits_in_memory(f"A map of {columns:,} × {rows:,} pixels", size, cure)
+    check_memory(rows, columns, len(measures.layers) * precision.itemsize, store is not None)
     xs, ys = x_axis.centres(columns), y_axis.centres(rows)
     check_values(x_axis.name, xs, system)
     check_values(y_axis.name, ys, system)
@@ -201,39 +195,11 @@ def chaos_map(
         threads=threads,
     )
     options = check_options("chaos_map", model, horizon, stepping, timed=forcing.reads_time)
-    if measures.observer.tangents:
-        forcing.check_carries_changes()
-    if "descriptor" in sources:
-        _check_both_ways(system, forcing)
-    if measures.observer.tangents or measures.observer.length:
-        measures = measures.observing(metric=Metric(natural_units(system, x0).metric(abs(horizon))))
-    if "basin" in sources and horizon < 0:
-        raise InputError("A basin is where the motion settles later. Give a positive horizon.")
-    if "basin" in sources and longest:  # a motion is compared with the attractors at whole periods
-        whole = math.isclose(horizon / longest, round(horizon / longest))
-        if axes.keys() & system.params.keys() or not whole:
-            measures = measures.observing(strobe=0.0)
-    if (
-        options.method.is_symplectic
-        and measures.observer.layout(1).size
-        and not measures.ends_early
-    ):
-        raise InputError(
-            "The symplectic method measures one time, or else final values and basins at whole "
-            "periods. Use method='auto'."
-        )
-    parts: Any = (
-        x0,
-        abs(horizon),
-        -math.inf,
-        measures,
-        start,
-        surface,
-        None,
-        names,
-        precision.name,
-    )
-    plane = Plane(model, *parts, method=options.method._replace(dt=0.0), backward=horizon < 0)
+    measures = prepared(measures, system, x0, forcing, horizon, longest, axes)
+    check_method(measures, options.method)
+    parts: Any = (x0, abs(horizon), -math.inf, measures, start, surface, None, names)
+    scheme = options.method._replace(dt=0.0)
+    plane = Plane(model, *parts, precision.name, method=scheme, backward=horizon < 0)
     job = tiles.Job(plane, options.settings, options.where, rows * columns, forcing, longest)
     if searched:
         job = with_found(job, axes, options, lengthen, store)
@@ -279,14 +245,3 @@ def chaos_map(
         opened = TileStore(store, outline, told)
     with opened as target:
         return assemble(job, outline, verify, target, side, client, progress)
-
-
-def _check_both_ways(system: System, forcing: Forcing) -> None:
-    try:
-        check_reversible(system)
-        inputs.check_reversible(forcing.u)
-    except InputError as error:
-        cause = str(error).partition(". ")[0]
-        raise InputError(
-            f"{cause}. A descriptor needs the past too; measure='arc_length' does not."
-        ) from None

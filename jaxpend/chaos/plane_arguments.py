@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpend._arguments import positive_integer
+from jaxpend._arguments import check_fits_in_memory, positive_integer
 from jaxpend._errors import InputError
 from jaxpend._types import Scalar, UserFunction, Vector
 from jaxpend.chaos.plane import Axis, check_axis, given_start
@@ -61,3 +61,11 @@ def check_shape(shape: tuple[int, int] | int) -> tuple[int, int]:
         raise InputError(f"shape must be (rows, columns), not {shape!r}.")
     rows, columns = (positive_integer("Each side of the map", side) for side in sides)
     return rows, columns
+
+
+def check_memory(rows: int, columns: int, pixel_bytes: int, stored: bool) -> None:
+    # A byte a pixel for each mask, and the two axes in float64.
+    size = rows * columns * (pixel_bytes + 2) * (not stored)
+    cure = "Ask for fewer pixels" + ", or give store='map.zarr'" * (not stored) + "."
+    size += 16 * (rows + columns)
+    check_fits_in_memory(f"A map of {columns:,} × {rows:,} pixels", size, cure)
