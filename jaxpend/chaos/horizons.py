@@ -79,7 +79,7 @@ def time_to_rest(system: System) -> float:
     """Return a round time in which the motion about each stable rest dies out; 10 s at least."""
     times = [USUAL_HORIZON]
     for rest in stable_rests(system):
-        decays = -rest.eigenvalues.real
+        decays = -np.real(rest.eigenvalues)
         decays = decays[_MOST_RADIANS * decays > _DECAY_TIMES * np.abs(rest.eigenvalues).max()]
         times += (_DECAY_TIMES / decays).tolist()
     return float(f"{max(times):.1g}")

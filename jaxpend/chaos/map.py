@@ -199,7 +199,7 @@ def chaos_map(
     check_method(measures, options.method)
     parts: Any = (x0, abs(horizon), -math.inf, measures, start, surface, None, names)
     scheme = options.method._replace(dt=0.0)
-    plane = Plane(model, *parts, precision.name, method=scheme, backward=horizon < 0)
+    plane = Plane(model, *parts, precision=precision.name, method=scheme, backward=horizon < 0)
     job = tiles.Job(plane, options.settings, options.where, rows * columns, forcing, longest)
     if searched:
         job = with_found(job, axes, options, lengthen, store)

@@ -22,7 +22,7 @@ from jaxpend.kernel.graph import collector_paused
 from jaxpend.kernel.lanes import INDEX, Lanes
 from jaxpend.kernel.problem import Batch, Outputs, Problem
 from jaxpend.kernel.runge_kutta import runge_kutta
-from jaxpend.kernel.step import TrialStep
+from jaxpend.kernel.step import KernelStep
 from jaxpend.kernel.stepper import Stepper
 from jaxpend.kernel.tiers import Tiers
 from jaxpend.kernel.transposition import Transposes
@@ -124,7 +124,7 @@ def build(
     problem: Problem,
     dtype: np.dtype,
     processor: Processor,
-    method: type[TrialStep],
+    method: type[KernelStep],
     width: int,
     quick: bool = False,
 ) -> tuple[llvm.ModuleRef, llvm.TargetMachine, int]:
@@ -195,22 +195,22 @@ class CpuKernel:
         if problem.tick and problem.cost <= _SHORT_COST:
             self.width *= 2  # drawing noise is one long chain, beside which a second vector fits
         self._processor = processor
-        self._codes: dict[tuple[type[TrialStep], int, Problem], Tiers[MachineCode]] = {}
-        self._quick: dict[tuple[type[TrialStep], int], MachineCode] = {}
+        self._codes: dict[tuple[type[KernelStep], int, Problem], Tiers[MachineCode]] = {}
+        self._quick: dict[tuple[type[KernelStep], int], MachineCode] = {}
         self._zeros, self._lean = np.ones(len(problem.shared), bool), None
         self._compiling = threading.Lock()
         self._first_budget = 1 + _FIRST_LAUNCH_WORK // (1 + problem.cost)
         may_expand = dtype == np.float64 and problem.method == "auto"
         self._taylor_cost = taylor.relative_cost(problem) if may_expand else math.inf
 
-    def method(self, tol: float, cut_short: bool) -> type[TrialStep]:
+    def method(self, tol: float, cut_short: bool) -> type[KernelStep]:
         """Return the faster method. Neither the processor nor the batch's size has a say, so that
         they change no bit of a trajectory.
         """
         steps = 1.0 if cut_short or self.problem.tick else taylor.share_of_steps(tol)
         return taylor.TaylorStep if steps * self._taylor_cost < 1 else runge_kutta(self.problem)
 
-    def code(self, method: type[TrialStep], size: int) -> MachineCode:
+    def code(self, method: type[KernelStep], size: int) -> MachineCode:
         """Return the optimised code for a batch of this size."""
         return self._tiers(self.problem, method, size, quick=False).optimized()
 
@@ -225,7 +225,7 @@ class CpuKernel:
             return self._lean
 
     def _tiers(
-        self, problem: Problem, method: type[TrialStep], size: int, quick: bool = True
+        self, problem: Problem, method: type[KernelStep], size: int, quick: bool = True
     ) -> Tiers[MachineCode]:
         processor, width = self._processor, 1 if size == 1 else self.width
 

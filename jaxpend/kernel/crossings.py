@@ -11,7 +11,7 @@ from jaxpend.kernel.functions import Functions
 from jaxpend.kernel.lanes import INDEX, MASK, Value, Variable
 from jaxpend.kernel.problem import Crossing
 from jaxpend.kernel.simplify import cost
-from jaxpend.kernel.step import Interpolant, TrialStep
+from jaxpend.kernel.step import Interpolant, KernelStep
 from jaxpend.kernel.tolerance import Tolerance
 
 _INLINE_COST = 1000  # of the events' functions; longer ones are compiled once, and called
@@ -142,7 +142,7 @@ class Crossings:
         return functools.reduce(operator.or_, chosen, self.lanes.constant(0, MASK))
 
     def locate(
-        self, step: TrialStep, at: Interpolant, values: list[Value], fired: list[Value], job: Value
+        self, step: KernelStep, at: Interpolant, values: list[Value], fired: list[Value], job: Value
     ) -> tuple[Value, list[Value]]:
         """Record the events up to the first that ends the step; return its share, and those."""
         shares = [self.lanes.variable(first=math.inf) for _ in self.events]
@@ -186,14 +186,16 @@ class Crossings:
             count.count(counted)
         return end, happened
 
-    def _within(self, step: TrialStep, at: Interpolant, events: list[int], x: Value) -> list[Value]:
+    def _within(
+        self, step: KernelStep, at: Interpolant, events: list[int], x: Value
+    ) -> list[Value]:
         """Return some events' functions at the share x of a step."""
         nodes = [self.events[k].g for k in events]
         return self.functions.at(nodes, step.dt.fma(x, step.t), at(x)) if nodes else []
 
     def _first_failure(
         self,
-        step: TrialStep,
+        step: KernelStep,
         at: Interpolant,
         values: list[Value],
         fired: list[Value],

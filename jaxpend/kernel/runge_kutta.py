@@ -14,7 +14,7 @@ from jaxpend.kernel.lifting import lifted
 from jaxpend.kernel.problem import Problem
 from jaxpend.kernel.slopes import StageSlopes, StoredSlopes, Weights
 from jaxpend.kernel.status import CREDIBLE, LEAST_FACTOR, MOST_FACTOR, SAFETY
-from jaxpend.kernel.step import Interpolant, TrialStep
+from jaxpend.kernel.step import Interpolant, KernelStep
 from jaxpend.kernel.tolerance import Tolerance
 
 _UNLIMITED = 1e20  # a factor on the step, which leaves it to `max_dt`
@@ -25,7 +25,7 @@ _PAIR_SLACK, _LOOSEST, _PAIR_SAFETY = 4.0, 1e-4, 0.64
 _WIDEST_GAP = 0.5  # between `tp86.TWINS`, times the step, over the component's size
 
 
-class RungeKuttaStep(TrialStep):
+class RungeKuttaStep(KernelStep):
     """One step of DOP853, which ends at `t_limit`."""
 
     TABLE: ClassVar[Any] = dop853

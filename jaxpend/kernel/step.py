@@ -11,7 +11,7 @@ from jaxpend.kernel.tolerance import Tolerance
 Interpolant = Callable[[Value], list[Value]]  # from a fraction of the step to the state there
 
 
-class TrialStep(abc.ABC):
+class KernelStep(abc.ABC):
     """A trial step from (t, y), where dy/dt is `slope`, that ends at `t_limit` or before."""
 
     FIRST_REACH = 1.0  # the first limit, in units of `first_step`

@@ -18,7 +18,7 @@ from jaxpend.kernel.lanes import DOUBLE, INDEX, MASK, Value, Variable
 from jaxpend.kernel.loops import Array
 from jaxpend.kernel.problem import Problem
 from jaxpend.kernel.status import Status
-from jaxpend.kernel.step import TrialStep
+from jaxpend.kernel.step import KernelStep
 from jaxpend.kernel.tape import Tape
 from jaxpend.kernel.tolerance import Tolerance
 
@@ -36,7 +36,7 @@ class Stepper:
         self,
         problem: Problem,
         frame: Frame,
-        method: type[TrialStep],
+        method: type[KernelStep],
         hot_cost: float,
         cold_cost: float,
         shortcut: bool = False,
@@ -299,7 +299,7 @@ class Stepper:
                 self._settle(step, events, running, least_dt)
 
     def _settle(
-        self, step: TrialStep, events: list[Value], running: Value, least_dt: Value
+        self, step: KernelStep, events: list[Value], running: Value, least_dt: Value
     ) -> None:
         """Accept a step or not, and handle all that may happen in it."""
         t_new, accepted, stop = step.t_new, running & (step.error <= 1), self.stop.value
@@ -334,7 +334,7 @@ class Stepper:
         self._end(Status.DONE, at_stop & stop.equals(self.span.value))
         self._end(Status.EVENT, stopped)
 
-    def _accept(self, step: TrialStep, running: Value, accepted: Value) -> None:
+    def _accept(self, step: KernelStep, running: Value, accepted: Value) -> None:
         self.longest_dt.set(self.longest_dt.value.at_least(step.dt), accepted)
         self.steps.count(running)
         self.rejected.count(running & ~accepted)
@@ -342,7 +342,7 @@ class Stepper:
         _assign(self.y, step.y_new, accepted)
         _assign(self.slope, step.slope_new, accepted)
 
-    def _carry_on(self, step: TrialStep, events: list[Value], accepted: Value) -> None:
+    def _carry_on(self, step: KernelStep, events: list[Value], accepted: Value) -> None:
         """Get ready for the next step, from where this one has ended."""
         if self.tape:
             self._write_tape(self.tape, step, accepted)
@@ -363,7 +363,7 @@ class Stepper:
         entry["piece"] = [self.functions.piece[k].value for k in tape.pieces]
         entry["slopes"] = [slopes[k] for slopes in step.slopes for k in tape.moving]
 
-    def _look_inside(self, step: TrialStep, events: list[Value], accepted: Value) -> list[Value]:
+    def _look_inside(self, step: KernelStep, events: list[Value], accepted: Value) -> list[Value]:
         """Handle a step's events and outputs. Return where the run ends, and where it switches."""
         fired = self.crossings.fired(events, accepted)
         inside = self.crossings.in_any(fired)

@@ -17,7 +17,7 @@ from jaxpend.kernel.lifting import lifted
 from jaxpend.kernel.problem import Problem
 from jaxpend.kernel.runge_kutta import runge_kutta
 from jaxpend.kernel.series import Expansion, Series, Term, added
-from jaxpend.kernel.step import Interpolant, TrialStep
+from jaxpend.kernel.step import Interpolant, KernelStep
 from jaxpend.kernel.tolerance import Tolerance
 
 ORDER = 16  # within a fifth of the best order at every tolerance where the method wins
@@ -35,7 +35,7 @@ _DEAREST = 2.8  # in Runge–Kutta steps; on chaotic motion no tolerance makes u
 _MOST_COST = 400  # of a rate, past which the terms are not even counted
 
 
-class TaylorStep(TrialStep):
+class TaylorStep(KernelStep):
     """One step of a Taylor method, which goes as far toward `t_limit` as its series allows."""
 
     FIRST_REACH = 16.0
