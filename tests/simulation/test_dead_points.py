@@ -42,6 +42,7 @@ def test_in_float32_a_run_that_changes_its_branch_is_not_ok(engine):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_in_float64_only_a_very_slow_pass_fails():
     heights = np.geomspace(1e-4, 1.2, 400)
     run = released(heights)
