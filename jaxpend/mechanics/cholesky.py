@@ -5,6 +5,7 @@ call, and it traces to plain arithmetic. `precision` is the type that the arithm
 where that is not the matrix's own.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -47,6 +48,12 @@ def solve_definite(
     least = _SINGULAR_PIVOT * epsilon(M, precision)
     if (x := deferred.solve(M, f, least)) is not None:
         return x
+    return _solve_definite(M, f, least)
+
+
+# Both solves are jitted so that all systems of one size share a trace.
+@functools.partial(jax.jit, static_argnames="least")
+def _solve_definite(M: Matrix, f: Vector, least: float) -> Vector:
     noise = least * jnp.abs(_diagonal(M))
     return _eliminate(M, f, lambda k, pivot: 1 / jnp.where(pivot > noise[k], pivot, jnp.nan))
 
@@ -63,19 +70,22 @@ def solve_held(
     `held` tells that of the last few; one of those that depends on earlier ones is left out too.
     The first ones `fade`, or without that give NaN unless they are independent.
     """
-    first, eps = len(b) - len(held), epsilon(S, precision)
+    return _solve_held(S, b, held, epsilon(S, precision), *(fade or (None, 0.0)))
 
-    chosen, diagonal = (
-        jnp.concatenate([jnp.zeros(first, bool), jnp.asarray(held, bool)]),
-        _diagonal(S),
-    )
+
+@functools.partial(jax.jit, static_argnames=("eps", "floor"))
+def _solve_held(
+    S: Matrix, b: Vector, held: Vector | tuple[()], eps: float, scales: Vector | None, floor: float
+) -> Vector:
+    first, diagonal = len(b) - len(held), _diagonal(S)
+    chosen = jnp.concatenate([jnp.zeros(first, bool), jnp.asarray(held, bool)])
 
     def inverse(k: Index, pivot: Scalar) -> Array:
         def always() -> Array:
-            if fade is not None and first:
-                s = pivot / fade.scales[k]
-                r = 1 / (s * s + fade.floor**2)
-                return s * r * (1 + _OVERSHOOT * fade.floor**2 * r) / fade.scales[k]
+            if scales is not None and first:
+                s = pivot / scales[k]
+                r = 1 / (s * s + floor**2)
+                return s * r * (1 + _OVERSHOOT * floor**2 * r) / scales[k]
             return 1 / jnp.where(pivot > _DEPENDENT_PIVOT * eps * diagonal[k], pivot, jnp.nan)
 
         def if_held() -> Array:

@@ -1,6 +1,8 @@
 """Constraints on positions and on velocities: their values, and the way back to them."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ from jax.typing import DTypeLike
 
 from jaxpend._arguments import is_traced
 from jaxpend._errors import InputError
+from jaxpend._internals import under_transform
 from jaxpend._types import ArrayLike, Matrix, Numbers, PyTree, Scalar, Vector
 from jaxpend.mechanics import contact
 from jaxpend.mechanics.cholesky import Fade, epsilon, solve_held
@@ -16,6 +19,8 @@ from jaxpend.mechanics.definition import Definition
 from jaxpend.mechanics.parameters import as_jax
 from jaxpend.mechanics.reactions import DEAD_ZONE, least_change, times
 from jaxpend.mechanics.rounding import magnitude
+from jaxpend.mechanics.snapshot import cannot_change
+from jaxpend.mechanics.structure import traced_once
 
 # A start this near, relative to its size, is on the constraints: seven typed digits suffice.
 NEAR = 1e-6
@@ -41,11 +46,25 @@ def rates(system: Definition, q: Vector, v: Vector, t: Scalar) -> Vector:
     return jnp.concatenate([g_dot, jnp.asarray(rolling, q.dtype).reshape(-1)])
 
 
+def _reused(derivative: Callable[[Definition, Vector, Scalar], Matrix]) -> Callable[..., Matrix]:
+    """Trace a derivative of the constraints once, since one solve needs it dozens of times."""
+
+    @functools.wraps(derivative)
+    def call(system: Definition, q: Vector, t: Scalar) -> Matrix:
+        if under_transform() and cannot_change(system):
+            return traced_once(derivative, system, q, t)
+        return derivative(system, q, t)
+
+    return call
+
+
+@_reused
 def jacobian(system: Definition, q: Vector, t: Scalar) -> Matrix:
     """Return the rows of all constraints, ∂`rates`/∂v. The first are ∂g/∂q."""
     return jax.jacfwd(lambda v: rates(system, q, v, t))(jnp.zeros_like(q))
 
 
+@_reused
 def _curvatures(system: Definition, q: Vector, t: Scalar) -> Matrix:
     """Return ∂²g/∂qᵢ², for each constraint on positions and each coordinate."""
 

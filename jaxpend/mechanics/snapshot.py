@@ -36,7 +36,7 @@ class Snapshot(Definition):
 
 def snapshot(system: Definition, dtype: DTypeLike = float) -> Definition:
     """Return the system with its functions traced, or itself if they cannot change."""
-    if isinstance(system, Snapshot) or _cannot_change(system):
+    if isinstance(system, Snapshot) or cannot_change(system):
         return system
     q, t, p = example_state(system)
     timed: list[bool] = []
@@ -120,7 +120,8 @@ def _with_functions(
     return replaced(event, **functions)
 
 
-def _cannot_change(system: Definition) -> bool:
+def cannot_change(system: Definition) -> bool:
+    """Tell whether each function of the system `is_fixed`."""
     laws = (system.lagrangian, system.dissipation, system.force, system.constraint, system.friction)
     of_events = (function for event in system.events for function in (event.g, event.jump))
     others = (system.state_rates, system.period, system.velocity_constraint, system.contact)

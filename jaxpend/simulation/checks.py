@@ -16,7 +16,7 @@ from jaxpend.mechanics.definition import D, Definition, with_raw_params
 from jaxpend.mechanics.events import check_events
 from jaxpend.mechanics.signatures import check_function
 from jaxpend.mechanics.state import State, pack
-from jaxpend.mechanics.structure import MOST_CACHED, Structure, example
+from jaxpend.mechanics.structure import MOST_CACHED, Structure, example, traced_once
 from jaxpend.mechanics.system import System
 from jaxpend.ode.hybrid import Trajectory
 
@@ -124,7 +124,7 @@ def on_constraints(name: str, system: System, x: np.ndarray, movable: np.ndarray
     movable = pack(system._layout.unpack(movable)[:2])
     with jax.enable_x64(True):
         (q, v, z), t = system._layout.unpack(jnp.asarray(x)), jnp.zeros(())
-        held = np.ravel(constraints.accepted(system, q, v, t))
+        held = np.ravel(traced_once(constraints.accepted, system, q, v, t))
         # The angles of a linkage are mostly meant as given, and its lengths follow.
         for moved in (movable & ~np.isin(system.coords + system.rates, system.angles), movable):
             if not np.isfinite(held).all() and moved.any():
