@@ -5,6 +5,7 @@ out one start after the other. Normal equations would square the condition, whic
 large.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,13 @@ def triangle(rows: np.ndarray) -> np.ndarray:
     width = rows.shape[1]
     R = np.zeros((width, width))
     R[: len(rows)] = dgeqrf(rows)[0][:width]
-    return np.triu(R)
+    R[_below_diagonal(width)] = 0
+    return R
+
+
+@functools.cache
+def _below_diagonal(width: int) -> np.ndarray:
+    return np.tri(width, k=-1, dtype=bool)
 
 
 class Linearized(NamedTuple):
