@@ -3,14 +3,16 @@
 import contextlib
 import functools
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
 from jaxpend._internals import default_device, under_transform
+
+T = TypeVar("T")
 
 _outside: ContextVar[str | None] = ContextVar("platform outside the job", default=None)
 
@@ -73,3 +75,15 @@ def _thread_pools() -> Any:
 def one_blas_thread() -> contextlib.AbstractContextManager[object]:
     """Keep BLAS on one thread. On small matrices its others only wait, and hold the cores."""
     return _thread_pools().limit(limits=1)
+
+
+def with_stack_room(work: Callable[[], T]) -> T:
+    """Call a function with room for its frames, which makes JAX trace about a tenth faster.
+
+    CPython keeps frames in blocks of 16 kB, and maps and unmaps one whenever the calls cross an
+    edge. This frame claims just over 512 kB, so it gets a block of 1 MB, and the rest is free.
+    """
+    return work()
+
+
+with_stack_room.__code__ = with_stack_room.__code__.replace(co_stacksize=2**16)

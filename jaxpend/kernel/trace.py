@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from jaxpend._errors import UnsupportedError
 from jaxpend._internals import Tracer, expansion, scan_operands
+from jaxpend._platform import with_stack_room
 from jaxpend._types import PyTree
 from jaxpend.kernel import arithmetic, linalg, movement
 from jaxpend.kernel.arithmetic import Rule, dtype_of, elementwise, equal, select, shape_of
@@ -32,9 +33,10 @@ def trace(graph: Graph, function: Callable[..., Any], *arguments: PyTree) -> Any
     leaves, structure = jax.tree.flatten(arguments)
     arrays = [np.asarray(leaf, dtype=object) for leaf in leaves]
     shapes = [jax.ShapeDtypeStruct(array.shape, jnp.result_type(float)) for array in arrays]
-    jaxpr, result = jax.make_jaxpr(
+    traced = jax.make_jaxpr(
         lambda *flat: function(*jax.tree.unflatten(structure, flat)), return_shape=True
-    )(*shapes)
+    )
+    jaxpr, result = with_stack_room(lambda: traced(*shapes))
     with np.errstate(invalid="ignore"):  # NumPy sees the flag that comparing a NaN constant sets
         return jax.tree.unflatten(jax.tree.structure(result), _run(graph, jaxpr, arrays))
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpend._internals import largest_in_batch
-from jaxpend._platform import has_cpu, job_settings
+from jaxpend._platform import has_cpu, job_settings, with_stack_room
 from jaxpend._precision import x64_enabled
 
 _STEPS_BETWEEN_POLLS = 2048  # a poll takes as long as some fifty steps of a small system
@@ -39,7 +39,7 @@ def interruptible(solve: Callable[[], T]) -> T:
 
     def as_on_this_thread() -> T:
         with jax.enable_x64(x64), job_settings():
-            return solve()
+            return with_stack_room(solve)
 
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(as_on_this_thread)
