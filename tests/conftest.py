@@ -1,5 +1,6 @@
 import gc
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import matplotlib
@@ -8,6 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import jaxpend as jp
+from jaxpend._platform import with_stack_room
+from jaxpend.kernel.tiers import as_one_job
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # `make gpu` has the tests for a real GPU
 gc.set_threshold(50_000)  # JAX keeps millions of objects, and walking them often is slow
@@ -39,6 +42,13 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--exhaustive"):
         config.hook.pytest_deselected(items=[*filter(is_exhaustive, items)])
         items[:] = [item for item in items if not is_exhaustive(item)]
+
+
+def pytest_runtest_protocol(item, nextitem):
+    """Outside its own tests, a kernel is optimised for long runs only, not for repeated ones."""
+    runner = item.config.pluginmanager.get_plugin("runner")
+    with nullcontext() if item.path.parent.name == "kernel" else as_one_job():
+        return with_stack_room(lambda: runner.pytest_runtest_protocol(item, nextitem))
 
 
 @pytest.fixture(scope="session", autouse=True)

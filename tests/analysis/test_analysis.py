@@ -94,8 +94,8 @@ def test_python_control_takes_the_linearization():
     np.testing.assert_allclose(
         control.lqr(control.ss(*linear), np.eye(2), 1)[0], [[19.67083668, 4.54651918]]
     )
-    slope = jax.grad(lambda l: jp.linearize(pendulum(l=l), [np.pi]).A[1, 0])(0.5)
-    assert slope == pytest.approx(-9.81 / 0.25)
+    slope = jax.grad(lambda l: jp.linearize(pendulum(l=l), [np.pi]).A[1, 0])
+    assert jax.jit(slope)(0.5) == pytest.approx(-9.81 / 0.25)
 
 
 @pytest.mark.slow

@@ -49,7 +49,7 @@ def test_balls_that_land_together_have_their_own_derivatives(engine):
     def heights(x):
         return jp.simulate(BALLS.with_params(e=x[2]), x[:2], t=t, engine=engine).q
 
-    J = jax.jacfwd(heights)(jnp.array([1.0, 1.0, 0.5]))
+    J = jax.jit(jax.jacfwd(heights))(jnp.array([1.0, 1.0, 0.5]))
     by_height = (height(t, 1 + h, 0.5) - height(t, 1 - h, 0.5)) / (2 * h)
     by_e = (height(t, 1, 0.5 + h) - height(t, 1, 0.5 - h)) / (2 * h)
     assert_allclose(J[:, 0], np.c_[by_height, 0 * t, by_e], atol=1e-6)

@@ -48,7 +48,7 @@ def test_a_symplectic_step_keeps_areas():
         )
         return jnp.concatenate([run.q[1], run.v[1]])
 
-    slopes = jax.jacfwd(flow)(jnp.array([2.0, 0.5]))
+    slopes = jax.jit(jax.jacfwd(flow))(jnp.array([2.0, 0.5]))
     assert np.abs(slopes).max() > 2 and np.linalg.det(slopes) == pytest.approx(1, abs=1e-12)
 
 

@@ -98,7 +98,7 @@ def test_switch_times_have_their_own_derivatives_even_where_they_coincide(engine
     def speed(a, b):
         return jp.simulate(puck.with_params(a=a, b=b), 0.0, t=[0, 3], engine=engine).v[-1, 0]
 
-    np.testing.assert_allclose(jax.jacfwd(speed, (0, 1))(1.0, 1.0), [1, 2], rtol=1e-9)
+    np.testing.assert_allclose(jax.jit(jax.jacfwd(speed, (0, 1)))(1.0, 1.0), [1, 2], rtol=1e-9)
 
 
 @pytest.mark.parametrize("engine", KERNEL_AND_DIFFRAX)
@@ -139,7 +139,7 @@ def test_every_one_of_a_train_of_smooth_pulses_is_felt(engine):
 def test_other_ways_to_write_a_v_shaped_well_have_its_gradient(potential, force):
     well = particle(potential and (lambda q, *_: potential(q)), force and (lambda q, *_: force(q)))
     slope = jax.jacfwd(lambda x: jp.simulate(well, x, t=[0, 3], engine="kernel").q[-1, 0])
-    np.testing.assert_allclose(slope(1.0), 3 - 3 * np.sqrt(2), rtol=1e-9)
+    np.testing.assert_allclose(jax.jit(slope)(1.0), 3 - 3 * np.sqrt(2), rtol=1e-9)
 
 
 @pytest.mark.slow
@@ -268,7 +268,7 @@ def test_a_hertz_wall_has_the_derivative_of_its_contact_time(depth):
         return jp.simulate(ball.with_params(k=k), 1.0, -1.0, t=[0, 2], engine="kernel").q[-1, 0]
 
     exact = jax.grad(lambda k: 1 - 0.8 * (1.25 / k) ** 0.4 * beta(0.4, 0.5))(1e4)
-    np.testing.assert_allclose(jax.grad(end)(1e4), exact, rtol=1e-6)
+    np.testing.assert_allclose(jax.jit(jax.grad(end))(1e4), exact, rtol=1e-6)
 
 
 def test_a_norm_of_zero_has_the_derivatives_that_exist():

@@ -279,7 +279,7 @@ def test_a_large_batch_of_oscillators_has_the_derivatives_of_the_closed_form():
         return rest + (x0 - rest) * jnp.cos(pace * TIMES) + v0 / pace * jnp.sin(pace * TIMES)
 
     at = jnp.array([0.7, 3.0, 0.2, 1.1, -0.4])
-    found, expected = (jax.jacfwd(f, range(5))(*at) for f in (simulated, exact))
+    found, expected = (jax.jit(jax.jacfwd(f, range(5)))(*at) for f in (simulated, exact))
     assert_allclose(found, expected, atol=1e-10)
 
 
