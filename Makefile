@@ -3,6 +3,7 @@ PYTHON ?= python3
 CUDA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
 	| awk -F, '$$1 + 0 < 580 || $$2 + 0 < 7.5 { old = 1 } END { print old ? "cuda12" : "cuda13" }')
 BIN := .venv/bin
+PIP = $(BIN)/pip
 
 # Compiling is most of the tests' time, and XLA's older emitter, unoptimized, needs a third of it.
 # Only jaxlib 0.10 has that emitter: later ones abort on the flag.
@@ -69,9 +70,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable .
+	$(PIP) install --quiet $(PIP_FLAGS) --editable .
 	@touch $@
 
 .venv/.installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet $(PIP_FLAGS) --editable '.[$*]'
+	$(PIP) install --quiet $(PIP_FLAGS) --editable '.[$*]'
 	@touch $@ .venv/.installed $(if $(filter dev,$*),$(addprefix .venv/.installed-,dask docs peers))
