@@ -1,10 +1,28 @@
 """The result of `equations`."""
 
 import os
+from typing import Any
 
+import sympy
+
+from jaxpend._errors import InputError, check_choice
 from jaxpend._text import printable
 from jaxpend.symbolic import languages
 from jaxpend.symbolic.form import MatrixForm
+from jaxpend.symbolic.languages import latex
+
+_TYPESET = ("q", "v", "a", "z", "u", "L", "euler_lagrange", "M", "C", "K", "G", "A", "B", "c")
+_TYPESET += (
+    "coriolis",
+    "damping",
+    "gravity",
+    "remainder",
+    "input_matrix",
+    "rates",
+    "Az",
+    "Bz",
+    "cz",
+)
 
 
 class Equations(MatrixForm):
@@ -64,6 +82,35 @@ class Equations(MatrixForm):
             array([-2.])
         """
         return languages.export(self, language)
+
+    def typeset(self, *fields: str, **expressions: Any) -> str:
+        """Write some of the fields, or expressions of your own in these symbols, as LaTeX.
+
+        Args:
+            *fields: Names of fields, such as "L", "euler_lagrange" or "M".
+            **expressions: SymPy expressions or matrices, each under the name to give it.
+
+        Returns:
+            An `aligned` environment, with dots on the rates. A notebook shows it as a formula.
+
+        Raises:
+            Error: If a field is unknown, or a value is not SymPy's.
+
+        Examples:
+            >>> print(jp.equations(jp.systems.mass_spring_damper(), replace={"c": 0}).typeset("L"))
+            \\begin{aligned}
+            L &= - \\frac{k x^{2}}{2} + \\frac{m \\dot{x}^{2}}{2}
+            \\end{aligned}
+        """
+        named = [*expressions.items()]
+        for field in reversed(fields):
+            check_choice("field", field, _TYPESET)
+            found = getattr(self, field)
+            named[:0] = [(field, x) for x in (found if isinstance(found, tuple) else [found])]
+        for name, x in named:
+            if not isinstance(x, sympy.Basic | sympy.MatrixBase):
+                raise InputError(f"{name} must be a SymPy expression or matrix, not {x!r}.")
+        return latex.typeset(self, named)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the equations to a file.

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from typing import Any
 
 import sympy
 from sympy.printing.latex import LatexPrinter, greek_letters_set, tex_greek_dictionary
@@ -54,12 +55,30 @@ def _symbol(name: str, accent: str = "") -> str:
 class _LatexPrinter(LatexPrinter):
     def __init__(self, equations: MatrixForm) -> None:
         super().__init__()
-        self._rates = dict(zip(equations.v.flat(), equations.q.flat(), strict=True))
+        self._dotted = {
+            derivative: _symbol(q.name, accent)
+            for accent, column in (("\\dot", equations.v), ("\\ddot", equations.a))
+            for derivative, q in zip(column.flat(), equations.q.flat(), strict=True)
+        }
 
     def _print_Symbol(self, expr: sympy.Symbol, style: str = "plain") -> str:
-        return (
-            _symbol(self._rates[expr].name, "\\dot") if expr in self._rates else _symbol(expr.name)
-        )
+        return self._dotted.get(expr) or _symbol(expr.name)
+
+
+class Typeset(str):
+    """LaTeX for math mode, which a notebook shows as a formula."""
+
+    def _repr_latex_(self) -> str:
+        return f"$${self}$$"
+
+
+def _aligned(lines: list[str]) -> Typeset:
+    return Typeset("\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}")
+
+
+def _array(matrix: sympy.MatrixBase, write: Callable[..., str]) -> str:
+    rows = r" \\ ".join(" & ".join(map(write, row)) for row in matrix.tolist())
+    return rf"\left[\begin{{array}}{{{'c' * matrix.cols}}} {rows} \end{{array}}\right]"
 
 
 def _lines(equations: MatrixForm) -> list[str]:
@@ -81,9 +100,7 @@ def _lines(equations: MatrixForm) -> list[str]:
             for j in range(matrix.cols)
         )
         if width <= _WIDEST:
-            rows = r" \\ ".join(" & ".join(map(write, row)) for row in matrix.tolist())
-            array = rf"\begin{{array}}{{{'c' * matrix.cols}}} {rows} \end{{array}}"
-            lines.append(rf"{key} &= \left[{array}\right]")
+            lines.append(f"{key} &= {_array(matrix, write)}")
             continue
         for at, entry in text.entries(key, matrix):
             mirrored = ",".join(at.split(",")[::-1])
@@ -136,7 +153,22 @@ def write(equations: MatrixForm) -> str:
 
 
 def for_a_notebook(equations: MatrixForm) -> str:
-    return "$$\\begin{aligned}" + " \\\\ ".join(_lines(equations)) + "\\end{aligned}$$"
+    return _aligned(_lines(equations))._repr_latex_()
+
+
+def typeset(equations: MatrixForm, named: list[tuple[str, Any]]) -> Typeset:
+    """Write each expression or matrix after its name, and each equation as it is."""
+    write, lines = _LatexPrinter(equations).doprint, []
+    for name, x in named:
+        if isinstance(x, sympy.Equality):
+            left: Any = x.lhs
+            lines.append(f"{write(x.rhs)} &= {_broken(left, write)}")
+        elif isinstance(x, sympy.MatrixBase):
+            lines.append(f"{_symbol(name)} &= {_array(x, write)}")
+        else:
+            plain = isinstance(x, sympy.Expr) and not x.is_Matrix
+            lines.append(f"{_symbol(name)} &= {_broken(x, write) if plain else write(x)}")
+    return _aligned(lines)
 
 
 def as_document(body: str) -> str:
