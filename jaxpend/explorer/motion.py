@@ -111,6 +111,8 @@ def _flip(run: Run, chaos: ChaosMap) -> Message:
     system = run.system
     assert system is not None
     angles = np.isin(system.coords, system.angles)
+    if chaos.measure != "flip_time":  # one that starts on the top crosses it by rounding alone
+        angles &= np.cos(run.q[0] - system.hanging) > -1
     turns = np.round((run.q - system.hanging)[:, angles] / math.tau)
     flipped = (np.abs(turns - turns[0]) > 0).any(axis=1)
     seen = float(run.t[flipped.argmax()]) if flipped.any() else math.inf

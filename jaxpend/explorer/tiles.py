@@ -69,7 +69,7 @@ class Tiles:
     def __init__(self, view: View, known: list[float]) -> None:
         self._view, self._known = view, known
         self._system = view.start()[0]
-        self._options = map_options(view) | {"device": view.menu.device}
+        self._options: dict[str, Any] = map_options(view) | {"device": view.menu.device}
         searched = isinstance(self._options.get("attractors"), ChaosMap)
         if searched and {view.x.name, view.y.name} & {*self._system.params}:
             self._known = [0.0] * 4  # the new search may number the attractors otherwise

@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 import numpy as np
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import jaxpend as jp
 from jaxpend.cli import main
@@ -16,8 +18,9 @@ from jaxpend.cli.explore import map_command
 from jaxpend.cli.naming import find_system
 from jaxpend.explorer import tiles
 from jaxpend.explorer.menu import Menu
+from jaxpend.explorer.motion import one_pixel
 from jaxpend.explorer.server import serving
-from jaxpend.explorer.view import check_view
+from jaxpend.explorer.view import check_view, salvaged
 from jaxpend.plot import colours
 
 # With kind="body", r1 and I1 follow from l1 when the command line builds the system.
@@ -120,6 +123,12 @@ def test_a_system_with_states_has_tiles_a_motion_and_a_command():
     assert end == pytest.approx(assembled(stream, 64)[30, 10], abs=1e-5)
 
 
+def test_a_motion_from_the_very_top_has_no_flip_to_mark(port):
+    view = SMALL | {"measure": "final_theta1"}
+    flips = [messages(port, "motion", view=view, at=[x, 1])[0]["flip"] for x in (np.pi, 3.1)]
+    assert flips[0] is None and flips[1] == pytest.approx(np.pi - 3.1, abs=0.003)
+
+
 def test_a_pan_computes_only_what_is_new(port):
     stream = messages(port, "tiles", view=SMALL | {"size": 256}, known=[0, 0, 0.5, 1])
     computed = assembled(stream, 256) != -1
@@ -183,6 +192,27 @@ def test_the_tolerance_tightens_with_the_zoom_until_float64_runs_out(menu):
     assert "float64 has run out" in zoomed(6e-11).caution
 
 
+@given(st.floats(-1e90, 1e90, allow_subnormal=False).filter(lambda x: not 0 < abs(x) < 1e-200))
+def test_a_view_of_one_pixel_has_exactly_its_start(menu, x):
+    for at in (x, np.nextafter(2.0, 0)):
+        assert one_pixel(check_view(menu, {}), at, 0.0).x.centres(1) == at
+
+
+@given(
+    st.sets(st.sampled_from(["x", "measure", "horizon", "size", "l1", "tol"])),
+    st.sampled_from([-1, "none", [1], {"a": 1}]),
+)
+def test_a_link_keeps_every_part_but_the_bad_ones(menu, bad, junk):
+    home = check_view(menu, {})
+    good = {"x": ["g", 1, 2], "measure": "megno", "horizon": 3, "size": 64}
+    link = good | dict.fromkeys(bad - {"l1"}, junk)
+    link["values"] = [["l1", junk if "l1" in bad else 2], ["b1", 0.5]]
+    view, refusals = salvaged(home, link)
+    kept = {key: x for key, x in good.items() if key not in bad}
+    kept["values"] = [["b1", 0.5]] + [["l1", 2]] * ("l1" not in bad)
+    assert view == check_view(menu, kept | {"y": home.y}) and len(refusals) == len(bad)
+
+
 def test_a_system_with_one_coordinate_and_no_angle_opens_on_its_phase_plane():
     view = check_view(menu_of(find_system("mass-spring-damper", {}, ["k=100"])), {})
     assert (view.x, view.y, view.measure) == (("x", -1, 1), ("x_dot", -30, 30), "lyapunov")
@@ -224,6 +254,8 @@ def test_a_bad_view_is_refused_with_its_cause(port, view, told):
         ("/api/tiles", "{", {}, 400, "not a JSON object"),
         pytest.param("/api/tiles", " " * (2**18 + 1), {}, 413, "Send less", id="large"),
         ("/api/motion", {"view": {}, "at": [1]}, {}, 400, "2 numbers"),
+        ("/api/motion", {"view": {}, "at": [1, 1], "tol": 0.1}, {}, 400, "No view has"),
+        ("/api/view", {"view": {"values": 1}}, {}, 400, "JSON object"),
         ("/../routes.py", None, {}, 404, "no such page"),
     ],
 )
