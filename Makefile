@@ -12,7 +12,7 @@ QUICK_XLA = $(if $(filter 0.10.%,$(JAXLIB)),--xla_cpu_use_fusion_emitters=false 
 	--xla_cpu_parallel_codegen_split_count=1)
 JAXLIB = $(shell $(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)')
 
-.PHONY: demo install-dev test test-quick test-all lint docs check-wheel gpu
+.PHONY: demo install-dev test test-quick test-all lint docs manual check-wheel gpu
 .PHONY: benchmark benchmark-chaos benchmark-orbits benchmark-fit benchmark-swing-up benchmark-equations
 
 demo: .venv/.installed
@@ -36,7 +36,10 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/.installed-docs
-	PATH="$(abspath $(BIN)):$$PATH" zensical build --strict --clean
+	PYTHONPATH=. $(BIN)/zensical build --strict --clean
+
+manual: .venv/.installed-dev
+	$(BIN)/python -m manual $(PAGES)
 
 check-wheel:
 	PYTHON=$(PYTHON) .ci/check-wheel

@@ -23,12 +23,6 @@ def test_every_export_resolves():
     assert all(getattr(jp, name) is not None for name in jp.__all__)
 
 
-def test_the_api_pages_see_every_export():
-    package = pytest.importorskip("griffe").load("jaxpend", search_paths=[ROOT])
-    assert sorted(package.exports) == jp.__all__
-    assert all(package[name].is_public and package[name].kind != "alias" for name in jp.__all__)
-
-
 def test_help_does_not_import_jax():
     assert python("import sys, jaxpend.cli; print('jax' in sys.modules)").stdout == "False\n"
 

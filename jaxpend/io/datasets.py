@@ -1,4 +1,4 @@
-"""Results as xarray datasets, and back. This is the stored format; docs/formats.md describes it."""
+"""Results as xarray datasets, and back. docs/stored-format.md describes them."""
 
 import json
 import re
