@@ -105,8 +105,9 @@ class Film:
         moments = (np.arange(7) - 3) / 7 * self.blur / self.rate if self.blur else [0.0]
         with av.open(str(path), "w") as file:
             stream = file.add_stream("libx264", 30, {"preset": "superfast", "threads": "1"})
-            stream.width, stream.height = self.size[:: -1 if self.turned % 2 else 1]
-            stream.codec_context.time_base = _CLOCK
+            codec = stream.codec_context
+            codec.width, codec.height = self.size[:: -1 if self.turned % 2 else 1]
+            codec.time_base = _CLOCK
             if self.turned and self.says_so:
                 stream.set_display_rotation(90 * self.turned)
             for t in self.times():

@@ -118,7 +118,7 @@ def _write_mp4(frames: Frames, path: Path) -> None:
             for k, (t, picture) in enumerate(frames):
                 height, width = (n - n % 2 for n in picture.shape[:2])  # as players need them
                 if k == 0:
-                    stream.width, stream.height = width, height
+                    stream.codec_context.width, stream.codec_context.height = width, height
                 frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture[:height, :width]))
                 frame.pts, frame.time_base = round(t / _CLOCK), _CLOCK
                 file.mux(stream.encode(frame))

@@ -210,3 +210,11 @@ def test_a_missing_extra_and_a_system_without_a_pivot_are_named(tiny, monkeypatc
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(jp.Error, match="needs the video extra: pip install"):
         jp.read(tiny, PENDULUM)
+
+
+def test_a_tag_that_is_not_utf_8_does_not_stop_the_reading(tiny, tmp_path):
+    content = tiny.read_bytes()
+    assert content.count(b"VideoHandler") == 1
+    (tmp_path / "old.mp4").write_bytes(content.replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    old, clean = (jp.read(x, PENDULUM, quiet=True) for x in (tmp_path / "old.mp4", tiny))
+    np.testing.assert_array_equal(old.markers, clean.markers)

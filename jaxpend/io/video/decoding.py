@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import av
 import av.error
@@ -32,6 +32,8 @@ _CONTAINER = {
     "codec_whitelist": _CODECS,
     "max_streams": "32",
 }
+# PyAV 18, the last for Python 3.11, fails on a tag that is not UTF-8. Later ones lack the option.
+_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _CAPTURE_RATE = "com.android.capture.fps"
 _RETIMED = 1.5  # a film that was taken so much faster or slower than it plays is retimed
@@ -114,7 +116,8 @@ class Video:
     def _decoded(self) -> Generator[tuple[float, av.VideoFrame], None, None]:
         with _container(self.path) as container:
             stream, start = container.streams.video[0], None
-            stream.codec_context.options, stream.thread_type = dict(_DECODER), "AUTO"
+            stream.codec_context.options = dict(_DECODER)
+            stream.codec_context.thread_type = "AUTO"
             # AVI stamps frames in the order of decoding, and has a constant rate.
             in_order = container.format.name == "avi"
             for count, frame in enumerate(container.decode(stream)):
@@ -137,14 +140,14 @@ def _container(path: Path) -> Iterator[InputContainer]:
         with (
             open(path, "rb") as file,
             av.open(
-                file, "r", options=_DECODER, container_options=_CONTAINER, metadata_errors="replace"
+                file, "r", options=_DECODER, container_options=_CONTAINER, **_TAGS
             ) as container,
         ):
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 raise InputError(f"{path} holds no picture that can be read. Export it as MP4.")
-            stream = container.streams.video[0]
-            if stream.width * stream.height > MOST_PIXELS:
-                _refuse_size(path, f"{stream.width * stream.height:,} pixels a frame", MOST_PIXELS)
+            codec = container.streams.video[0].codec_context
+            if codec.width * codec.height > MOST_PIXELS:
+                _refuse_size(path, f"{codec.width * codec.height:,} pixels a frame", MOST_PIXELS)
             yield container
     except PermissionError:
         raise InputError(f"{path} may not be read. Check its permissions.") from None
