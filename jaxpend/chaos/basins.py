@@ -94,12 +94,12 @@ def check_attractors(
     system: System,
     horizon: float = 1.0,
     extent: np.ndarray | float = 0.0,
+    rests: Sequence[Equilibrium] = (),
 ) -> Attractors:
-    """Return the attractors, from positions, states or rows of states; or the stable rests."""
+    """Return the attractors, from positions, states or rows of states; for None, the `rests`."""
     plant, counted = Plant(system), np.ones(system._layout.size)
     sizes = plant.sizes(plant.rest(system.hanging))
     if given is None:
-        rests = stable_rests(system)
         states = np.array([plant.rest(x.q, 0.0 if x.z is None else x.z) for x in rests])
         given = in_order(plant, rounded(states, sizes))
         counted = ~np.isin(system.variables, rests[0].neutral)

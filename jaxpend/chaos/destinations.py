@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxpend._errors import InputError
 from jaxpend._types import ArrayLike
+from jaxpend.analysis.equilibria import Equilibrium
 from jaxpend.chaos.attractor_grid import followed
-from jaxpend.chaos.basins import check_attractors, stable_rests
+from jaxpend.chaos.basins import check_attractors
 from jaxpend.chaos.forcing import Forcing
 from jaxpend.chaos.result import ChaosMap
 from jaxpend.chaos.survey import survey
@@ -23,7 +24,9 @@ from jaxpend.simulation.options import Options
 AttractorsLike = Sequence[ArrayLike] | np.ndarray | str | ChaosMap | None
 
 
-def are_to_be_found(given: AttractorsLike, system: System, forcing: Forcing) -> bool:
+def are_to_be_found(
+    given: AttractorsLike, system: System, forcing: Forcing, rests: list[Equilibrium]
+) -> bool:
     """Tell whether a search is asked for, or is the default for lack of a goal or a stable rest."""
     if isinstance(given, str):
         if given != "find":
@@ -31,7 +34,7 @@ def are_to_be_found(given: AttractorsLike, system: System, forcing: Forcing) -> 
         return True
     if given is not None:
         return False
-    return not stable_rests(system) if forcing.u is None else _goal(forcing, system) is None
+    return not rests if forcing.u is None else _goal(forcing, system) is None
 
 
 def _goal(forcing: Forcing, system: System) -> np.ndarray | None:
@@ -43,7 +46,11 @@ def _goal(forcing: Forcing, system: System) -> np.ndarray | None:
 
 
 def with_given(
-    job: Job, given: AttractorsLike, axes: dict[str, np.ndarray], options: Options
+    job: Job,
+    given: AttractorsLike,
+    rests: list[Equilibrium],
+    axes: dict[str, np.ndarray],
+    options: Options,
 ) -> Job:
     """Return the job with attractors that need no search."""
     system, horizon = job.plane.system, float(job.plane.horizon)
@@ -59,7 +66,7 @@ def with_given(
         listed = [_goal(job.forcing, system)]
     pairs = zip(system.variables, pack(job.plane.x0), strict=True)
     extent = np.array([np.abs(axes.get(name, np.array(x))).max() for name, x in pairs])
-    found = check_attractors(listed, system, horizon, extent)
+    found = check_attractors(listed, system, horizon, extent, rests)
     if job.period or not (system._time_dependent or job.forcing.u is not None):
         swept = {name: values for name, values in axes.items() if name in system.params}
         how = {"driven": bool(job.period), "discover": listed is None}

@@ -7,7 +7,7 @@ import numpy as np
 from jaxpend._arguments import positive_number, real_number
 from jaxpend._errors import InputError
 from jaxpend._types import UserFunction
-from jaxpend.chaos.basins import stable_rests
+from jaxpend.analysis.equilibria import Equilibrium
 from jaxpend.chaos.forcing import Forcing
 from jaxpend.chaos.options import periods_of
 from jaxpend.chaos.scales import natural_units
@@ -75,10 +75,10 @@ def time_to_settle(system: System, x0: State, period: float | None, transient: f
     return transient + float(f"{_SETTLING / (natural_units(system, x0).frequency or 1.0):.1g}")
 
 
-def time_to_rest(system: System) -> float:
+def time_to_rest(rests: list[Equilibrium]) -> float:
     """Return a round time in which the motion about each stable rest dies out; 10 s at least."""
     times = [USUAL_HORIZON]
-    for rest in stable_rests(system):
+    for rest in rests:
         decays = -np.real(rest.eigenvalues)
         decays = decays[_MOST_RADIANS * decays > _DECAY_TIMES * np.abs(rest.eigenvalues).max()]
         times += (_DECAY_TIMES / decays).tolist()

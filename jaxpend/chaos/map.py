@@ -15,6 +15,7 @@ from jaxpend._types import ArrayLike, UserFunction
 from jaxpend.chaos import tiles
 from jaxpend.chaos.assembly import assemble
 from jaxpend.chaos.barrier import find_barrier
+from jaxpend.chaos.basins import stable_rests
 from jaxpend.chaos.catalogue import Catalogue
 from jaxpend.chaos.destinations import AttractorsLike, are_to_be_found, with_found, with_given
 from jaxpend.chaos.forcing import check_forcing
@@ -170,7 +171,10 @@ def chaos_map(
     surface = check_surface(energy, solve_for, system, [x for x in system.rates if x not in names])
     axes, sources = dict(zip(names, (xs, ys), strict=True)), measures.sources
     model, lengthen = with_period(system, period, sources), horizon is None
-    searched = "basin" in sources and are_to_be_found(attractors, model, forcing)
+    # The stable rests are the default attractors, and set the default horizon of listed ones too.
+    needs_rests = attractors is None or (lengthen and not isinstance(attractors, str | ChaosMap))
+    rests = stable_rests(model) if "basin" in sources and u is None and needs_rests else []
+    searched = "basin" in sources and are_to_be_found(attractors, model, forcing, rests)
     forced = u is not None or period is not None
     longest = longest_period(model, axes, forced) if sources & {"basin", "floquet"} else None
     if "floquet" in sources:
@@ -178,7 +182,7 @@ def chaos_map(
     elif horizon is None and isinstance(attractors, ChaosMap):
         horizon = attractors.horizon
     elif horizon is None and "basin" in sources and not searched and u is None:
-        horizon = transient + time_to_rest(model)
+        horizon = transient + time_to_rest(rests)
     elif horizon is None:
         horizon = time_to_settle(model, x0, longest, transient) if searched else USUAL_HORIZON
     horizon, transient = check_times(horizon, transient)
@@ -205,7 +209,7 @@ def chaos_map(
         job = with_found(job, axes, options, lengthen, store)
         plane, horizon = job.plane, float(job.plane.horizon)
     elif "basin" in sources:
-        job = with_given(job, attractors, axes, options)
+        job = with_given(job, attractors, rests, axes, options)
     structure, numbers, _ = job.prepared()
     # A cluster's workers choose their own devices.
     where = options.where if client is None else options.where._replace(device="cpu")

@@ -44,9 +44,9 @@ def settled(view: View) -> View:
 @functools.lru_cache(8)
 def _rests(menu: Menu, params: tuple[tuple[str, float], ...]) -> Destinations | None:
     system = menu.system.with_params(**dict(params))
-    if not stable_rests(system):
+    if not (rests := stable_rests(system)):
         return None
-    return Destinations(check_attractors(None, system).points, time_to_rest(system))
+    return Destinations(check_attractors(None, system, rests=rests).points, time_to_rest(rests))
 
 
 @functools.lru_cache(8)
