@@ -38,8 +38,7 @@ def _run(cell: Cell, names: dict[str, Any]) -> Cell:
         last = _execute(cell.source, names)
     outputs = [Output("text", printed.getvalue())] * bool(printed.getvalue())
     if hasattr(last, "_repr_latex_"):
-        formula = last._repr_latex_().strip("$").removeprefix("\\displaystyle ")
-        outputs.append(Output("math", formula + "\n"))
+        outputs.append(Output("math", last._repr_latex_().strip("$") + "\n"))
     elif last is not None:
         raise ValueError(f"A notebook would show {last!r}. Print it, or assign it:\n{cell.source}")
 

@@ -51,6 +51,7 @@ def motion(view: View, x: float, y: float, pixel: float) -> Message:
     alone = one_pixel(view, x, y)
     chaos = chaos_map(view.start()[0], alone.x, alone.y, 1, **map_options(view))
     scale = colours.colours_of(chaos, view.measure)
+    attractors = colouring.attractors(chaos, scale)
     return {
         "type": "motion",
         "horizon": view.horizon,
@@ -58,9 +59,9 @@ def motion(view: View, x: float, y: float, pixel: float) -> Message:
         "rates": [view.menu.quantities[name].label for name in system.rates],
         "apart": packed(np.linalg.norm(runs[1].q - run.q, axis=1)),
         "runs": [_described(run) for run in runs],
-        "value": _value(view, chaos, scale),
+        "value": _value(view, chaos, scale, attractors),
         **_flip(run, chaos),
-        "rests": _rests(run, colouring.attractors(chaos, scale)),
+        "rests": _rests(run, attractors),
     }
 
 
@@ -92,7 +93,7 @@ def _cause(problem: str) -> str:
     return cause.replace("max_steps", f"the explorer's limit of {MOST_STEPS:,} steps")
 
 
-def _value(view: View, chaos: ChaosMap, scale: colours.Colours) -> str:
+def _value(view: View, chaos: ChaosMap, scale: colours.Colours, attractors: list[Message]) -> str:
     """Say what a map of one pixel holds, or why it holds nothing."""
     value = chaos.values.item()
     if math.isnan(value) and any(x.startswith("1 ") for x in chaos.problems):
@@ -102,7 +103,7 @@ def _value(view: View, chaos: ChaosMap, scale: colours.Colours) -> str:
     if mark := colouring.marks(chaos.values, chaos.excluded, scale).item():
         return colouring.keys(view, scale.kind)[mark]
     if scale.kind == "basin":
-        return f"{value:g}, {colouring.attractors(chaos, scale)[int(value)]['words']}"
+        return f"{value:g}, {attractors[int(value)]['words']}"
     return f"{value:.6g}"
 
 

@@ -102,11 +102,12 @@ class Equations(MatrixForm):
             L &= - \\frac{k x^{2}}{2} + \\frac{m \\dot{x}^{2}}{2}
             \\end{aligned}
         """
-        named = [*expressions.items()]
-        for field in reversed(fields):
+        named: list[tuple[str, Any]] = []
+        for field in fields:
             check_choice("field", field, _TYPESET)
             found = getattr(self, field)
-            named[:0] = [(field, x) for x in (found if isinstance(found, tuple) else [found])]
+            named += [(field, x) for x in (found if isinstance(found, tuple) else [found])]
+        named += expressions.items()
         for name, x in named:
             if not isinstance(x, sympy.Basic | sympy.MatrixBase):
                 raise InputError(f"{name} must be a SymPy expression or matrix, not {x!r}.")

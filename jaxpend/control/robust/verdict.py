@@ -62,7 +62,7 @@ def judge(
         some = jax.tree.map(lambda x, rows=rows: x[rows], draws)
         flown, left = flights(controller, some, watch), np.zeros(len(rows), bool)
         if watch or path:
-            left = _out_of_bounds(controller, t, flown, [np.isin(t, x) for x in parts])
+            left = _out_of_bounds(controller, watch, t, flown, [np.isin(t, x) for x in parts])
         off = _distances(mission, flown.x.q[:, t >= mission.end], some)
         stayed, chosen = (off <= mission.within).all(axis=1) & ~left, flown.choice
         worst, spent = (off / mission.sizes.x.q).max(axis=1), cost(t, flown) if cost else 0 * rows
@@ -89,11 +89,15 @@ def _path(controller: Controller) -> Any:
 
 
 def _out_of_bounds(
-    tracker: Any, t: np.ndarray, flown: Flown, stretches: list[np.ndarray]
+    tracker: Any,
+    watch: StateBounds | None,
+    t: np.ndarray,
+    flown: Flown,
+    stretches: list[np.ndarray],
 ) -> np.ndarray:
     """Tell which runs pass a limit of the plan or the MPC. A stretch picks evenly spaced times."""
     x, excess, passed = pack(flown.x)[..., : len(tracker._sizes)], [], []
-    if watch := _watch(tracker):
+    if watch:
         excess += [watch.beyond(flown.x)]
         passed += [watch.worst(flown.memory, t, flown.x).amount] if flown.u is not None else []
     if path := _path(tracker):

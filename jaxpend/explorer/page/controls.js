@@ -1,5 +1,7 @@
 // The lists and sliders. Names come from a model file, so they are only ever set as text.
 
+import { brief } from "./drawing.js";
+
 const SHORTEST_HORIZON = 0.1; // on the slider; the box beside it takes any
 
 export const byId = (id) => document.getElementById(id);
@@ -81,8 +83,7 @@ function slider(id, { name, label = name, low, high, log = false }, choose, rest
   const round = (x) => Number(log ? x.toPrecision(2) : (Math.round(x / step) * step).toPrecision(6));
   let shown;
   function write(value) {
-    const plain = value === 0 || (Math.abs(value) >= 1e-3 && Math.abs(value) < 1e5);
-    box.value = plain ? value : value.toExponential().replace("e+", "e");
+    box.value = brief(value, 17).replaceAll("−", "-");
     box.style.setProperty("--digits", box.value.length);
     shown = value;
   }

@@ -1,6 +1,6 @@
 // The button that saves the figure, with a caption that says what is needed to make it again.
 
-import { byId } from "./controls.js";
+import { byId, make } from "./controls.js";
 import { INK, brief, cleared, wrapped, write } from "./drawing.js";
 import { MARGIN, drawFigure, drawSwatch } from "./figure.js";
 
@@ -83,7 +83,7 @@ function saveFigure(scene) {
   });
   canvas.toBlob((file) => {
     const [href, download] = [URL.createObjectURL(file), `${menu.name} ${view.measure}.png`];
-    Object.assign(document.createElement("a"), { href, download }).click();
+    make("a", { href, download }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   });
 }
